@@ -1,0 +1,46 @@
+"""Constants, run-time checks and branches for graphs."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import tensorflow as tf
+
+T = TypeVar("T")
+
+
+def constant(value: Any, dtype: tf.DType | None = None) -> tf.Tensor:
+    """An eager tensor, which any number of graphs can capture without a copy."""
+    with tf.init_scope(), tf.device("CPU"):
+        return tf.constant(value, dtype)
+
+
+def checked(value: tf.Tensor, condition: tf.Tensor, *message: str | tf.Tensor) -> tf.Tensor:
+    """`value`, once the scalar `condition` has been seen to hold."""
+    with tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=list(message))]):
+        return tf.identity(value)
+
+
+def branch(condition: tf.Tensor, rare: Callable[[], T], usual: Callable[[], T]) -> T:
+    """`tf.cond` that keeps `rare` out of line. Inlined, each of its ops would cost time when skipped."""
+
+    def out_of_line() -> T:
+        function = tf.function(lambda: rare(), autograph=False, experimental_attributes={"_noinline": True})
+        return function.get_concrete_function()()
+
+    return tf.cond(condition, out_of_line, usual)
+
+
+def traced(function: Callable[..., Any], *types: tf.TypeSpec) -> tf.types.experimental.ConcreteFunction:
+    """`function` as a CPU graph of its own, which eager code and other graphs can call."""
+
+    def on_cpu(*tensors: Any) -> Any:
+        with tf.device("CPU"):
+            return function(*tensors)
+
+    with tf.init_scope():
+        return tf.function(on_cpu, autograph=False).get_concrete_function(*types)
+
+
+def plain_python(function: T) -> T:
+    """Spares a public entry point, and all that it calls, from AutoGraph's slow rewriting."""
+    return tf.autograph.experimental.do_not_convert(function)

@@ -1,0 +1,1 @@
+"""Spec to buffers for the TF Text kernels. The only code that knows their formats."""

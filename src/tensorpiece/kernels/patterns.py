@@ -1,0 +1,66 @@
+"""Writes RE2 patterns. Every character is escaped, so that a token is never read as syntax."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import tensorflow as tf
+from tensorflow_text.python.ops.regex_split_ops import gen_regex_split_ops
+
+from tensorpiece.spec import Ranges
+
+# RE2 gives up its fast automaton at about 9,000 states, and is then a hundred times slower.
+_MOST_STATES = 6000
+_LONGEST_PREFIX = 32
+
+
+def literal(text: str) -> str:
+    return "".join(char if char.isascii() and char.isalnum() else f"\\x{{{ord(char):x}}}" for char in text)
+
+
+def any_of(ranges: Ranges) -> str:
+    """One character of `ranges`. With no ranges it matches nothing."""
+    if not ranges:
+        return r"[^\x00-\x{10ffff}]"
+    return "[" + "".join(f"\\x{{{first:x}}}-\\x{{{last:x}}}" for first, last in ranges) + "]"
+
+
+def start_of_any(texts: Iterable[str]) -> str:
+    """Matches wherever one of `texts` starts. It spells out as much of them as RE2 can keep fast."""
+    texts = sorted(texts)
+    depth = states = 0
+    while depth < _LONGEST_PREFIX:
+        prefixes = {text[: depth + 1] for text in texts if len(text) > depth}
+        states += sum(len(prefix[-1].encode()) for prefix in prefixes)
+        if depth and states > _MOST_STATES:
+            break
+        depth += 1
+    trie: dict[str, Any] = {}
+    for text in texts:
+        node = trie
+        for char in text[:depth]:
+            node = node.setdefault(char, {})
+        node[""] = {}
+    return _alternatives(trie)
+
+
+def _alternatives(node: dict[str, Any]) -> str:
+    if "" in node:
+        return ""
+    branches = [literal(char) + _alternatives(child) for char, child in node.items()]
+    return branches[0] if len(branches) == 1 else f"(?:{'|'.join(branches)})"
+
+
+def found_in(texts: tf.Tensor, pattern: str) -> tf.Tensor:
+    """Whether `pattern` occurs in each of the texts, which may be invalid UTF-8."""
+    # Unlike a full match of `.*pattern.*`, a search skips ahead to a literal first byte.
+    marked = tf.strings.regex_replace(texts, pattern, b"\xff", replace_global=False)
+    return tf.not_equal(marked, texts)
+
+
+def find_all(text: tf.Tensor, pattern: str) -> tuple[tf.Tensor, tf.Tensor]:
+    """The starts and ends of the matches in one text, among empty spans. Matches that touch count as one."""
+    # The kernel would stop at a NUL byte.
+    text = tf.strings.regex_replace(text[None], literal("\0"), b"\xff")
+    _, gap_starts, gap_ends, _ = gen_regex_split_ops.regex_split_with_offsets(text, f"({pattern})", "")
+    starts = tf.concat([[0], tf.cast(gap_ends, tf.int32)], 0)
+    return starts, tf.concat([tf.cast(gap_starts, tf.int32), tf.strings.length(text)], 0)

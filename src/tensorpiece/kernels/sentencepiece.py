@@ -1,0 +1,88 @@
+"""The SentencePiece kernel, with a model that segments one word as the reference's Unigram does."""
+
+import hashlib
+import struct
+
+import numpy as np
+import tensorflow as tf
+from tensorflow_text.python.ops.sentencepiece_tokenizer import gen_sentencepiece_tokenizer
+
+from tensorpiece.kernels.longest_match import Matches
+from tensorpiece.spec import Spec, Unigram
+
+# On this grid float32 sums are exact up to 256, so equal sums tie as they do in the reference's float64.
+_SCORE_GRID = 2.0**-16
+_UNKNOWN_PIECE = 2
+
+
+class SentencePiece:
+    """Segments words that already begin with the word marker. Unknown text gets `unknown_index`."""
+
+    def __init__(self, spec: Spec, model: Unigram) -> None:
+        self.unknown_index = len(spec.tokens) + 1
+        self._model = _model_proto(spec, model)
+        self._name = "tensorpiece_" + hashlib.sha256(self._model).hexdigest()
+
+    def __call__(self, words: tf.Tensor, with_offsets: bool) -> Matches:
+        # The op sits in the graph that uses it, and finds the loaded model by name or loads it. No Python
+        # object owns the resource, so no reload, re-export or remote worker can lose it.
+        handle = gen_sentencepiece_tokenizer.sentencepiece_op(model=self._model, shared_name=self._name)
+        settings = {"nbest_size": 0, "alpha": 1.0, "add_bos": False, "add_eos": False, "reverse": False}
+        if not with_offsets:
+            indices, splits = gen_sentencepiece_tokenizer.sentencepiece_tokenize_op(handle, words, **settings)
+            return Matches(indices, tf.cast(splits, tf.int32), None, None)
+        outputs = gen_sentencepiece_tokenizer.sentencepiece_tokenize_with_offsets_op(
+            handle, words, **settings
+        )
+        return Matches(*(tf.cast(output, tf.int32) for output in outputs))
+
+
+def _model_proto(spec: Spec, model: Unigram) -> bytes:
+    pieces = [token or "" for token in spec.tokens]
+    if any("\0" in piece for piece in pieces):
+        raise ValueError("tensorpiece can't reproduce a Unigram vocabulary that has U+0000 in a token.")
+    scores = _centered_scores(pieces, np.array(model.scores))
+    # No word has a space, so a piece that starts with one only holds its place. Of equal pieces the last
+    # counts. The kernel derives the cost of unknown text from the lowest score, which one such piece keeps.
+    last_ids = {piece: piece_id for piece_id, piece in enumerate(pieces)}
+    pieces = [p if p and last_ids[p] == piece_id else f" {piece_id}" for piece_id, p in enumerate(pieces)]
+    entries = [*zip(pieces, scores.tolist(), strict=True), (" lowest", _on_grid(min(model.scores)))]
+    messages = [_field(1, piece.encode()) + struct.pack("<Bf", 0x15, score) for piece, score in entries]
+    messages.append(_field(1, b" unknown") + bytes([0x18, _UNKNOWN_PIECE]))
+    # A trie with no keys, as the kernel logs a line when there is none. add_dummy_prefix,
+    # remove_extra_whitespaces and escape_whitespaces are all off.
+    no_rules = _field(2, struct.pack("<I", 1024) + bytes(1024 + 1))
+    no_normalizer = _field(3, no_rules + bytes([0x18, 0, 0x20, 0, 0x28, 0]))
+    return b"".join(_field(1, message) for message in messages) + no_normalizer
+
+
+def _centered_scores(pieces: list[str], scores: np.ndarray) -> np.ndarray:
+    """Refunds each character's average cost, to keep the sums of long words near zero, where they are exact.
+
+    Every segmentation of a word covers the same characters, so all gain alike and the best stays the best.
+    """
+    lengths = np.fromiter(map(len, pieces), np.int64)
+    characters = np.frombuffer("".join(pieces).encode("utf-32-le"), "<u4")
+    owners = np.repeat(np.arange(len(pieces)), lengths)
+    # Special pieces have a score of zero, which is no probability.
+    weights = np.where(scores < 0, np.exp(np.minimum(scores, 0)), 0)[owners]
+    costs = np.bincount(characters, weights * -scores[owners] / lengths[owners])
+    average_costs = costs / np.maximum(np.bincount(characters, weights), np.finfo(float).tiny)
+    # A character with no piece of its own may be unknown, and the cost of that can't be changed.
+    refunds = np.zeros_like(average_costs)
+    own_pieces = characters[lengths[owners] == 1]
+    refunds[own_pieces] = _on_grid(average_costs[own_pieces])
+    return _on_grid(scores) + np.bincount(owners, refunds[characters], len(pieces))
+
+
+def _on_grid(scores: np.ndarray | float) -> np.ndarray:
+    return np.round(scores / _SCORE_GRID) * _SCORE_GRID
+
+
+def _field(number: int, payload: bytes) -> bytes:
+    """A length-delimited protobuf field."""
+    header, size = [number << 3 | 2], len(payload)
+    while size > 0x7F:
+        header.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*header, size]) + payload

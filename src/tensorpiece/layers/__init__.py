@@ -1,0 +1,1 @@
+"""Keras layers: shapes, config and saving."""

@@ -1,0 +1,94 @@
+"""What the layers have in common."""
+
+import dataclasses
+from typing import Any, Self
+
+import keras
+
+from tensorpiece import storage
+from tensorpiece.layers.runner import runner_for
+from tensorpiece.options import OPTION_NAMES, Options
+from tensorpiece.spec import Spec
+
+LAYER_ARGUMENTS = ("name", "dtype", "trainable")
+
+
+def pop_arguments(arguments: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: arguments.pop(name) for name in names if name in arguments}
+
+
+class VersionedLayer(keras.layers.Layer):
+    """A layer that takes TensorFlow tensors as they come, on any backend, and versions its config."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.supports_jit = False  # XLA compiles neither string ops nor shapes that depend on values.
+        self._convert_input_args = False
+        self._allow_non_tensor_positional_args = True
+        self.built = True
+
+    def get_config(self) -> dict[str, Any]:
+        policy = keras.dtype_policies.serialize(self.dtype_policy)
+        common = {"name": self.name, "trainable": self.trainable, "dtype": policy}
+        return common | {"format_version": storage.FORMAT_VERSION} | self._settings()
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        with storage.reading(config, cls.__name__) as settings:
+            for name, value in settings.items():
+                if isinstance(value, dict) and "class_name" in value:
+                    settings[name] = keras.saving.deserialize_keras_object(value)
+            return cls._from_settings(settings)
+
+    def _settings(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    @classmethod
+    def _from_settings(cls, settings: dict[str, Any]) -> Self:
+        return cls(**settings)
+
+
+def _role_id(role: str) -> property:
+    return property(lambda layer: layer._spec.roles.get(role), doc=f"The {role} token's id, or None.")
+
+
+class SpecLayer(VersionedLayer):
+    """A layer that is a spec and its options."""
+
+    def __init__(self, spec: Spec, options: Options, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        options.check(spec)
+        self._spec, self._options, self._runner = spec, options, runner_for(spec)
+
+    pad_token_id = _role_id("pad")
+    unk_token_id = _role_id("unk")
+    cls_token_id = _role_id("cls")
+    sep_token_id = _role_id("sep")
+    mask_token_id = _role_id("mask")
+    bos_token_id = _role_id("bos")
+    eos_token_id = _role_id("eos")
+
+    @property
+    def vocab_size(self) -> int:
+        """One more than the highest id, added tokens included: the rows that an embedding needs."""
+        return self._spec.vocab_size
+
+    @property
+    def max_length(self) -> int | None:
+        return self._options.max_length
+
+    def _settings(self) -> dict[str, Any]:
+        return dataclasses.asdict(self._options) | {"spec": storage.pack(self._spec)}
+
+    @classmethod
+    def _from_settings(cls, settings: dict[str, Any]) -> Self:
+        spec = storage.unpack(settings.pop("spec"))
+        return cls._assemble(
+            spec, Options().updated({name: settings.pop(name) for name in OPTION_NAMES}), settings
+        )
+
+    @classmethod
+    def _assemble(cls, spec: Spec, options: Options, layer_arguments: dict[str, Any]) -> Self:
+        layer = cls.__new__(cls)
+        SpecLayer.__init__(layer, spec, options, **layer_arguments)
+        return layer

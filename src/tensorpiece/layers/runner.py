@@ -1,0 +1,97 @@
+"""Runs a spec. Each kind of call is traced once, and then serves eager code and every graph alike."""
+
+import dataclasses
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tensorpiece.encoding import Outputs, encode
+from tensorpiece.graph import traced
+from tensorpiece.layers import shapes
+from tensorpiece.options import IGNORED_LABEL, Options
+from tensorpiece.spec import Spec
+from tensorpiece.text.decoding import Decoder
+from tensorpiece.text.encoder import TextEncoder
+
+
+class Runner:
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+        self._encoder = TextEncoder(spec)
+        self._traces: dict[object, Callable[..., Any]] = {}
+        self._tracing = threading.RLock()
+
+    def encode(self, options: Options, inputs: dict[str, Any]) -> Outputs:
+        """The outputs for `text`, and for `text_pair` and `text_target` if `inputs` has them."""
+        static_shapes = shapes.output_shapes(options, inputs)
+        lengths = [options.max_length or 0, options.max_target_length or options.max_length or 0]
+        settings = (_any_length(options), tuple(inputs))
+        outputs = self._run(self._encode, settings, *inputs.values(), tf.constant(lengths))
+        if not tf.executing_eagerly():
+            for name, output in outputs.items():
+                if not isinstance(output, tf.RaggedTensor):
+                    output.set_shape(static_shapes[name])
+        return {name: outputs[name] for name in static_shapes}
+
+    def decode(self, ids: tf.Tensor | tf.RaggedTensor, skip_special_tokens: bool) -> tf.Tensor:
+        texts = self._run(self._decode, (skip_special_tokens,), ids)
+        if ids.shape.rank:
+            texts.set_shape(ids.shape[:-1])
+        return texts
+
+    @functools.cached_property
+    def _decoder(self) -> Decoder:
+        return Decoder(self.spec)
+
+    def _run(self, method: Callable[..., Any], settings: tuple[Any, ...], *tensors: Any) -> Any:
+        types = tuple(map(shapes.signature, tensors))
+        key = (method.__name__, settings, types)
+        if key not in self._traces:
+            with self._tracing:
+                if key not in self._traces:
+                    self._traces[key] = traced(functools.partial(method, *settings), *types)
+        return self._traces[key](*tensors)
+
+    def _encode(self, options: Options, names: tuple[str, ...], *tensors: Any) -> Outputs:
+        *values, lengths = tensors
+        first, batch_shape = shapes.flatten_texts(values[0], options.is_split_into_words)
+        flat = {"text": first}
+        for name, value in zip(names[1:], values[1:], strict=True):
+            as_words = options.is_split_into_words and name != "text_target"
+            flat[name] = shapes.matching(name, *shapes.flatten_texts(value, as_words), batch_shape)
+        targets = flat.pop("text_target", None)
+        outputs = encode(self.spec, self._encoder, options, lengths[0], list(flat.values()))
+        if options.return_overflowing_tokens:
+            return outputs
+        if targets:
+            encoded = encode(
+                self.spec, self._encoder, options.for_targets(), lengths[1], [targets], IGNORED_LABEL
+            )
+            outputs["labels"] = encoded["input_ids"]
+        rank = shapes.output_shapes(options, dict(zip(names, values, strict=True)))["input_ids"].rank
+        return {
+            name: shapes.unflatten(rows, batch_shape, rank and rank - 1) for name, rows in outputs.items()
+        }
+
+    def _decode(self, skip_special_tokens: bool, ids: Any) -> tf.Tensor:
+        if not isinstance(ids, tf.RaggedTensor):
+            # A lone id is a row of one.
+            ids = tf.reshape(ids, tf.concat([[1], tf.shape(ids)], 0)[tf.minimum(tf.rank(ids), 1) :])
+        values, splits, batch_shape = shapes.flatten_rows(ids)
+        return tf.reshape(self._decoder(values, splits, skip_special_tokens), batch_shape)
+
+
+@functools.lru_cache(maxsize=256)
+def _any_length(options: Options) -> Options:
+    """Lengths reach a trace as tensors, so only their presence tells traces apart."""
+    return dataclasses.replace(
+        options, max_length=options.max_length and 1, max_target_length=options.max_target_length and 1
+    )
+
+
+@functools.lru_cache(maxsize=8)
+def runner_for(spec: Spec) -> Runner:
+    return Runner(spec)

@@ -1,0 +1,174 @@
+"""The `TFBertTokenizer` of transformers 4, as an adapter."""
+
+import dataclasses
+import os
+from typing import Any, Self
+
+import keras
+import tensorflow as tf
+
+from tensorpiece.graph import checked, plain_python
+from tensorpiece.layers import shapes
+from tensorpiece.layers.base import LAYER_ARGUMENTS, SpecLayer, pop_arguments
+from tensorpiece.layers.strings import as_strings
+from tensorpiece.options import Options, integer, one_of, refuse_unknown
+from tensorpiece.spec import Spec, bert_template
+
+_DEFAULTS = Options(max_length=512)
+_ROLE_IDS = ("cls_token_id", "sep_token_id", "pad_token_id")
+_CALL_ARGUMENTS = (
+    *("padding", "truncation", "max_length", "pad_to_multiple_of"),
+    *("return_token_type_ids", "return_attention_mask"),
+)
+_ARGUMENTS = (*_ROLE_IDS, *_CALL_ARGUMENTS, *LAYER_ARGUMENTS, "do_lower_case", "use_fast_bert_tokenizer")
+
+
+@keras.saving.register_keras_serializable(package="tensorpiece")
+class TFBertTokenizer(SpecLayer):
+    """Takes the place of `transformers.TFBertTokenizer`, and gives the reference's ids.
+
+    Outputs are int64 and always batched, and a `[batch, 2]` input is read as pairs.
+    `use_fast_bert_tokenizer` changes nothing. New code should use `Tokenizer`.
+    """
+
+    def __init__(
+        self,
+        vocab_list: list[str],
+        do_lower_case: bool,
+        cls_token_id: int | None = None,
+        sep_token_id: int | None = None,
+        pad_token_id: int | None = None,
+        padding: str = "longest",
+        truncation: bool = True,
+        max_length: int = 512,
+        pad_to_multiple_of: int | None = None,
+        return_token_type_ids: bool = True,
+        return_attention_mask: bool = True,
+        use_fast_bert_tokenizer: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        from tensorpiece.loading.sources import read_bare_vocabulary
+
+        refuse_unknown(kwargs, LAYER_ARGUMENTS)
+        ids = dict(zip(_ROLE_IDS, (cls_token_id, sep_token_id, pad_token_id), strict=True))
+        needed = ["unk_token", *(name.removesuffix("_id") for name, value in ids.items() if value is None)]
+        spec, _ = read_bare_vocabulary(vocab_list, do_lower_case, {}, needed)
+        values = (
+            padding,
+            truncation,
+            max_length,
+            pad_to_multiple_of,
+            return_token_type_ids,
+            return_attention_mask,
+        )
+        options = _updated(_DEFAULTS, dict(zip(_CALL_ARGUMENTS, values, strict=True)))
+        super().__init__(_with_ids(spec, ids), options, **kwargs)
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], **kwargs: Any) -> Self:
+        from tensorpiece.loading import sources
+
+        refuse_unknown(kwargs, (*_ARGUMENTS, *sources.PRETRAINED_ARGUMENTS))
+        arguments = pop_arguments(kwargs, sources.PRETRAINED_ARGUMENTS)
+        return cls._from_spec(sources.read_pretrained(pretrained_model_name_or_path, arguments)[0], kwargs)
+
+    @classmethod
+    def from_tokenizer(cls, tokenizer: Any, **kwargs: Any) -> Self:
+        from tensorpiece.loading.reference import read_reference, with_lowercase
+
+        refuse_unknown(kwargs, _ARGUMENTS)
+        if kwargs.get("do_lower_case") is not None:
+            tokenizer = with_lowercase(tokenizer, kwargs["do_lower_case"])
+        return cls._from_spec(read_reference(tokenizer)[0], kwargs)
+
+    @classmethod
+    def _from_spec(cls, spec: Spec, arguments: dict[str, Any]) -> Self:
+        from tensorpiece.loading.vocabulary import warn_of_misspelled_roles
+
+        warn_of_misspelled_roles(spec)
+        spec = _with_ids(spec, pop_arguments(arguments, _ROLE_IDS))
+        options = _updated(_DEFAULTS, pop_arguments(arguments, _CALL_ARGUMENTS))
+        return cls._assemble(spec, options, pop_arguments(arguments, LAYER_ARGUMENTS))
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        # A config that transformers 4 wrote holds the constructor's arguments.
+        return cls(**config) if "vocab_list" in config else super().from_config(config)
+
+    @property
+    def vocab_list(self) -> list[str]:
+        return [token or "" for token in self._spec.spellings()]
+
+    @property
+    def do_lower_case(self) -> bool:
+        return "A" in self._spec.normalizer.characters.replaced
+
+    padding = property(lambda self: self._options.padding)
+    truncation = property(lambda self: bool(self._options.truncation))
+    pad_to_multiple_of = property(lambda self: self._options.pad_to_multiple_of)
+    return_token_type_ids = property(lambda self: self._options.return_token_type_ids)
+    return_attention_mask = property(lambda self: self._options.return_attention_mask)
+
+    @plain_python
+    def __call__(self, text: Any, text_pair: Any = None, *args: Any, **kwargs: Any) -> dict[str, tf.Tensor]:
+        pop_arguments(kwargs, ("training", "mask"))
+        refuse_unknown(kwargs, _CALL_ARGUMENTS)
+        if len(args) > len(_CALL_ARGUMENTS):
+            raise TypeError(f"Too many arguments. After `text_pair` come only: {', '.join(_CALL_ARGUMENTS)}.")
+        kwargs |= zip(_CALL_ARGUMENTS, args, strict=False)
+        if text_pair is not None:
+            kwargs["text_pair"] = as_strings("text_pair", text_pair, False)
+        return super().__call__(as_strings("text", text, False), **kwargs)
+
+    @plain_python
+    def call(self, text: Any, text_pair: Any = None, **kwargs: Any) -> dict[str, tf.Tensor]:
+        inputs = {"text": text} if text_pair is None else {"text": text, "text_pair": text_pair}
+        if _holds_pairs(text, text_pair):
+            inputs = dict(zip(("text", "text_pair"), tf.unstack(text, 2, axis=1), strict=True))
+        options = _updated(self._options, kwargs)
+        options.check(self._spec, pair=len(inputs) == 2)
+        outputs = self._runner.encode(options, {name: _as_vector(value) for name, value in inputs.items()})
+        return {name: tf.cast(values, tf.int64) for name, values in outputs.items()}
+
+    def compute_output_spec(
+        self, text: Any, text_pair: Any = None, **kwargs: Any
+    ) -> dict[str, keras.KerasTensor]:
+        options = _updated(self._options, kwargs)
+        options.check(self._spec, pair=_holds_pairs(text, text_pair) or text_pair is not None)
+        batch = keras.KerasTensor(text.shape[:1] or (1,), "string")
+        outputs = shapes.output_shapes(options, {"text": batch})
+        return {name: keras.KerasTensor(tuple(shape), "int64") for name, shape in outputs.items()}
+
+
+def _updated(options: Options, changes: dict[str, Any]) -> Options:
+    options = options.updated(changes)
+    one_of("padding", options.padding, ("longest", "max_length"))
+    if options.padding == "max_length":
+        return dataclasses.replace(options, pad_to_multiple_of=None)  # The old class ignored it here.
+    return options
+
+
+def _with_ids(spec: Spec, ids: dict[str, int | None]) -> Spec:
+    given = {name[:3]: integer(name, value, least=0) for name, value in ids.items() if value is not None}
+    roles = spec.roles | given
+    if given.keys() & {"cls", "sep"}:
+        return dataclasses.replace(spec, roles=roles, template=bert_template(roles["cls"], roles["sep"]))
+    return dataclasses.replace(spec, roles=roles) if given else spec
+
+
+def _holds_pairs(text: Any, text_pair: Any) -> bool:
+    shape = tf.TensorShape(text.shape)
+    if shape.rank is None or shapes.static_batch_shape(text, False).rank < 2:
+        return False
+    if text_pair is not None or not shape.is_compatible_with([None, 2]):
+        raise ValueError(
+            f"`text` must be [batch], or [batch, 2] for pairs with no `text_pair`. Received the shape {shape}. "
+            "`Tokenizer` takes any shape."
+        )
+    return True
+
+
+def _as_vector(text: tf.Tensor) -> tf.Tensor:
+    if text.shape.rank is None:
+        text = checked(text, tf.rank(text) < 2, "Pairs in one tensor need a known rank: use tf.ensure_shape.")
+    return text if text.shape.rank == 1 else tf.reshape(text, [-1])

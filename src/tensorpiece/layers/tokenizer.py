@@ -1,0 +1,164 @@
+"""The `Tokenizer` layer."""
+
+import functools
+import os
+from typing import Any, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tensorpiece.encoding import SAMPLE_MAPPING, Outputs
+from tensorpiece.graph import plain_python
+from tensorpiece.layers import shapes
+from tensorpiece.layers.base import LAYER_ARGUMENTS, SpecLayer, pop_arguments
+from tensorpiece.layers.strings import as_strings
+from tensorpiece.options import OPTION_NAMES, Options, refuse_unknown, require_room
+from tensorpiece.spec import Spec
+
+
+@keras.saving.register_keras_serializable(package="tensorpiece")
+class Tokenizer(SpecLayer):
+    """Tokenizes strings inside the graph, with the ids of `transformers.AutoTokenizer`.
+
+    Make one with `from_pretrained`, `from_tokenizer` or `from_vocab`. Each takes the options that
+    docs/api.md lists, and a call can override them.
+
+    >>> tokenizer = Tokenizer.from_pretrained("google-bert/bert-base-uncased")
+    >>> tokenizer("Hello world")["input_ids"].numpy().tolist()
+    [101, 7592, 2088, 102]
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise TypeError("Make a Tokenizer with `from_pretrained`, `from_tokenizer` or `from_vocab`.")
+
+    @classmethod
+    def from_pretrained(cls, name_or_folder: str | os.PathLike[str], **options: Any) -> Self:
+        """Loads a checkpoint's tokenizer. Hub arguments such as `revision` go to transformers."""
+        from tensorpiece.loading import sources
+
+        refuse_unknown(options, (*OPTION_NAMES, *LAYER_ARGUMENTS, *sources.PRETRAINED_ARGUMENTS))
+        arguments = pop_arguments(options, sources.PRETRAINED_ARGUMENTS)
+        return cls._from_loaded(*sources.read_pretrained(name_or_folder, arguments), options)
+
+    @classmethod
+    def from_tokenizer(cls, transformers_tokenizer: Any, **options: Any) -> Self:
+        """Copies a transformers tokenizer as it is now, added tokens included."""
+        from tensorpiece.loading.reference import read_reference
+
+        return cls._from_loaded(*read_reference(transformers_tokenizer), options)
+
+    @classmethod
+    def from_vocab(cls, path_or_tokens: Any, lowercase: bool = True, **options: Any) -> Self:
+        """Makes a BERT tokenizer from a `vocab.txt` or a list of tokens. An id is a line number."""
+        from tensorpiece.loading import sources
+
+        refuse_unknown(options, (*OPTION_NAMES, *LAYER_ARGUMENTS, *sources.VOCABULARY_ARGUMENTS))
+        arguments = pop_arguments(options, sources.VOCABULARY_ARGUMENTS)
+        wanted = Options().updated({name: options[name] for name in options.keys() & OPTION_NAMES})
+        needed = ["unk_token", *["cls_token", "sep_token"] * wanted.add_special_tokens]
+        needed += ["pad_token"] * bool(wanted.padding)
+        return cls._from_loaded(
+            *sources.read_bare_vocabulary(path_or_tokens, lowercase, arguments, needed), options
+        )
+
+    @classmethod
+    def _from_loaded(cls, spec: Spec, defaults: Options, arguments: dict[str, Any]) -> Self:
+        from tensorpiece.loading.vocabulary import warn_of_misspelled_roles
+
+        layer_arguments = pop_arguments(arguments, LAYER_ARGUMENTS)
+        options = defaults.updated(arguments)
+        options.check_multiple()
+        warn_of_misspelled_roles(spec)
+        return cls._assemble(spec, options, layer_arguments)
+
+    @plain_python
+    def __call__(
+        self, text: Any = None, text_pair: Any = None, text_target: Any = None, **options: Any
+    ) -> Outputs:
+        """Tokenizes `text`, or the pairs of `text` and `text_pair`.
+
+        Returns:
+            A dict of int32 tensors, each with the shape of the input plus `[length]`. `text_target` adds
+            `labels`; alone, it is tokenized as `text` is, but to `max_target_length`.
+        """
+        for keras_argument in ("training", "mask"):
+            options.pop(keras_argument, None)
+        resolved = self._options.updated(options) if options else self._options
+        if text is None and text_pair is None and text_target is not None:
+            text, text_target = text_target, None
+            options["max_length"] = resolved.for_targets().max_length
+        if text is None:
+            raise TypeError("`text` must hold strings. Received None.")
+        inputs = {
+            "text_pair": as_strings("text_pair", text_pair, resolved.is_split_into_words),
+            "text_target": as_strings("text_target", text_target, False),
+        }
+        given = {name: value for name, value in inputs.items() if value is not None}
+        # Keras saves the arguments of a call with the model, so they are passed on as plain values.
+        options = {
+            name: value.item() if isinstance(value, np.generic) else value for name, value in options.items()
+        }
+        return super().__call__(as_strings("text", text, resolved.is_split_into_words), **given, **options)
+
+    @plain_python
+    def call(self, text: Any, text_pair: Any = None, text_target: Any = None, **options: Any) -> Outputs:
+        return self._runner.encode(*self._resolve(text, text_pair, text_target, options))
+
+    def compute_output_spec(
+        self, text: Any, text_pair: Any = None, text_target: Any = None, **options: Any
+    ) -> dict[str, keras.KerasTensor]:
+        resolved, inputs = self._resolve(text, text_pair, text_target, options)
+        return {
+            name: keras.KerasTensor(
+                tuple(shape), "int32", ragged=not resolved.padding and name != SAMPLE_MAPPING
+            )
+            for name, shape in shapes.output_shapes(resolved, inputs).items()
+        }
+
+    def _resolve(
+        self, text: Any, text_pair: Any, text_target: Any, changes: dict[str, Any]
+    ) -> tuple[Options, dict[str, Any]]:
+        options = self._options.updated(changes) if changes else self._options
+        _check_call(self._spec, options, text_pair is not None, text_target is not None)
+        inputs = {"text": text, "text_pair": text_pair, "text_target": text_target}
+        return options, {name: value for name, value in inputs.items() if value is not None}
+
+    @plain_python
+    def decode(self, ids: Any, skip_special_tokens: bool = False) -> tf.Tensor:
+        """Turns `[..., length]` ids, dense or ragged, into `[...]` strings. Ids such as -100 are left out."""
+        if not tf.is_tensor(ids):
+            is_nested = isinstance(ids, list | tuple) and any(isinstance(row, list | tuple) for row in ids)
+            ids = tf.ragged.constant(ids) if is_nested else tf.convert_to_tensor(ids)
+            if 0 in getattr(ids, "flat_values", ids).shape:
+                ids = tf.cast(ids, tf.int32)  # An empty list comes as floats.
+        if not ids.dtype.is_integer:
+            raise TypeError(
+                f"`decode` takes integer ids. Received {ids.dtype.name}. For logits, take `argmax`."
+            )
+        return self._runner.decode(ids, bool(skip_special_tokens))
+
+    def export(self, path: str | os.PathLike[str], pairs: bool = False) -> None:
+        """Writes a SavedModel whose `serving_default` takes a string vector `text`, and with `pairs` a second."""
+        if not self._options.padding:
+            raise ValueError("A serving signature can't return ragged tensors. Export a tokenizer that pads.")
+        shape = [None, None] if self._options.is_split_into_words else [None]
+        names = ["text", "text_pair"] if pairs else ["text"]
+        module = tf.Module()
+        module.serve = tf.function(
+            (lambda text, text_pair: self(text, text_pair)) if pairs else (lambda text: self(text)),
+            input_signature=[tf.TensorSpec(shape, tf.string, name) for name in names],
+            autograph=False,
+        )
+        tf.saved_model.save(module, os.fspath(path), signatures={"serving_default": module.serve})
+
+
+@functools.lru_cache(maxsize=64)
+def _check_call(spec: Spec, options: Options, pair: bool, target: bool) -> None:
+    options.check(spec, pair)
+    options.check_multiple()
+    if target:
+        if options.return_overflowing_tokens:
+            raise ValueError("`text_target` can't be split into windows. Drop `return_overflowing_tokens`.")
+        frame = spec.template.frame(False, options.add_special_tokens)
+        require_room("max_target_length", options.max_target_length, frame.special_count)

@@ -1,0 +1,1 @@
+"""Checkpoint or vocabulary to spec. The only code that imports transformers."""

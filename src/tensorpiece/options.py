@@ -1,0 +1,176 @@
+"""Padding, truncation and output options, validated in one place."""
+
+import dataclasses
+import difflib
+import numbers
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tensorpiece.spec import Spec
+
+IGNORED_LABEL = -100
+SIDES = ("right", "left")
+_PADDINGS = {True: "longest", "longest": "longest", "max_length": "max_length"}
+_PADDINGS |= {False: False, "do_not_pad": False}
+_TRUNCATIONS = {True: "longest_first", False: False, "do_not_truncate": False}
+_TRUNCATIONS |= {name: name for name in ("longest_first", "only_first", "only_second")}
+
+
+def refuse_unknown(names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1, cutoff=0.7)
+            hint = f"Did you mean `{close[0]}`?" if close else f"The options are: {', '.join(sorted(known))}."
+            raise ValueError(f"Unknown option `{name}`. {hint}")
+
+
+def one_of(name: str, value: Any, choices: Collection[Any]) -> Any:
+    if not isinstance(value, str | bool) or value not in choices:
+        raise ValueError(f"`{name}` must be one of {', '.join(map(repr, choices))}. Received: {value!r}")
+    return value
+
+
+def integer(name: str, value: Any, least: int | None = 1) -> int:
+    """`value` as a Python int. NumPy integers pass, since lengths are often computed."""
+    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not whole or (least is not None and value < least) or abs(value) >= 2**31:
+        bound = "" if least is None else f" of at least {least}"
+        raise ValueError(f"`{name}` must be a 32-bit integer{bound}. Received: {value!r}")
+    return int(value)
+
+
+def optional_integer(name: str, value: Any, least: int | None = 1) -> int | None:
+    return None if value is None else integer(name, value, least)
+
+
+def padding_strategy(value: Any) -> str | bool:
+    return _PADDINGS[one_of("padding", value, _PADDINGS)]  # type: ignore[return-value]
+
+
+def require_pad_token(spec: Spec) -> int:
+    if "pad" not in spec.roles:
+        raise ValueError(
+            "This tokenizer has no padding token. Name one that is in its vocabulary with `pad_token=...`, "
+            "or pass `padding=False`."
+        )
+    return spec.roles["pad"]
+
+
+def require_room(name: str, length: int | None, special_count: int) -> None:
+    if length is not None and length < special_count:
+        raise ValueError(
+            f"`{name}={length}` leaves no room for the {special_count} special tokens. "
+            f"Raise `{name}`, or tokenize with `add_special_tokens=False`."
+        )
+
+
+@dataclass(frozen=True)
+class Options:
+    """Each option of `Tokenizer`, in its canonical spelling."""
+
+    padding: str | bool = "longest"
+    truncation: str | bool = "longest_first"
+    max_length: int | None = None
+    max_target_length: int | None = None
+    pad_to_multiple_of: int | None = None
+    padding_side: str = "right"
+    truncation_side: str = "right"
+    add_special_tokens: bool = True
+    split_special_tokens: bool = False
+    is_split_into_words: bool = False
+    return_token_type_ids: bool = True
+    return_attention_mask: bool = True
+    return_special_tokens_mask: bool = False
+    return_word_ids: bool = False
+    return_sequence_ids: bool = False
+    return_offsets_mapping: bool = False
+    offset_unit: str = "character"
+    return_overflowing_tokens: bool = False
+    stride: int = 0
+    max_text_bytes: int = 16 * 2**20
+    max_batch_bytes: int = 128 * 2**20
+
+    def updated(self, changes: Mapping[str, Any]) -> "Options":
+        """A copy with `changes`, each checked on its own. None leaves an option as it is."""
+        refuse_unknown(changes, OPTION_NAMES)
+        given = {name: _canonical(name, value) for name, value in changes.items() if value is not None}
+        return dataclasses.replace(self, **given)
+
+    def check(self, spec: Spec, pair: bool = False) -> None:
+        """Raises if the options contradict each other or the tokenizer."""
+        special_count = spec.template.frame(pair, self.add_special_tokens).special_count
+        for name in ("max_text_bytes", "max_batch_bytes"):
+            if getattr(self, name) > spec.most_bytes:
+                raise ValueError(
+                    f"`{name}` can be at most {spec.most_bytes} with this tokenizer's 32-bit offsets."
+                )
+        if self.padding:
+            require_pad_token(spec)
+        if self.padding == "max_length" and self.max_length is None:
+            raise ValueError('`padding="max_length"` needs `max_length`: this tokenizer has no length limit.')
+        if self.truncation or self.padding == "max_length":
+            require_room("max_length", self.max_length, special_count)
+        if self.pad_to_multiple_of and not self.padding:
+            raise ValueError("`pad_to_multiple_of` contradicts `padding=False`. Drop one of them.")
+        if self.return_overflowing_tokens:
+            if not self.truncation or self.max_length is None:
+                raise ValueError("`return_overflowing_tokens` needs `truncation` and a `max_length`.")
+            if self.stride >= self.max_length - special_count:
+                raise ValueError(
+                    f"`stride={self.stride}` is the overlap of windows, and must be less than the "
+                    f"{self.max_length - special_count} tokens that `max_length={self.max_length}` leaves."
+                )
+        elif self.stride:
+            raise ValueError("`stride` does nothing without `return_overflowing_tokens=True`.")
+
+    def check_multiple(self) -> None:
+        """Raises if rounding up could pad past the length that truncation promises."""
+        for name in ("max_length", "max_target_length"):
+            length = getattr(self, name)
+            if self.truncation and length and length % (self.pad_to_multiple_of or 1):
+                raise ValueError(
+                    f"`{name}={length}` is not a multiple of `pad_to_multiple_of={self.pad_to_multiple_of}`, "
+                    "so padding would exceed it. Change one of them."
+                )
+
+    def output_names(self) -> list[str]:
+        """The outputs that have one entry for each token of the input."""
+        wanted = {
+            "input_ids": True,
+            "token_type_ids": self.return_token_type_ids,
+            "attention_mask": self.return_attention_mask,
+            "special_tokens_mask": self.return_special_tokens_mask,
+            "offset_mapping": self.return_offsets_mapping,
+            "word_ids": self.return_word_ids,
+            "sequence_ids": self.return_sequence_ids,
+        }
+        return [name for name, is_wanted in wanted.items() if is_wanted]
+
+    def for_targets(self) -> "Options":
+        """The options under which `text_target` is encoded."""
+        return dataclasses.replace(
+            self,
+            truncation=self.truncation and "longest_first",
+            max_length=self.max_target_length or self.max_length,
+            is_split_into_words=False,
+            stride=0,
+            **{name: False for name in OPTION_NAMES if name.startswith("return_")},  # type: ignore[arg-type]
+        )
+
+
+OPTION_NAMES = tuple(field.name for field in dataclasses.fields(Options))
+
+
+def _canonical(name: str, value: Any) -> Any:
+    if name == "padding":
+        return padding_strategy(value)
+    if name == "truncation":
+        return _TRUNCATIONS[one_of(name, value, _TRUNCATIONS)]
+    if name == "offset_unit":
+        return one_of(name, "character" if value == "char" else value, ("character", "byte"))
+    if name.endswith("_side"):
+        return one_of(name, value, SIDES)
+    if isinstance(getattr(Options, name), bool):
+        return one_of(name, value, (True, False))
+    return integer(name, value, least=0 if name == "stride" else 1)

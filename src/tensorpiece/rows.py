@@ -1,0 +1,75 @@
+"""Ragged rows as flat values and int32 row splits, which take far fewer ops than `tf.RaggedTensor`."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+
+class Rows(NamedTuple):
+    """Aligned per-token fields, and the splits that they share."""
+
+    fields: dict[str, tf.Tensor]
+    splits: tf.Tensor
+
+
+def lengths_of(splits: tf.Tensor) -> tf.Tensor:
+    return splits[1:] - splits[:-1]
+
+
+def totals_before(values: tf.Tensor) -> tf.Tensor:
+    """The sum before each position, and then the whole sum. Of row lengths, these are the row splits."""
+    return tf.concat([[0], tf.cumsum(values)], 0)
+
+
+def row_ids(splits: tf.Tensor) -> tf.Tensor:
+    """The row of each value."""
+    ends = splits[1:]
+    rows_ended = tf.scatter_nd(ends[:, None], tf.ones_like(ends), [splits[-1] + 1])
+    return tf.cumsum(rows_ended)[:-1]
+
+
+def spans(starts: tf.Tensor, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Every index of each span, and the splits between spans."""
+    splits, indices = tf.raw_ops.RaggedRange(
+        starts=starts, limits=starts + lengths, deltas=1, Tsplits=tf.int32
+    )
+    return indices, splits
+
+
+def take(values: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
+    """`tf.gather` on the first axis, without its Python overhead."""
+    return tf.raw_ops.GatherV2(params=values, indices=indices, axis=0)
+
+
+def true_indices(mask: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.reshape(tf.where(mask), [-1]), tf.int32)
+
+
+def select(rows: Rows, keep: tf.Tensor) -> Rows:
+    """The rows with only the values where `keep` holds."""
+    indices = true_indices(keep)
+    fields = {name: take(values, indices) for name, values in rows.fields.items()}
+    return Rows(fields, tf.searchsorted(indices, rows.splits))
+
+
+def row_sums(values: tf.Tensor, splits: tf.Tensor) -> tf.Tensor:
+    """Each row's sum, or its count of true values."""
+    return lengths_of(take(totals_before(tf.cast(values, tf.int32)), splits))
+
+
+def join_rows(strings: tf.Tensor, splits: tf.Tensor) -> tf.Tensor:
+    bounds = take(totals_before(tf.strings.length(strings)), splits)
+    return tf.strings.substr(tf.strings.reduce_join(strings), bounds[:-1], lengths_of(bounds))
+
+
+def flatten(batch: tf.Tensor | tf.RaggedTensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The values and row splits of a dense or ragged `[rows, length, ...]` batch."""
+    if isinstance(batch, tf.RaggedTensor):
+        return batch.values, tf.cast(batch.row_splits, tf.int32)
+    shape = tf.shape(batch)
+    values = tf.reshape(batch, tf.concat([[shape[0] * shape[1]], shape[2:]], 0))
+    return tf.ensure_shape(values, [None, *batch.shape[2:]]), tf.range(shape[0] + 1) * shape[1]
+
+
+def to_ragged(values: tf.Tensor, splits: tf.Tensor) -> tf.RaggedTensor:
+    return tf.RaggedTensor.from_row_splits(values, tf.cast(splits, tf.int64), validate=False)

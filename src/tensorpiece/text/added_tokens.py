@@ -1,0 +1,154 @@
+"""Finds special and added tokens in texts, and has the gaps between them tokenized."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tensorpiece.graph import branch, constant
+from tensorpiece.kernels import patterns
+from tensorpiece.kernels.character_table import CharacterTable
+from tensorpiece.kernels.longest_match import LONGEST_TOKEN_BYTES, LongestMatch
+from tensorpiece.rows import Rows, row_ids, select, take, totals_before, true_indices
+from tensorpiece.spec import CODE_POINTS, AddedToken, Spec, to_ranges
+from tensorpiece.text.tokens import Request, Tokenize, shift
+
+# Ends each text of a joined batch. Valid UTF-8 never has this byte, so no token reaches across it.
+_END_OF_TEXT = b"\xfe"
+_FLAGS = ("special", "single_word", "lstrip", "rstrip")
+
+
+class _Pieces(NamedTuple):
+    """Each text as a gap, and one more gap after each of its matches."""
+
+    gaps: tf.Tensor
+    gap_starts: tf.Tensor
+    matches: Rows
+
+
+class AddedTokens:
+    """One pass of the reference: over the raw text, or over the normalized one."""
+
+    def __init__(self, spec: Spec, tokens: Sequence[AddedToken], repair: CharacterTable | None) -> None:
+        by_pattern = {token.pattern: token for token in reversed(tokens)}
+        for pattern, token in by_pattern.items():
+            if "\0" in pattern or len(pattern.encode()) > LONGEST_TOKEN_BYTES:
+                raise ValueError(
+                    f"tensorpiece can't reproduce the added token {token.content!r}: "
+                    f"it has U+0000 or more than {LONGEST_TOKEN_BYTES} bytes."
+                )
+        self._repair = repair
+        self._count = len(by_pattern)
+        self._kernel = LongestMatch.of_substrings([pattern.encode() for pattern in by_pattern])
+        self._ids = constant([token.id for token in by_pattern.values()], tf.int32)
+        flags = {name: np.array([getattr(t, name) for t in by_pattern.values()]) for name in _FLAGS}
+        self._flags = {name: constant(values) for name, values in flags.items() if values.any()}
+        self._whitespace = patterns.any_of(spec.whitespace)
+        self._word_character = patterns.any_of(spec.word_characters)
+
+        # Where a token has U+FFFD, the text may still have invalid bytes.
+        self.hint = patterns.start_of_any(pattern.split("\ufffd")[0] for pattern in by_pattern)
+        used = set(map(ord, "".join(by_pattern)))
+        alphabet = to_ranges(code for code in used if code < 0x80)
+        alphabet += ((0x80, CODE_POINTS - 1),) * (max(used) >= 0x80)
+        # Every match lies within such a region, and the kernel is too slow to read all the rest.
+        self._region = f"{patterns.start_of_any(by_pattern)}{patterns.any_of(alphabet)}*"
+
+    def tokenize(self, texts: tf.Tensor, request: Request, tokenize_rest: Tokenize) -> Rows:
+        def unsplit() -> _Pieces:
+            nothing = tf.zeros([0], tf.int32)
+            fields = dict.fromkeys(("ids", "opens_word", "first", "last"), nothing)
+            return _Pieces(texts, nothing, Rows(request.pick(fields), nothing))
+
+        suspected = tf.reduce_any(patterns.found_in(texts, self.hint))
+        pieces = branch(suspected, lambda: self._split(texts, request), unsplit)
+        tokens = tokenize_rest(pieces.gaps)
+        return branch(suspected, lambda: _merge(pieces, tokens, request), lambda: tokens)
+
+    def _split(self, texts: tf.Tensor, request: Request) -> _Pieces:
+        if self._repair is not None:
+            texts = self._repair.apply(texts)
+        joined = tf.strings.join([tf.strings.reduce_join(texts, separator=_END_OF_TEXT), _END_OF_TEXT])
+        text_starts = totals_before(tf.strings.length(texts) + 1)
+        found, splits = self._accepted(joined, self._find(joined, text_starts), request)
+        index, starts, ends = found["index"], found["start"], found["end"]
+        rows = row_ids(splits)
+        gaps_before = tf.range(tf.size(index)) + rows
+        first_gaps = splits + tf.range(tf.size(splits))
+
+        def gaps_between(starts: tf.Tensor, ends: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            gap_starts = tf.dynamic_stitch([gaps_before + 1, first_gaps[:-1]], [ends, text_starts[:-1]])
+            gap_ends = tf.dynamic_stitch([gaps_before, first_gaps[1:] - 1], [starts, text_starts[1:] - 1])
+            return _slices(joined, gap_starts, gap_ends), gap_starts
+
+        fields = {"ids": take(self._ids, index), "opens_word": tf.ones_like(index)}
+        gaps, gap_starts = gaps_between(starts, ends)
+        # White space between two tokens goes to the earlier one.
+        if "rstrip" in self._flags:
+            size, fields["grown_right"] = self._strip("rstrip", index, take(gaps, gaps_before + 1))
+            ends += size
+            gaps, gap_starts = gaps_between(starts, ends)
+        if "lstrip" in self._flags:
+            size, fields["grown_left"] = self._strip("lstrip", index, take(gaps, gaps_before))
+            starts -= size
+            gaps, gap_starts = gaps_between(starts, ends)
+        if request.offsets:
+            fields |= {"first": starts - take(text_starts, rows), "last": ends - 1 - take(text_starts, rows)}
+            gap_starts -= take(text_starts, row_ids(first_gaps))
+        return _Pieces(gaps, gap_starts, Rows(request.pick(fields), splits))
+
+    def _find(self, joined: tf.Tensor, text_starts: tf.Tensor) -> Rows:
+        region_starts, region_ends = patterns.find_all(joined, self._region)
+        found = self._kernel(_slices(joined, region_starts, region_ends))
+        hits = true_indices(found.indices < self._count)
+        origins = take(region_starts, tf.searchsorted(found.splits, hits, side="right") - 1)
+        starts, ends = origins + take(found.starts, hits), origins + take(found.ends, hits)
+        fields = {"index": take(found.indices, hits), "start": starts, "end": ends}
+        return Rows(fields, tf.searchsorted(starts, text_starts))
+
+    def _accepted(self, joined: tf.Tensor, found: Rows, request: Request) -> Rows:
+        """Flags are checked after matching, so a rejected match still hides the tokens within it."""
+        if request.split_special_tokens and "special" in self._flags:
+            found = select(found, ~take(self._flags["special"], found.fields["index"]))
+        if "single_word" in self._flags:
+            index, starts, ends = (found.fields[name] for name in ("index", "start", "end"))
+            before, after = (
+                _slices(joined, tf.maximum(starts - 4, 0), starts),
+                _slices(joined, ends, ends + 4),
+            )
+            touches_word = tf.strings.regex_full_match(before, rf"\C*{self._word_character}")
+            touches_word |= tf.strings.regex_full_match(after, rf"{self._word_character}\C*")
+            found = select(found, ~(touches_word & take(self._flags["single_word"], index)))
+        return found
+
+    def _strip(self, flag: str, index: tf.Tensor, neighbours: tf.Tensor) -> list[tf.Tensor]:
+        """The bytes and the characters of white space that each match takes from its neighbour."""
+        pattern = f"^{self._whitespace}+" if flag == "rstrip" else f"{self._whitespace}+$"
+        neighbours = tf.where(take(self._flags[flag], index), neighbours, b"")
+        stripped = tf.strings.regex_replace(neighbours, pattern, "", replace_global=False)
+        return [
+            tf.strings.length(neighbours, unit) - tf.strings.length(stripped, unit)
+            for unit in ("BYTE", "UTF8_CHAR")
+        ]
+
+
+def _slices(text: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
+    return tf.strings.substr(text, starts, ends - starts)
+
+
+def _merge(pieces: _Pieces, gap_tokens: Rows, request: Request) -> Rows:
+    """Puts each match back after the tokens of the gap before it."""
+    if request.offsets:
+        gap_tokens = shift(gap_tokens, pieces.gap_starts)
+    match_splits = pieces.matches.splits
+    match_numbers = tf.range(match_splits[-1])
+    tokens_before = take(gap_tokens.splits, match_numbers + row_ids(match_splits) + 1)
+    matches_before = row_ids(tf.concat([[0], tokens_before, gap_tokens.splits[-1:]], 0))
+    positions = [tf.range(tf.size(matches_before)) + matches_before, tokens_before + match_numbers]
+    fields = {
+        name: tf.dynamic_stitch(positions, [values, pieces.matches.fields[name]])
+        for name, values in gap_tokens.fields.items()
+    }
+    first_gaps = match_splits + tf.range(tf.size(match_splits))
+    return Rows(fields, take(gap_tokens.splits, first_gaps) + match_splits)

@@ -1,0 +1,44 @@
+"""Tokenizes the parts of a batch as independent ops, since each kernel runs on one thread."""
+
+import tensorflow as tf
+
+from tensorpiece.rows import Rows, lengths_of, totals_before
+from tensorpiece.text.tokens import Tokenize
+
+# Below this, waking a second thread costs more than it saves.
+SMALL_BATCH_BYTES = 6000
+# The kernels need up to 150 bytes of memory for each byte of text, so a large batch goes in chunks.
+CHUNK_BYTES = 2**18
+_CHUNKS_AT_ONCE = 4
+
+
+def in_halves(tokenize: Tokenize, texts: tf.Tensor) -> Rows:
+    sizes = tf.strings.length(texts)
+    middles = tf.cumsum(sizes) * 2 - sizes
+    first_count = tf.searchsorted(middles, tf.reduce_sum(sizes, keepdims=True))
+    first, second = map(tokenize, tf.split(texts, tf.concat([first_count, [-1]], 0), num=2))
+    fields = {name: tf.concat([values, second.fields[name]], 0) for name, values in first.fields.items()}
+    return Rows(fields, tf.concat([first.splits[:-1], second.splits + first.splits[-1]], 0))
+
+
+def in_chunks(tokenize: Tokenize, texts: tf.Tensor, field_shapes: dict[str, tf.TensorShape]) -> Rows:
+    chunk_of_text = tf.cumsum(tf.strings.length(texts), exclusive=True) // CHUNK_BYTES
+    chunks, chunk_of_text = tf.unique(chunk_of_text)
+    count = tf.maximum(tf.size(chunks), 1)
+    bounds = tf.searchsorted(chunk_of_text, tf.range(count + 1))
+
+    def tokenize_chunk(index: tf.Tensor, done: dict[str, tf.TensorArray]) -> list[tf.Tensor]:
+        tokens = in_halves(tokenize, texts[bounds[index] : bounds[index + 1]])
+        values = tokens.fields | {"lengths": lengths_of(tokens.splits)}
+        return [index + 1, {name: array.write(index, values[name]) for name, array in done.items()}]
+
+    shapes = field_shapes | {"lengths": tf.TensorShape([None])}
+    arrays = {
+        name: tf.TensorArray(tf.int32, count, infer_shape=False, element_shape=shape)
+        for name, shape in shapes.items()
+    }
+    _, arrays = tf.while_loop(
+        lambda index, _: index < count, tokenize_chunk, [0, arrays], parallel_iterations=_CHUNKS_AT_ONCE
+    )
+    fields = {name: array.concat() for name, array in arrays.items()}
+    return Rows(fields, totals_before(fields.pop("lengths")))
