@@ -3,8 +3,30 @@
 The names in `__all__` are the public interface. The modules behind them are private.
 """
 
+from tensorpiece.data.batching import batch
+from tensorpiece.data.statistics import length_stats
+from tensorpiece.layers.bert_encoder import BertEncoder
+from tensorpiece.layers.collator import Collator
+from tensorpiece.layers.masker import Masker
+from tensorpiece.layers.seq2seq_collator import Seq2SeqCollator
 from tensorpiece.layers.tf_bert_tokenizer import TFBertTokenizer
+from tensorpiece.layers.token_accuracy import TokenAccuracy
 from tensorpiece.layers.tokenizer import Tokenizer
+from tensorpiece.sequence.labels import align_labels, answer_positions, word_predictions
 from tensorpiece.sequence.padding import pad
 
-__all__ = ["TFBertTokenizer", "Tokenizer", "pad"]
+__all__ = [
+    "BertEncoder",
+    "Collator",
+    "Masker",
+    "Seq2SeqCollator",
+    "TFBertTokenizer",
+    "TokenAccuracy",
+    "Tokenizer",
+    "align_labels",
+    "answer_positions",
+    "batch",
+    "length_stats",
+    "pad",
+    "word_predictions",
+]

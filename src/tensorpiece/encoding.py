@@ -60,9 +60,7 @@ def encode(
     length = max_length if options.padding == "max_length" else None
     width = padded_width(splits, length, options.pad_to_multiple_of)
     side = options.padding_side
-    return {
-        name: pad_rows(values, splits, width, fills[name], side) for name, values in fields.items()
-    } | per_row
+    return {name: pad_rows(values, splits, width, fills[name], side) for name, values in fields.items()} | per_row
 
 
 def _tokenize(encoder: TextEncoder, options: Options, texts: list[FlatTexts], need: Need | None) -> Rows:

@@ -11,9 +11,10 @@ from tensorpiece.spec import Spec
 
 IGNORED_LABEL = -100
 SIDES = ("right", "left")
-_PADDINGS = {True: "longest", "longest": "longest", "max_length": "max_length"}
-_PADDINGS |= {False: False, "do_not_pad": False}
-_TRUNCATIONS = {True: "longest_first", False: False, "do_not_truncate": False}
+# Each spelling -> the canonical one.
+_PADDINGS: dict[str | bool, str | bool] = {True: "longest", False: False, "do_not_pad": False}
+_PADDINGS |= {name: name for name in ("longest", "max_length")}
+_TRUNCATIONS: dict[str | bool, str | bool] = {True: "longest_first", False: False, "do_not_truncate": False}
 _TRUNCATIONS |= {name: name for name in ("longest_first", "only_first", "only_second")}
 
 
@@ -45,7 +46,7 @@ def optional_integer(name: str, value: Any, least: int | None = 1) -> int | None
 
 
 def padding_strategy(value: Any) -> str | bool:
-    return _PADDINGS[one_of("padding", value, _PADDINGS)]  # type: ignore[return-value]
+    return _PADDINGS[one_of("padding", value, _PADDINGS)]
 
 
 def require_pad_token(spec: Spec) -> int:
@@ -102,9 +103,7 @@ class Options:
         special_count = spec.template.frame(pair, self.add_special_tokens).special_count
         for name in ("max_text_bytes", "max_batch_bytes"):
             if getattr(self, name) > spec.most_bytes:
-                raise ValueError(
-                    f"`{name}` can be at most {spec.most_bytes} with this tokenizer's 32-bit offsets."
-                )
+                raise ValueError(f"`{name}` can be at most {spec.most_bytes} with this tokenizer's 32-bit offsets.")
         if self.padding:
             require_pad_token(spec)
         if self.padding == "max_length" and self.max_length is None:

@@ -1,6 +1,6 @@
 """Ragged rows as flat values and int32 row splits, which take far fewer ops than `tf.RaggedTensor`."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -30,9 +30,7 @@ def row_ids(splits: tf.Tensor) -> tf.Tensor:
 
 def spans(starts: tf.Tensor, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Every index of each span, and the splits between spans."""
-    splits, indices = tf.raw_ops.RaggedRange(
-        starts=starts, limits=starts + lengths, deltas=1, Tsplits=tf.int32
-    )
+    splits, indices = tf.raw_ops.RaggedRange(starts=starts, limits=starts + lengths, deltas=1, Tsplits=tf.int32)
     return indices, splits
 
 
@@ -73,3 +71,27 @@ def flatten(batch: tf.Tensor | tf.RaggedTensor) -> tuple[tf.Tensor, tf.Tensor]:
 
 def to_ragged(values: tf.Tensor, splits: tf.Tensor) -> tf.RaggedTensor:
     return tf.RaggedTensor.from_row_splits(values, tf.cast(splits, tf.int64), validate=False)
+
+
+def previous(values: tf.Tensor) -> tf.Tensor:
+    """The value before each one, and zero before the first."""
+    return tf.concat([tf.zeros([1], values.dtype), values], 0)[:-1]
+
+
+def as_tensor(value: Any) -> tf.Tensor | tf.RaggedTensor:
+    """Numbers or strings as a tensor, ragged if they are lists of unequal length."""
+    if tf.is_tensor(value):
+        return value
+    is_nested = isinstance(value, list | tuple) and value and all(hasattr(row, "__len__") for row in value)
+    if is_nested and not isinstance(value[0], str | bytes) and len(set(map(len, value))) > 1:
+        rows = [as_tensor(row) for row in value if len(row)]
+        return tf.RaggedTensor.from_row_lengths(tf.concat(rows, 0), [len(row) for row in value])
+    tensor = tf.convert_to_tensor(value)
+    # An empty list would come as floats.
+    return tf.cast(tensor, tf.int32) if 0 in tensor.shape and not hasattr(value, "dtype") else tensor
+
+
+def shaped_like(model: tf.Tensor | tf.RaggedTensor, values: tf.Tensor) -> tf.Tensor | tf.RaggedTensor:
+    if isinstance(model, tf.RaggedTensor):
+        return model.with_flat_values(values)
+    return tf.ensure_shape(tf.reshape(values, tf.shape(model)), model.shape)

@@ -167,9 +167,7 @@ class Template:
 
 def bert_template(cls_id: int, sep_id: int) -> Template:
     start, end = (cls_id,), (sep_id,)
-    return Template(
-        Frame((start, end), ((0,), (0,)), (0,)), Frame((start, end, end), ((0,), (0,), (1,)), (0, 1))
-    )
+    return Template(Frame((start, end), ((0,), (0,)), (0,)), Frame((start, end, end), ((0,), (0,), (1,)), (0, 1)))
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ def _build(kind: Any, value: Any) -> Any:
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
     if origin is types.UnionType:
         return None if value is None else _build(parts[0], value)
-    stored_as = list if origin is tuple else dict if origin or dataclasses.is_dataclass(kind) else kind
+    stored_as: Any = list if origin is tuple else dict if origin or dataclasses.is_dataclass(kind) else kind
     if type(value) is not stored_as:
         raise TypeError(f"expected {stored_as.__name__}, found {type(value).__name__}")
     if origin is dict:

@@ -38,9 +38,7 @@ class CharacterTable:
 
     def apply_with_sources(self, texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """The new texts; for each of their bytes and ends, its position in the old text; and row splits."""
-        texts, sources, splits = gen_fast_bert_normalizer.fast_bert_normalize(
-            texts, self._buffer, get_offsets=True
-        )
+        texts, sources, splits = gen_fast_bert_normalizer.fast_bert_normalize(texts, self._buffer, get_offsets=True)
         return texts, tf.cast(sources, tf.int32), tf.cast(splits, tf.int32)
 
 

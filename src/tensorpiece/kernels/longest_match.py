@@ -28,9 +28,7 @@ class LongestMatch:
         self._buffer = constant(np.frombuffer(buffer, np.uint8))
 
     @classmethod
-    def of_words(
-        cls, tokens: Sequence[str], unknown_index: int, max_bytes: int, split: bool
-    ) -> "LongestMatch":
+    def of_words(cls, tokens: Sequence[str], unknown_index: int, max_bytes: int, split: bool) -> "LongestMatch":
         """Segments each word into `tokens`. With `split` an input is a text, and without it one word."""
         unknown = tokens[unknown_index]
         return cls(build_fast_wordpiece_model(tokens, max_bytes, CONTINUATION, unknown, not split, False))

@@ -31,9 +31,7 @@ class SentencePiece:
         if not with_offsets:
             indices, splits = gen_sentencepiece_tokenizer.sentencepiece_tokenize_op(handle, words, **settings)
             return Matches(indices, tf.cast(splits, tf.int32), None, None)
-        outputs = gen_sentencepiece_tokenizer.sentencepiece_tokenize_with_offsets_op(
-            handle, words, **settings
-        )
+        outputs = gen_sentencepiece_tokenizer.sentencepiece_tokenize_with_offsets_op(handle, words, **settings)
         return Matches(*(tf.cast(output, tf.int32) for output in outputs))
 
 

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, Self
 
 import keras
+import tensorflow as tf
 
 from tensorpiece import storage
 from tensorpiece.layers.runner import runner_for
@@ -39,6 +40,22 @@ class VersionedLayer(keras.layers.Layer):
                 if isinstance(value, dict) and "class_name" in value:
                     settings[name] = keras.saving.deserialize_keras_object(value)
             return cls._from_settings(settings)
+
+    def _trace_output_spec(self, *inputs: Any) -> Any:
+        """The symbolic outputs of `call`, found by tracing it. Keras's own tracing drops raggedness."""
+
+        def to_spec(value: keras.KerasTensor) -> tf.TypeSpec:
+            if value.ragged:
+                return tf.RaggedTensorSpec(value.shape, value.dtype, ragged_rank=1)
+            return tf.TensorSpec(value.shape, value.dtype)
+
+        def to_symbolic(value: Any) -> keras.KerasTensor:
+            ragged = isinstance(value, tf.RaggedTensor | tf.RaggedTensorSpec)
+            return keras.KerasTensor(tuple(value.shape), value.dtype.name, ragged=ragged)
+
+        specs = tf.nest.map_structure(lambda value: None if value is None else to_spec(value), inputs)
+        graph = tf.function(lambda *values: self.call(*values), autograph=False).get_concrete_function(*specs)
+        return tf.nest.map_structure(to_symbolic, graph.structured_outputs)
 
     def _settings(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -83,9 +100,7 @@ class SpecLayer(VersionedLayer):
     @classmethod
     def _from_settings(cls, settings: dict[str, Any]) -> Self:
         spec = storage.unpack(settings.pop("spec"))
-        return cls._assemble(
-            spec, Options().updated({name: settings.pop(name) for name in OPTION_NAMES}), settings
-        )
+        return cls._assemble(spec, Options().updated({name: settings.pop(name) for name in OPTION_NAMES}), settings)
 
     @classmethod
     def _assemble(cls, spec: Spec, options: Options, layer_arguments: dict[str, Any]) -> Self:

@@ -67,14 +67,10 @@ class Runner:
         if options.return_overflowing_tokens:
             return outputs
         if targets:
-            encoded = encode(
-                self.spec, self._encoder, options.for_targets(), lengths[1], [targets], IGNORED_LABEL
-            )
+            encoded = encode(self.spec, self._encoder, options.for_targets(), lengths[1], [targets], IGNORED_LABEL)
             outputs["labels"] = encoded["input_ids"]
         rank = shapes.output_shapes(options, dict(zip(names, values, strict=True)))["input_ids"].rank
-        return {
-            name: shapes.unflatten(rows, batch_shape, rank and rank - 1) for name, rows in outputs.items()
-        }
+        return {name: shapes.unflatten(rows, batch_shape, rank and rank - 1) for name, rows in outputs.items()}
 
     def _decode(self, skip_special_tokens: bool, ids: Any) -> tf.Tensor:
         if not isinstance(ids, tf.RaggedTensor):

@@ -26,9 +26,7 @@ def output_shapes(options: Options, inputs: dict[str, Any]) -> dict[str, tf.Tens
     for name, value in inputs.items():
         other = static_batch_shape(value, options.is_split_into_words and name != "text_target")
         if not batch.is_compatible_with(other):
-            raise ValueError(
-                f"`text` and `{name}` must have the same batch size. Their shapes: {batch}, {other}."
-            )
+            raise ValueError(f"`text` and `{name}` must have the same batch size. Their shapes: {batch}, {other}.")
         batch = batch.merge_with(other)
     if options.return_overflowing_tokens:
         batch = tf.TensorShape([None])

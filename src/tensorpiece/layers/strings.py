@@ -7,9 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-_HINTS = {
-    "text_pair": " To tokenize (text, label) elements, map `lambda text, label: (tokenizer(text), label)`."
-}
+_HINTS = {"text_pair": " To tokenize (text, label) elements, map `lambda text, label: (tokenizer(text), label)`."}
 
 
 def as_strings(name: str, value: Any, as_words: bool) -> Any:
@@ -31,9 +29,7 @@ def as_strings(name: str, value: Any, as_words: bool) -> Any:
 
 def _from_python(name: str, value: Any) -> tf.Tensor | tf.RaggedTensor:
     if isinstance(value, Mapping):
-        raise TypeError(
-            f"`{name}` must hold strings. Received a dict with {list(value)}: pass one of its values."
-        )
+        raise TypeError(f"`{name}` must hold strings. Received a dict with {list(value)}: pass one of its values.")
     if not isinstance(value, str | bytes | list | tuple):
         value = np.asarray(value, dtype=object)
         if not value.size:
@@ -53,9 +49,7 @@ def _check_item(name: str, item: Any) -> None:
         for inner in item.flat:
             _check_item(name, inner)
     elif isinstance(item, keras.KerasTensor):
-        raise TypeError(
-            f"`{name}` is a list of inputs. Pass a pair as two arguments: `layer(text, text_pair)`."
-        )
+        raise TypeError(f"`{name}` is a list of inputs. Pass a pair as two arguments: `layer(text, text_pair)`.")
     elif not isinstance(item, str | bytes):
         raise TypeError(
             f"`{name}` must hold strings. Received {item!r:.60} of type {type(item).__name__}. "
@@ -65,6 +59,4 @@ def _check_item(name: str, item: Any) -> None:
         try:
             item.encode()
         except UnicodeEncodeError as error:
-            raise ValueError(
-                f"`{name}` has a lone surrogate ({error}). Pass the original bytes instead."
-            ) from None
+            raise ValueError(f"`{name}` has a lone surrogate ({error}). Pass the original bytes instead.") from None

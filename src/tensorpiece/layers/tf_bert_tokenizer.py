@@ -130,9 +130,7 @@ class TFBertTokenizer(SpecLayer):
         outputs = self._runner.encode(options, {name: _as_vector(value) for name, value in inputs.items()})
         return {name: tf.cast(values, tf.int64) for name, values in outputs.items()}
 
-    def compute_output_spec(
-        self, text: Any, text_pair: Any = None, **kwargs: Any
-    ) -> dict[str, keras.KerasTensor]:
+    def compute_output_spec(self, text: Any, text_pair: Any = None, **kwargs: Any) -> dict[str, keras.KerasTensor]:
         options = _updated(self._options, kwargs)
         options.check(self._spec, pair=_holds_pairs(text, text_pair) or text_pair is not None)
         batch = keras.KerasTensor(text.shape[:1] or (1,), "string")

@@ -14,6 +14,7 @@ from tensorpiece.layers import shapes
 from tensorpiece.layers.base import LAYER_ARGUMENTS, SpecLayer, pop_arguments
 from tensorpiece.layers.strings import as_strings
 from tensorpiece.options import OPTION_NAMES, Options, refuse_unknown, require_room
+from tensorpiece.rows import as_tensor
 from tensorpiece.spec import Spec
 
 
@@ -58,9 +59,7 @@ class Tokenizer(SpecLayer):
         wanted = Options().updated({name: options[name] for name in options.keys() & OPTION_NAMES})
         needed = ["unk_token", *["cls_token", "sep_token"] * wanted.add_special_tokens]
         needed += ["pad_token"] * bool(wanted.padding)
-        return cls._from_loaded(
-            *sources.read_bare_vocabulary(path_or_tokens, lowercase, arguments, needed), options
-        )
+        return cls._from_loaded(*sources.read_bare_vocabulary(path_or_tokens, lowercase, arguments, needed), options)
 
     @classmethod
     def _from_loaded(cls, spec: Spec, defaults: Options, arguments: dict[str, Any]) -> Self:
@@ -73,9 +72,7 @@ class Tokenizer(SpecLayer):
         return cls._assemble(spec, options, layer_arguments)
 
     @plain_python
-    def __call__(
-        self, text: Any = None, text_pair: Any = None, text_target: Any = None, **options: Any
-    ) -> Outputs:
+    def __call__(self, text: Any = None, text_pair: Any = None, text_target: Any = None, **options: Any) -> Outputs:
         """Tokenizes `text`, or the pairs of `text` and `text_pair`.
 
         Returns:
@@ -96,9 +93,7 @@ class Tokenizer(SpecLayer):
         }
         given = {name: value for name, value in inputs.items() if value is not None}
         # Keras saves the arguments of a call with the model, so they are passed on as plain values.
-        options = {
-            name: value.item() if isinstance(value, np.generic) else value for name, value in options.items()
-        }
+        options = {name: value.item() if isinstance(value, np.generic) else value for name, value in options.items()}
         return super().__call__(as_strings("text", text, resolved.is_split_into_words), **given, **options)
 
     @plain_python
@@ -110,9 +105,7 @@ class Tokenizer(SpecLayer):
     ) -> dict[str, keras.KerasTensor]:
         resolved, inputs = self._resolve(text, text_pair, text_target, options)
         return {
-            name: keras.KerasTensor(
-                tuple(shape), "int32", ragged=not resolved.padding and name != SAMPLE_MAPPING
-            )
+            name: keras.KerasTensor(tuple(shape), "int32", ragged=not resolved.padding and name != SAMPLE_MAPPING)
             for name, shape in shapes.output_shapes(resolved, inputs).items()
         }
 
@@ -127,15 +120,9 @@ class Tokenizer(SpecLayer):
     @plain_python
     def decode(self, ids: Any, skip_special_tokens: bool = False) -> tf.Tensor:
         """Turns `[..., length]` ids, dense or ragged, into `[...]` strings. Ids such as -100 are left out."""
-        if not tf.is_tensor(ids):
-            is_nested = isinstance(ids, list | tuple) and any(isinstance(row, list | tuple) for row in ids)
-            ids = tf.ragged.constant(ids) if is_nested else tf.convert_to_tensor(ids)
-            if 0 in getattr(ids, "flat_values", ids).shape:
-                ids = tf.cast(ids, tf.int32)  # An empty list comes as floats.
+        ids = as_tensor(ids)
         if not ids.dtype.is_integer:
-            raise TypeError(
-                f"`decode` takes integer ids. Received {ids.dtype.name}. For logits, take `argmax`."
-            )
+            raise TypeError(f"`decode` takes integer ids. Received {ids.dtype.name}. For logits, take `argmax`.")
         return self._runner.decode(ids, bool(skip_special_tokens))
 
     def export(self, path: str | os.PathLike[str], pairs: bool = False) -> None:
@@ -162,3 +149,12 @@ def _check_call(spec: Spec, options: Options, pair: bool, target: bool) -> None:
             raise ValueError("`text_target` can't be split into windows. Drop `return_overflowing_tokens`.")
         frame = spec.template.frame(False, options.add_special_tokens)
         require_room("max_target_length", options.max_target_length, frame.special_count)
+
+
+def require_tokenizer(tokenizer: Any) -> Tokenizer:
+    if not isinstance(tokenizer, Tokenizer):
+        raise TypeError(
+            f"`tokenizer` must be a tensorpiece Tokenizer. Received {type(tokenizer).__name__}. "
+            "Convert a transformers tokenizer with `Tokenizer.from_tokenizer`."
+        )
+    return tokenizer

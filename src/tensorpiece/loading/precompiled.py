@@ -67,9 +67,5 @@ def _clusters(normalize: Normalize, characters: CharacterMap, keys: list[str]) -
         if len(key) > 1 and ord(key[0]) not in table and all(ord(mark) in extenders for mark in key[1:]):
             composed[key] = char = normalize(key)
             if len(char) != 1 or ord(char) in table:
-                raise ValueError(
-                    f"tensorpiece can't reproduce the Precompiled normalizer's rule for {key!a}."
-                )
-    return Clusters(
-        to_ranges(extenders), to_ranges(prefixes), to_ranges(controls - extenders - prefixes), composed
-    )
+                raise ValueError(f"tensorpiece can't reproduce the Precompiled normalizer's rule for {key!a}.")
+    return Clusters(to_ranges(extenders), to_ranges(prefixes), to_ranges(controls - extenders - prefixes), composed)

@@ -60,12 +60,11 @@ def _backend_of(tokenizer: Any) -> Any:
 
 def _read_roles(tokenizer: Any, added_tokens: tuple[AddedToken, ...]) -> dict[str, int]:
     # A tokenizer.json whose config names no padding token still marks the usual one as special.
-    roles = {"pad": t.id for t in added_tokens if t.special and t.content in ("<pad>", "[PAD]")}
+    pad_ids = [token.id for token in added_tokens if token.special and token.content in ("<pad>", "[PAD]")]
+    roles = {"pad": pad_ids[0]} if pad_ids else {}
     named = tokenizer.special_tokens_map
     return roles | {
-        role: tokenizer.convert_tokens_to_ids(named[f"{role}_token"])
-        for role in ROLES
-        if f"{role}_token" in named
+        role: tokenizer.convert_tokens_to_ids(named[f"{role}_token"]) for role in ROLES if f"{role}_token" in named
     }
 
 

@@ -23,9 +23,7 @@ PRETRAINED_ARGUMENTS = (
 )
 
 
-def read_pretrained(
-    name_or_folder: str | os.PathLike[str], arguments: dict[str, Any]
-) -> tuple[Spec, Options]:
+def read_pretrained(name_or_folder: str | os.PathLike[str], arguments: dict[str, Any]) -> tuple[Spec, Options]:
     folder = Path(name_or_folder, arguments.get("subfolder") or "")
     if (folder / "vocab.txt").is_file() and not (folder / "tokenizer.json").is_file():
         if not any((folder / name).is_file() for name in ("config.json", "tokenizer_config.json")):

@@ -6,24 +6,23 @@ import tensorflow as tf
 
 from tensorpiece.graph import checked, plain_python
 from tensorpiece.options import SIDES, one_of, optional_integer
-from tensorpiece.rows import flatten, lengths_of
+from tensorpiece.rows import as_tensor, flatten, lengths_of
 from tensorpiece.spec import Spec
 
 # One GiB of int32. A single huge row in a batch would otherwise make every row huge.
 MOST_POSITIONS = 2**28
 
 
+# The tokenizer's outputs that have one entry for each token.
+TOKEN_FEATURES = (
+    *("input_ids", "token_type_ids", "attention_mask", "special_tokens_mask"),
+    *("offset_mapping", "word_ids", "sequence_ids"),
+)
+
+
 def token_fills(spec: Spec) -> dict[str, int]:
     """What pads each of the tokenizer's outputs."""
-    return {
-        "input_ids": spec.roles["pad"],
-        "token_type_ids": spec.pad_type_id,
-        "attention_mask": 0,
-        "special_tokens_mask": 1,
-        "offset_mapping": 0,
-        "word_ids": -1,
-        "sequence_ids": -1,
-    }
+    return dict(zip(TOKEN_FEATURES, (spec.roles["pad"], spec.pad_type_id, 0, 1, 0, -1, -1), strict=True))
 
 
 def rounded_up(length: Any, multiple_of: int | None) -> Any:
@@ -52,9 +51,7 @@ def padded_width(splits: tf.Tensor, length: int | tf.Tensor | None, multiple_of:
 
 def pad_rows(values: tf.Tensor, splits: tf.Tensor, width: tf.Tensor, fill: Any, side: str) -> tf.Tensor:
     if side == "left":
-        mirrored = pad_rows(
-            tf.reverse(values, [0]), splits[-1] - tf.reverse(splits, [0]), width, fill, "right"
-        )
+        mirrored = pad_rows(tf.reverse(values, [0]), splits[-1] - tf.reverse(splits, [0]), width, fill, "right")
         return tf.reverse(mirrored, [0, 1])
     dense = tf.raw_ops.RaggedTensorToTensor(
         shape=tf.stack([-1, width, *[-1] * (values.shape.rank - 1)]),
@@ -74,9 +71,7 @@ def as_fill(value: Any, dtype: tf.DType) -> tf.Tensor:
     try:
         return tf.convert_to_tensor(value, dtype)
     except (TypeError, ValueError, OverflowError) as error:
-        raise ValueError(
-            f"Can't pad {dtype.name} values with {value!r}. Give a fill of that type."
-        ) from error
+        raise ValueError(f"Can't pad {dtype.name} values with {value!r}. Give a fill of that type.") from error
 
 
 @plain_python
@@ -106,12 +101,9 @@ def pad(
     one_of("side", side, SIDES)
     multiple_of = optional_integer("multiple_of", multiple_of)
     length = tf.cast(length, tf.int32) if tf.is_tensor(length) else optional_integer("length", length, 0)
-    if not tf.is_tensor(ragged):
-        ragged = tf.ragged.constant(ragged)
+    ragged = as_tensor(ragged)
     if ragged.shape.rank is None or ragged.shape.rank < 2:
-        raise ValueError(
-            f"`pad` takes a batch of rows, of rank 2 or more. Received the shape {ragged.shape}."
-        )
+        raise ValueError(f"`pad` takes a batch of rows, of rank 2 or more. Received the shape {ragged.shape}.")
     values, splits = flatten(ragged)
     if isinstance(values, tf.RaggedTensor):
         values = values.to_tensor(as_fill(value, values.dtype))

@@ -36,11 +36,11 @@ def apply_template(
         lengths = tf.add(lengths, tf.expand_dims(text.lengths, 1) * column)
     indices, part_splits = spans(tf.reshape(starts, [-1]), tf.reshape(lengths, [-1]))
 
-    def laid_out(of_specials: object, values: tf.Tensor) -> tf.Tensor:
+    def laid_out(of_specials: int | tuple[int, ...], values: tf.Tensor) -> tf.Tensor:
         specials = np.broadcast_to(np.array(of_specials, np.int32), [count, *values.shape[1:]])
         return take(tf.concat([specials, values], 0), indices)
 
-    def by_text(of_specials: object, of_texts: list[tf.Tensor] | tuple[int, ...]) -> tf.Tensor:
+    def by_text(of_specials: int | tuple[int, ...], of_texts: list[tf.Tensor] | tuple[int, ...]) -> tf.Tensor:
         if isinstance(of_texts, tuple) and not any(of_texts) and not np.any(of_specials):
             return tf.zeros_like(indices)
         zeros = tf.zeros_like(texts[0].starts)

@@ -56,9 +56,7 @@ class Windows(NamedTuple):
 
 def windows(texts: list[Span], kept: list[Span], stride: int, side: str) -> Windows:
     """Every combination of the texts' windows, in the reference's order. `kept` has the first ones."""
-    counts = [
-        _window_counts(text.lengths, first.lengths, stride) for text, first in zip(texts, kept, strict=True)
-    ]
+    counts = [_window_counts(text.lengths, first.lengths, stride) for text, first in zip(texts, kept, strict=True)]
     rows = tf.reduce_prod(tf.cast(counts, tf.int64), axis=0)
     widths = tf.cast(tf.add_n([first.lengths for first in kept]), tf.int64) + 1
     rows = checked(

@@ -128,8 +128,7 @@ class AddedTokens:
         neighbours = tf.where(take(self._flags[flag], index), neighbours, b"")
         stripped = tf.strings.regex_replace(neighbours, pattern, "", replace_global=False)
         return [
-            tf.strings.length(neighbours, unit) - tf.strings.length(stripped, unit)
-            for unit in ("BYTE", "UTF8_CHAR")
+            tf.strings.length(neighbours, unit) - tf.strings.length(stripped, unit) for unit in ("BYTE", "UTF8_CHAR")
         ]
 
 

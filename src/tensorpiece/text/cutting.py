@@ -64,9 +64,7 @@ class Cutter:
                 may_chain = is_cut & self._pipeline.may_have_added_tokens(parts)
             return tokenize(parts), is_cut, may_chain
 
-        def retry(
-            window: tf.Tensor, pending: tf.Tensor, tokens: Rows, is_cut: tf.Tensor
-        ) -> tuple[tf.Tensor, ...]:
+        def retry(window: tf.Tensor, pending: tf.Tensor, tokens: Rows, is_cut: tf.Tensor) -> tuple[tf.Tensor, ...]:
             window = tf.minimum(window, _WIDEST_WINDOW // _GROWTH) * _GROWTH
             again, cut_again, may_chain = attempt(window, pending)
             tokens, is_cut = _choose(pending, again, tokens), tf.where(pending, cut_again, is_cut)
@@ -75,9 +73,7 @@ class Cutter:
         window = self._first_window(need)
         tokens, is_cut, may_chain = attempt(window, tf.ones_like(sizes, tf.bool))
         state = (window, may_chain | self._unproven(tokens, is_cut, need), tokens, is_cut)
-        any_length = tf.nest.map_structure(
-            lambda x: tf.TensorShape([None, *x.shape[1:]][: x.shape.rank]), state
-        )
+        any_length = tf.nest.map_structure(lambda x: tf.TensorShape([None, *x.shape[1:]][: x.shape.rank]), state)
         return tf.while_loop(lambda _, pending, *rest: tf.reduce_any(pending), retry, state, any_length)[2]
 
     def _first_window(self, need: Need) -> tf.Tensor:
@@ -89,9 +85,7 @@ class Cutter:
         if need.compares_pairs:
             # A cut text must prove itself the longer one, which it can't while the other is cut too.
             others = tf.roll(tf.where(is_cut, tf.int32.max, counts), tf.size(counts) // 2, 0)
-            wanted = tf.where(
-                need.budget % 2 > 0, tf.minimum(counts, tf.maximum(others, need.budget)), wanted
-            )
+            wanted = tf.where(need.budget % 2 > 0, tf.minimum(counts, tf.maximum(others, need.budget)), wanted)
         starts, ends = tokens.splits[:-1], tokens.splits[1:]
         spare_starts, spare_ends = (starts, ends - wanted) if need.side == "left" else (starts + wanted, ends)
         words_before = totals_before(take(self._opens_word, tokens.fields["ids"]))
@@ -100,18 +94,13 @@ class Cutter:
 
 def _can_overlap(tokens: list[AddedToken]) -> bool:
     beginnings = {token.pattern[:end] for token in tokens for end in range(1, len(token.pattern))}
-    return any(
-        token.pattern[start:] in beginnings for token in tokens for start in range(1, len(token.pattern))
-    )
+    return any(token.pattern[start:] in beginnings for token in tokens for start in range(1, len(token.pattern)))
 
 
 def _choose(condition: tf.Tensor, if_true: Rows, if_false: Rows) -> Rows:
     starts = tf.where(condition, if_true.splits[:-1], if_false.splits[:-1] + if_true.splits[-1])
-    indices, splits = spans(
-        starts, tf.where(condition, lengths_of(if_true.splits), lengths_of(if_false.splits))
-    )
+    indices, splits = spans(starts, tf.where(condition, lengths_of(if_true.splits), lengths_of(if_false.splits)))
     fields = {
-        name: take(tf.concat([values, if_false.fields[name]], 0), indices)
-        for name, values in if_true.fields.items()
+        name: take(tf.concat([values, if_false.fields[name]], 0), indices) for name, values in if_true.fields.items()
     }
     return Rows(fields, splits)

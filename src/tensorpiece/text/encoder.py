@@ -30,9 +30,7 @@ class TextEncoder:
             lambda request: traced(lambda texts: self._pipeline(texts, *request), _TEXTS)
         )
         self._traced_route = functools.cache(
-            lambda *settings: traced(
-                functools.partial(self._route, *settings), _TEXTS, tf.TensorSpec([], tf.int32)
-            )
+            lambda *settings: traced(functools.partial(self._route, *settings), _TEXTS, tf.TensorSpec([], tf.int32))
         )
 
     def encode_texts(self, texts: tf.Tensor, options: Options, need: Need | None) -> Rows:
@@ -65,9 +63,7 @@ class TextEncoder:
         route = self._traced_route(request, limits, need and need._replace(budget=None))
         return route(texts, need.budget if need else tf.constant(0))
 
-    def _route(
-        self, request: tuple, limits: _Limits, need: Need | None, texts: tf.Tensor, budget: tf.Tensor
-    ) -> Rows:
+    def _route(self, request: tuple, limits: _Limits, need: Need | None, texts: tf.Tensor, budget: tf.Tensor) -> Rows:
         tokenize = self._traced_pipeline(request)
         shapes = {name: values.shape for name, values in tokenize.structured_outputs.fields.items()}
         need = need and need._replace(budget=budget)

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tensorpiece.kernels import patterns
 from tensorpiece.kernels.character_table import CharacterTable
-from tensorpiece.rows import join_rows, row_ids, take, totals_before, true_indices
+from tensorpiece.rows import join_rows, previous, row_ids, take, totals_before, true_indices
 from tensorpiece.spec import Clusters, MarkOrder, Ranges, from_ranges, to_ranges
 from tensorpiece.text.tokens import Rewritten
 
@@ -47,7 +47,7 @@ class MarkSorter:
         order = tf.argsort(runs * 256 + tf.cast(ranks, tf.int64), stable=True)
         # In the reference marks move, and the source positions stay in their order.
         sources = take(decomposed.sources, take(decomposed.splits, chars.rows) + chars.starts)
-        opens_source = opens_text | tf.not_equal(sources, _previous(sources))
+        opens_source = opens_text | tf.not_equal(sources, previous(sources))
         sources_seen = tf.cumsum(tf.cast(take(opens_source, order), tf.int32))
         sources = take(sources, take(true_indices(opens_source), sources_seen - 1))
         return _join(take(chars.strings, order), sources, chars.rows, tf.size(texts))
@@ -69,9 +69,9 @@ class ClusterComposer:
         chars = _decode(texts)
         codes, count = chars.codes, tf.size(chars.codes)
         is_control = _within(self._clusters.controls, codes)
-        joins = _within(self._clusters.extenders, codes) & ~_previous(is_control)
-        joins |= _previous(_within(self._clusters.prefixes, codes)) & ~is_control
-        joins |= tf.equal(_previous(codes), ord("\r")) & tf.equal(codes, ord("\n"))
+        joins = _within(self._clusters.extenders, codes) & ~previous(is_control)
+        joins |= previous(_within(self._clusters.prefixes, codes)) & ~is_control
+        joins |= tf.equal(previous(codes), ord("\r")) & tf.equal(codes, ord("\n"))
         joins &= chars.starts > 0
         clusters = tf.cumsum(tf.cast(~joins, tf.int32)) - 1
         sizes = tf.math.unsorted_segment_sum(tf.strings.length(chars.strings), clusters, count)
@@ -96,14 +96,8 @@ def _key(first: int | tf.Tensor, second: int | tf.Tensor, third: int | tf.Tensor
     return first * 2**42 + second * 2**21 + third
 
 
-def _previous(values: tf.Tensor) -> tf.Tensor:
-    return tf.concat([tf.zeros([1], values.dtype), values], 0)[:-1]
-
-
 def _within(ranges: Ranges, codes: tf.Tensor) -> tf.Tensor:
-    bounds = tf.constant(
-        [-2, -1, *(bound for first, last in ranges for bound in (first, last + 1))], tf.int64
-    )
+    bounds = tf.constant([-2, -1, *(bound for first, last in ranges for bound in (first, last + 1))], tf.int64)
     return tf.equal(tf.searchsorted(bounds, codes, side="right") % 2, 1)
 
 

@@ -37,9 +37,7 @@ class Offsets:
             return take(character_starts, offsets + first_characters[:, None] - 1)
         return offsets
 
-    def _trimmed(
-        self, fields: dict[str, tf.Tensor], starts: tf.Tensor, ends: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+    def _trimmed(self, fields: dict[str, tf.Tensor], starts: tf.Tensor, ends: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         leading = take(self._leading, fields["ids"]) + fields["grown_left"]
         trailing = take(self._trailing, fields["ids"]) + fields["grown_right"]
         if self._template.keep_first_space:

@@ -1,6 +1,7 @@
 """The reference's text stages in order: raw added tokens, normalizer, normalized added tokens, model."""
 
 import functools
+from collections.abc import Callable
 
 import tensorflow as tf
 
@@ -57,9 +58,7 @@ class Pipeline:
             self._marks_change_ids = not is_free_of_marks("".join(filter(None, spec.spellings())))
             self.marks_change_matches = not all(is_free_of_marks(token.pattern) for token in normalized)
 
-    def __call__(
-        self, texts: tf.Tensor, split_special_tokens: bool, words: bool, offset_unit: str | None
-    ) -> Rows:
+    def __call__(self, texts: tf.Tensor, split_special_tokens: bool, words: bool, offset_unit: str | None) -> Rows:
         """Tokens with `ids`, and on request `opens_word` and `offsets`."""
         request = Request(split_special_tokens, words, offsets=offset_unit is not None)
         if offset_unit is None:
@@ -85,7 +84,7 @@ class Pipeline:
 
     def _tokenize(self, texts: tf.Tensor, request: Request) -> Rows:
         marks_matter = self._marks_change_ids or request.offsets
-        stages = [
+        stages: list[tuple[object, Callable[..., Rows]]] = [
             (self._raw_tokens, AddedTokens.tokenize),
             (self._marks if marks_matter else None, self._through_marks),
             (self._normalizer, _through_table),
@@ -95,7 +94,7 @@ class Pipeline:
         tokenize: Tokenize = functools.partial(self._model, request=request)
         for stage, run in reversed(stages):
             if stage is not None:
-                tokenize = functools.partial(run, stage, request=request, tokenize_rest=tokenize)  # type: ignore[arg-type]
+                tokenize = functools.partial(run, stage, request=request, tokenize_rest=tokenize)
         return tokenize(texts)
 
     def _through_marks(
@@ -112,9 +111,7 @@ class Pipeline:
         return trace_back(tokenize_rest(rewritten.texts), rewritten)
 
 
-def _through_table(
-    table: CharacterTable, texts: tf.Tensor, request: Request, tokenize_rest: Tokenize
-) -> Rows:
+def _through_table(table: CharacterTable, texts: tf.Tensor, request: Request, tokenize_rest: Tokenize) -> Rows:
     if not request.offsets:
         return tokenize_rest(table.apply(texts))
     rewritten = Rewritten(*table.apply_with_sources(texts))

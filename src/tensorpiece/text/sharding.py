@@ -34,8 +34,7 @@ def in_chunks(tokenize: Tokenize, texts: tf.Tensor, field_shapes: dict[str, tf.T
 
     shapes = field_shapes | {"lengths": tf.TensorShape([None])}
     arrays = {
-        name: tf.TensorArray(tf.int32, count, infer_shape=False, element_shape=shape)
-        for name, shape in shapes.items()
+        name: tf.TensorArray(tf.int32, count, infer_shape=False, element_shape=shape) for name, shape in shapes.items()
     }
     _, arrays = tf.while_loop(
         lambda index, _: index < count, tokenize_chunk, [0, arrays], parallel_iterations=_CHUNKS_AT_ONCE

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from tensorpiece.kernels.character_table import CharacterTable
 from tensorpiece.kernels.sentencepiece import SentencePiece
-from tensorpiece.rows import Rows, lengths_of, row_ids, spans, take, totals_before, true_indices
+from tensorpiece.rows import Rows, lengths_of, previous, row_ids, spans, take, totals_before, true_indices
 from tensorpiece.spec import Spec, Unigram, from_ranges
 from tensorpiece.text.tokens import Request
 
@@ -31,9 +31,7 @@ class UnigramModel:
 
         distinct_words, word_kinds = tf.unique(words)
         pieces = self._segment(distinct_words, request)
-        chosen, token_splits = spans(
-            take(pieces.splits, word_kinds), take(lengths_of(pieces.splits), word_kinds)
-        )
+        chosen, token_splits = spans(take(pieces.splits, word_kinds), take(lengths_of(pieces.splits), word_kinds))
         fields = {name: take(values, chosen) for name, values in pieces.fields.items()}
         if request.offsets:
             positions = totals_before(tf.strings.length(words) + 1)
@@ -60,8 +58,7 @@ class UnigramModel:
             added = take(tf.cast(needs_marker, tf.int32) * len(self._marker), token_words)
             fields |= {"first": tf.maximum(starts - added, 0), "last": tf.maximum(ends - 1 - added, 0)}
         # The kernel fuses unknown text, but not with a typed `<unk>` beside it.
-        follows_unknown = tf.concat([[False], is_unknown], 0)[:-1]
-        return _fuse(Rows(request.pick(fields), splits), is_unknown & follows_unknown & ~opens_word)
+        return _fuse(Rows(request.pick(fields), splits), is_unknown & previous(is_unknown) & ~opens_word)
 
 
 def _fuse(tokens: Rows, joins_previous: tf.Tensor) -> Rows:

@@ -1,0 +1,138 @@
+"""The `BertEncoder` layer."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, Self
+
+import keras
+import tensorflow as tf
+
+from tensorpiece.graph import checked, plain_python
+from tensorpiece.layers.base import VersionedLayer, pop_arguments
+from tensorpiece.layers.examples import as_features
+from tensorpiece.layers.strings import as_strings
+from tensorpiece.layers.tokenizer import Tokenizer, require_tokenizer
+from tensorpiece.loading.backbone import import_keras_hub, load_backbone
+
+_NETWORK_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+
+
+@keras.saving.register_keras_serializable(package="tensorpiece")
+class BertEncoder(VersionedLayer):
+    """A trainable BERT or DistilBERT, from strings to hidden states.
+
+    Call it on a text, on a text and its pair, or on a tokenizer's output. It returns a dict:
+    `last_hidden_state` `[..., length, hidden]`, `attention_mask` `[..., length]` and, where the model has a
+    pooler, `pooler_output` `[..., hidden]`.
+
+    Args:
+        tokenizer: A `Tokenizer` that pads.
+        backbone: A keras-hub `BertBackbone` or `DistilBertBackbone`.
+        pooler: Whether a BERT backbone's pooler is used.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, backbone: keras.Model, pooler: bool = True, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        options = require_tokenizer(tokenizer)._options
+        if tokenizer.vocab_size > backbone.vocabulary_size:
+            extra = tokenizer._spec.spellings()[backbone.vocabulary_size :][:5]
+            raise ValueError(
+                f"The tokenizer has {tokenizer.vocab_size} ids, and the embedding only {backbone.vocabulary_size} "
+                f"rows. The ids beyond it start with {extra}. Check the spelling of special tokens, or use a "
+                "backbone with a larger vocabulary_size."
+            )
+        if not options.padding:
+            raise ValueError("BertEncoder needs dense ids. Drop `padding=False`.")
+        if (options.max_length or 0) > backbone.max_sequence_length:
+            raise ValueError(
+                f"`max_length={options.max_length}` is beyond the model's {backbone.max_sequence_length} "
+                "positions. Lower it."
+            )
+        self.tokenizer, self.backbone = tokenizer, backbone
+        self._is_bert = "segment_ids" in backbone.input
+        self._pooler = pooler and self._is_bert
+        if not self.trainable:
+            backbone.trainable = False
+        if self._is_bert and not pooler:
+            backbone.pooled_dense.trainable = False
+
+    @classmethod
+    def from_pretrained(cls, name: str | os.PathLike[str], **tokenizer_options: Any) -> Self:
+        """Loads a checkpoint's tokenizer and network. Hub arguments such as `revision` apply to both."""
+        from tensorpiece.loading.sources import HUB_ARGUMENTS
+
+        import_keras_hub()
+        layer_arguments = pop_arguments(tokenizer_options, ("dtype", "trainable"))
+        hub_arguments = {key: tokenizer_options[key] for key in HUB_ARGUMENTS if key in tokenizer_options}
+        tokenizer = Tokenizer.from_pretrained(name, **tokenizer_options)
+        backbone, pooler = load_backbone(name, hub_arguments, layer_arguments.get("dtype"))
+        positions = backbone.max_sequence_length
+        if tokenizer_options.get("max_length") is None and not 0 < (tokenizer.max_length or 0) <= positions:
+            tokenizer = Tokenizer._assemble(tokenizer._spec, tokenizer._options.updated({"max_length": positions}), {})
+        return cls(tokenizer, backbone, pooler, **layer_arguments)
+
+    @plain_python
+    def __call__(self, text: Any, text_pair: Any = None, **kwargs: Any) -> dict[str, Any]:
+        kwargs.pop("mask", None)
+        as_words = self.tokenizer._options.is_split_into_words
+        if text_pair is not None:
+            if isinstance(text, Mapping):
+                raise ValueError("`text_pair` goes with strings. To use tokenized pairs, pass their dict alone.")
+            kwargs["text_pair"] = as_strings("text_pair", text_pair, as_words)
+        if isinstance(text, Mapping):
+            inputs = {name: text[name] for name in _NETWORK_INPUTS if name in text}
+            return super().__call__(as_features(inputs or text, "BertEncoder"), **kwargs)
+        return super().__call__(as_strings("text", text, as_words), **kwargs)
+
+    @plain_python
+    def call(self, text: Any, text_pair: Any = None, training: bool | None = None) -> dict[str, Any]:
+        tokens = self._tokens(text, text_pair)
+        ids = tokens["input_ids"]
+        if isinstance(ids, tf.RaggedTensor):
+            raise ValueError("BertEncoder needs dense ids. Pad them with a Collator.")
+        mask = tokens.get("attention_mask")
+        mask = tf.cast(tf.not_equal(ids, self.tokenizer.pad_token_id) if mask is None else mask, tf.int32)
+        inputs = {"token_ids": ids, "padding_mask": mask}
+        if self._is_bert:
+            inputs["segment_ids"] = tokens["token_type_ids"] if "token_type_ids" in tokens else tf.zeros_like(ids)
+
+        shape, positions = tf.shape(ids), self.backbone.max_sequence_length
+        problem = f"A row is longer than the model's {positions} positions. Truncate it."
+        flat_shape = [tf.reduce_prod(shape[:-1]), checked(shape[-1], shape[-1] <= positions, problem)]
+        flat = {name: tf.reshape(tf.cast(value, tf.int32), flat_shape) for name, value in inputs.items()}
+        outputs = self.backbone(flat, training=training)
+
+        def unflattened(values: tf.Tensor, lead: tf.Tensor, static_lead: tf.TensorShape) -> tf.Tensor:
+            values = tf.reshape(values, tf.concat([lead, [self.backbone.hidden_dim]], 0))
+            return tf.ensure_shape(values, static_lead.concatenate([self.backbone.hidden_dim]))
+
+        states = outputs["sequence_output"] if self._is_bert else outputs
+        result = {"last_hidden_state": unflattened(states, shape, ids.shape), "attention_mask": mask}
+        if self._pooler:
+            result["pooler_output"] = unflattened(outputs["pooled_output"], shape[:-1], ids.shape[:-1])
+        return result
+
+    def compute_output_spec(self, text: Any, text_pair: Any = None, training: bool | None = None) -> dict[str, Any]:
+        if not isinstance(text, Mapping):
+            text = self.tokenizer.compute_output_spec(text, text_pair)
+        shape, hidden, dtype = text["input_ids"].shape, self.backbone.hidden_dim, self.backbone.compute_dtype
+        result = {
+            "last_hidden_state": keras.KerasTensor((*shape, hidden), dtype),
+            "attention_mask": keras.KerasTensor(shape, "int32"),
+        }
+        return result | ({"pooler_output": keras.KerasTensor((*shape[:-1], hidden), dtype)} if self._pooler else {})
+
+    def _tokens(self, text: Any, text_pair: Any) -> Mapping[str, Any]:
+        if isinstance(text, Mapping):
+            return text
+        return self.tokenizer(text, text_pair, return_attention_mask=True, return_token_type_ids=self._is_bert)
+
+    def _settings(self) -> dict[str, Any]:
+        layers = {"tokenizer": self.tokenizer, "backbone": self.backbone}
+        settings = {name: keras.saving.serialize_keras_object(layer) for name, layer in layers.items()}
+        return settings | {"pooler": self._pooler}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        import_keras_hub()
+        return super().from_config(config)

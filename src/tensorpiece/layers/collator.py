@@ -1,0 +1,62 @@
+"""The `Collator` layer."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tensorpiece.graph import plain_python
+from tensorpiece.layers.collator_base import BaseCollator
+from tensorpiece.layers.tokenizer import Tokenizer
+from tensorpiece.options import IGNORED_LABEL, integer
+from tensorpiece.sequence.collation import real_length
+
+
+@keras.saving.register_keras_serializable(package="tensorpiece")
+class Collator(BaseCollator):
+    """Makes a batch of encodings dense, with the right fill for each feature.
+
+    Per-token features are unpadded, cut and padded in step. Per-example features pass through.
+
+    Args:
+        tokenizer: The `Tokenizer` that made the encodings. Its sides and truncation strategy apply.
+        max_length: Cuts rows as the tokenizer would at this length. By default nothing is cut.
+        padding: `"longest"` or `"max_length"`.
+        pad_to_multiple_of: Rounds the width up.
+        label_pad_id: The fill for per-token `labels` and `y`.
+
+    >>> collator = Collator(Tokenizer.from_pretrained("google-bert/bert-base-uncased"))
+    >>> batch = collator([{"input_ids": [101, 7, 102], "labels": [-100, 1, -100]},
+    ...                   {"input_ids": [101, 102], "labels": [-100, -100]}])
+    >>> batch["input_ids"].numpy().tolist(), batch["labels"].numpy().tolist()
+    ([[101, 7, 102], [101, 102, 0]], [[-100, 1, -100], [-100, -100, -100]])
+    """
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        max_length: int | None = None,
+        padding: str | bool = "longest",
+        pad_to_multiple_of: int | None = None,
+        label_pad_id: int = IGNORED_LABEL,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(tokenizer, padding, pad_to_multiple_of, **kwargs)
+        self._source = self._sizing("max_length", max_length, tokenizer.max_length)
+        self._label_pad_id = integer("label_pad_id", label_pad_id, least=None)
+
+    @plain_python
+    def call(self, features: dict[str, Any], y: Any = None, sample_weight: Any = None) -> Any:
+        sources = self._collate_sources(self._source, features)
+        return keras.utils.pack_x_y_sample_weight(
+            sources.features(features, self._label_pad_id),
+            None if y is None else sources.any_nest("y", y, self._label_pad_id),
+            None if sample_weight is None else sources.any_nest("sample_weight", sample_weight, 0),
+        )
+
+    def _width(self, features: Mapping[str, Any], y: Any) -> tf.Tensor:
+        return self._source.width(real_length(features))
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"max_length": self._source.cut_to, "label_pad_id": self._label_pad_id}

@@ -1,0 +1,116 @@
+"""The `Masker` layer."""
+
+import numbers
+import random
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tensorpiece.graph import constant, plain_python
+from tensorpiece.layers.base import VersionedLayer
+from tensorpiece.layers.examples import as_features
+from tensorpiece.layers.tokenizer import Tokenizer, require_tokenizer
+from tensorpiece.options import IGNORED_LABEL, one_of, optional_integer
+from tensorpiece.rows import previous, shaped_like, take
+
+
+@keras.saving.register_keras_serializable(package="tensorpiece")
+class Masker(VersionedLayer):
+    """BERT's masking. Of the chosen tokens 80% become the mask token, 10% a random one, and 10% stay.
+
+    It takes an encoding or a batch of them, dense or ragged. It returns the same with `input_ids` masked,
+    and `labels` that hold the chosen tokens and -100 elsewhere. Special tokens and padding are never chosen.
+
+    Args:
+        tokenizer: The `Tokenizer` that made the encodings.
+        rate: The chance that a token is chosen.
+        whole_word: Chooses all the pieces of a word together, by `word_ids` if the encoding has them.
+        seed: Makes the series of masks repeatable. Each call still gets a fresh one.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        rate: float = 0.15,
+        whole_word: bool = False,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.tokenizer = require_tokenizer(tokenizer)
+        if tokenizer.mask_token_id is None:
+            raise ValueError("This tokenizer has no mask token. Name one with `mask_token=...` when loading it.")
+        if isinstance(rate, bool) or not isinstance(rate, numbers.Real) or not 0 <= float(rate) <= 1:
+            raise ValueError(f"`rate` must be a number from 0 to 1. Received: {rate!r}")
+        self._rate: float = float(rate)
+        self._whole_word: bool = one_of("whole_word", whole_word, (True, False))
+        self._seed: int | None = optional_integer("seed", seed, least=0)
+        spec = tokenizer._spec
+        is_plain = np.array([token is not None for token in spec.spellings()])
+        is_plain[list(spec.special_ids)] = False
+        self._is_plain: tf.Tensor = constant(is_plain)
+        self._plain_ids: tf.Tensor = constant(np.flatnonzero(is_plain))
+        self._opens_word: tf.Tensor = constant(np.array(spec.opens_word))
+        # A seeded op would restart with each epoch's iterator, and repeat its masks. A variable goes on.
+        with tf.init_scope(), tf.device("CPU"):
+            self._generator: tf.random.Generator = tf.random.Generator.from_seed(
+                random.getrandbits(63) if seed is None else self._seed
+            )
+
+    @plain_python
+    def __call__(self, features: Any, **kwargs: Any) -> dict[str, Any]:
+        features = as_features(features, "Masker")
+        if "labels" in features:
+            raise ValueError("These features already have `labels`, which masking would replace. Remove them.")
+        return super().__call__(features, **kwargs)
+
+    @plain_python
+    def call(self, features: dict[str, Any]) -> dict[str, Any]:
+        def flat(name: str) -> tf.Tensor:
+            return tf.reshape(getattr(features[name], "flat_values", features[name]), [-1])
+
+        ids = flat("input_ids")
+        is_allowed = take(self._is_plain, ids)
+        if "attention_mask" in features:
+            is_allowed &= tf.cast(flat("attention_mask"), tf.bool)
+        if "special_tokens_mask" in features:
+            is_allowed &= ~tf.cast(flat("special_tokens_mask"), tf.bool)
+        with tf.device("CPU"):
+            choice, treatment = tf.unstack(self._generator.uniform([2, tf.size(ids)]), 2)
+            picks = self._generator.uniform([tf.size(ids)], 0, len(self._plain_ids), tf.int32)
+        if self._whole_word:
+            if "word_ids" in features:
+                opens_word = tf.not_equal(flat("word_ids"), previous(flat("word_ids")))
+            else:
+                opens_word = take(self._opens_word, ids)
+            opens_word |= tf.equal(_columns(features["input_ids"]), 0)
+            choice = take(choice, tf.cumsum(tf.cast(opens_word, tf.int32)) - 1)
+        is_chosen = is_allowed & (choice < self._rate)
+        random_ids = tf.cast(take(self._plain_ids, picks), ids.dtype)
+        mask_id = tf.constant(self.tokenizer.mask_token_id, ids.dtype)
+        outputs = {
+            "input_ids": tf.where(is_chosen & (treatment < 0.9), tf.where(treatment < 0.8, mask_id, random_ids), ids),
+            "labels": tf.where(is_chosen, ids, tf.constant(IGNORED_LABEL, ids.dtype)),
+        }
+        return features | {name: shaped_like(features["input_ids"], values) for name, values in outputs.items()}
+
+    def compute_output_spec(self, features: dict[str, Any]) -> dict[str, Any]:
+        return self._trace_output_spec(features)
+
+    def _settings(self) -> dict[str, Any]:
+        tokenizer = keras.saving.serialize_keras_object(self.tokenizer)
+        return {
+            "tokenizer": tokenizer,
+            "rate": self._rate,
+            "whole_word": self._whole_word,
+            "seed": self._seed,
+        }
+
+
+def _columns(ids: tf.Tensor | tf.RaggedTensor) -> tf.Tensor:
+    """Each token's position in its row."""
+    if isinstance(ids, tf.RaggedTensor):
+        return tf.ragged.range(ids.nested_row_lengths()[-1]).values
+    return tf.range(tf.size(ids)) % tf.maximum(tf.shape(ids)[-1], 1)

@@ -1,0 +1,38 @@
+"""The `TokenAccuracy` metric."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from tensorpiece.options import IGNORED_LABEL, integer
+
+
+@keras.saving.register_keras_serializable(package="tensorpiece")
+class TokenAccuracy(keras.metrics.Mean):
+    """Sparse categorical accuracy over the labels that are not -100. Keras's own counts those as wrong.
+
+    Use it with `keras.losses.SparseCategoricalCrossentropy(ignore_class=-100)`.
+
+    >>> float(TokenAccuracy()([[1, 0, -100]], [[[0.0, 1.0], [0.0, 1.0], [1.0, 0.0]]]))
+    0.5
+    """
+
+    def __init__(self, ignore_class: int = IGNORED_LABEL, name: str = "accuracy", dtype: Any = None) -> None:
+        super().__init__(name=name, dtype=dtype)
+        self._ignore_class = integer("ignore_class", ignore_class, least=None)
+        self._direction = "up"  # Tells EarlyStopping and its like that more is better.
+
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        predicted = ops.argmax(ops.convert_to_tensor(y_pred), axis=-1)
+        labels = ops.reshape(ops.cast(y_true, predicted.dtype), ops.shape(predicted))
+        weights = ops.cast(ops.not_equal(labels, self._ignore_class), self.dtype)
+        if sample_weight is not None:
+            sample_weight = ops.cast(sample_weight, self.dtype)
+            while len(sample_weight.shape) < len(weights.shape):
+                sample_weight = ops.expand_dims(sample_weight, -1)
+            weights *= sample_weight
+        super().update_state(ops.equal(labels, predicted), weights)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"ignore_class": self._ignore_class}
