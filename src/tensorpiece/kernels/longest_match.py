@@ -14,6 +14,9 @@ from tensorpiece.graph import constant
 
 CONTINUATION = "##"
 LONGEST_TOKEN_BYTES = 256
+# The builder uses this byte itself, and the kernel crashes on a vocabulary that has it as a token.
+_RESERVED_BYTE = b"\x11"
+_STAND_IN = b"\xff"  # Valid UTF-8 never has it.
 
 
 class Matches(NamedTuple):
@@ -23,23 +26,30 @@ class Matches(NamedTuple):
     ends: tf.Tensor
 
 
-class LongestMatch:
-    def __init__(self, buffer: bytes) -> None:
-        self._buffer = constant(np.frombuffer(buffer, np.uint8))
+class WordMatcher:
+    """Segments words into `tokens`. With `split` an input is a text, and without it one word."""
 
-    @classmethod
-    def of_words(cls, tokens: Sequence[str], unknown_index: int, max_bytes: int, split: bool) -> "LongestMatch":
-        """Segments each word into `tokens`. With `split` an input is a text, and without it one word."""
-        unknown = tokens[unknown_index]
-        return cls(build_fast_wordpiece_model(tokens, max_bytes, CONTINUATION, unknown, not split, False))
-
-    @classmethod
-    def of_substrings(cls, patterns: Sequence[bytes]) -> "LongestMatch":
-        """Finds `patterns` anywhere, leftmost and then longest. Each other byte gets a higher index."""
-        taken = set(patterns)
-        other_bytes = [bytes([byte]) for byte in range(1, 256) if bytes([byte]) not in taken]
-        return cls(build_fast_wordpiece_model([*patterns, *other_bytes], 2**31 - 1, "", b"\xff", True, False))
+    def __init__(self, tokens: Sequence[str], unknown_index: int, max_bytes: int, split: bool) -> None:
+        model = build_fast_wordpiece_model(tokens, max_bytes, CONTINUATION, tokens[unknown_index], not split, False)
+        self._model = constant(np.frombuffer(model, np.uint8))
 
     def __call__(self, texts: tf.Tensor) -> Matches:
-        _, *outputs = gen_fast_wordpiece_tokenizer.fast_wordpiece_tokenize_with_offsets(texts, self._buffer)
-        return Matches(*(tf.cast(output, tf.int32) for output in outputs))
+        return _run(texts, self._model)
+
+
+class SubstringMatcher:
+    """Finds `patterns`, leftmost and then longest, in texts with no NUL. Other bytes get higher indices."""
+
+    def __init__(self, patterns: Sequence[str]) -> None:
+        tokens = [pattern.encode().replace(_RESERVED_BYTE, _STAND_IN) for pattern in patterns]
+        tokens += sorted({bytes([byte]) for byte in range(1, 256)} - {_RESERVED_BYTE, *tokens})
+        model = build_fast_wordpiece_model(tokens, 2**31 - 1, "", b"\xfe", True, False)
+        self._model = constant(np.frombuffer(model, np.uint8))
+
+    def __call__(self, texts: tf.Tensor) -> Matches:
+        return _run(tf.strings.regex_replace(texts, _RESERVED_BYTE, _STAND_IN), self._model)
+
+
+def _run(texts: tf.Tensor, model: tf.Tensor) -> Matches:
+    _, *outputs = gen_fast_wordpiece_tokenizer.fast_wordpiece_tokenize_with_offsets(texts, model)
+    return Matches(*(tf.cast(output, tf.int32) for output in outputs))

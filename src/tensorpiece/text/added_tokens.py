@@ -9,8 +9,8 @@ import tensorflow as tf
 from tensorpiece.graph import branch, constant
 from tensorpiece.kernels import patterns
 from tensorpiece.kernels.character_table import CharacterTable
-from tensorpiece.kernels.longest_match import LONGEST_TOKEN_BYTES, LongestMatch
-from tensorpiece.rows import Rows, row_ids, select, take, totals_before, true_indices
+from tensorpiece.kernels.longest_match import LONGEST_TOKEN_BYTES, SubstringMatcher
+from tensorpiece.rows import Rows, previous, row_ids, select, take, totals_before, true_indices
 from tensorpiece.spec import CODE_POINTS, AddedToken, Spec, to_ranges
 from tensorpiece.text.tokens import Request, Tokenize, shift
 
@@ -40,7 +40,7 @@ class AddedTokens:
                 )
         self._repair = repair
         self._count = len(by_pattern)
-        self._kernel = LongestMatch.of_substrings([pattern.encode() for pattern in by_pattern])
+        self._kernel = SubstringMatcher(list(by_pattern))
         self._ids = constant([token.id for token in by_pattern.values()], tf.int32)
         flags = {name: np.array([getattr(t, name) for t in by_pattern.values()]) for name in _FLAGS}
         self._flags = {name: constant(values) for name, values in flags.items() if values.any()}
@@ -77,22 +77,20 @@ class AddedTokens:
         gaps_before = tf.range(tf.size(index)) + rows
         first_gaps = splits + tf.range(tf.size(splits))
 
-        def gaps_between(starts: tf.Tensor, ends: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            gap_starts = tf.dynamic_stitch([gaps_before + 1, first_gaps[:-1]], [ends, text_starts[:-1]])
-            gap_ends = tf.dynamic_stitch([gaps_before, first_gaps[1:] - 1], [starts, text_starts[1:] - 1])
-            return _slices(joined, gap_starts, gap_ends), gap_starts
-
         fields = {"ids": take(self._ids, index), "opens_word": tf.ones_like(index)}
-        gaps, gap_starts = gaps_between(starts, ends)
-        # White space between two tokens goes to the earlier one.
+        # White space between two tokens goes to the earlier one, even that which opens the later one.
         if "rstrip" in self._flags:
-            size, fields["grown_right"] = self._strip("rstrip", index, take(gaps, gaps_before + 1))
+            next_ends = tf.concat([ends, text_starts[-1:]], 0)[1:]
+            size, fields["grown_right"] = self._strip("rstrip", index, _slices(joined, ends, next_ends))
             ends += size
-            gaps, gap_starts = gaps_between(starts, ends)
         if "lstrip" in self._flags:
-            size, fields["grown_left"] = self._strip("lstrip", index, take(gaps, gaps_before))
-            starts -= size
-            gaps, gap_starts = gaps_between(starts, ends)
+            floors = tf.minimum(previous(ends), ends - 1)
+            neighbours = _slices(joined, floors, tf.maximum(starts, floors))
+            size, fields["grown_left"] = self._strip("lstrip", index, neighbours)
+            starts = tf.where(take(self._flags["lstrip"], index), tf.maximum(starts - size, floors), starts)
+        gap_starts = tf.dynamic_stitch([gaps_before + 1, first_gaps[:-1]], [ends, text_starts[:-1]])
+        gap_ends = tf.dynamic_stitch([gaps_before, first_gaps[1:] - 1], [starts, text_starts[1:] - 1])
+        gaps = _slices(joined, gap_starts, tf.maximum(gap_ends, gap_starts))
         if request.offsets:
             fields |= {"first": starts - take(text_starts, rows), "last": ends - 1 - take(text_starts, rows)}
             gap_starts -= take(text_starts, row_ids(first_gaps))

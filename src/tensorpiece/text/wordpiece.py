@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from tensorpiece.graph import branch, constant
 from tensorpiece.kernels.character_table import CharacterTable
-from tensorpiece.kernels.longest_match import LongestMatch, Matches
+from tensorpiece.kernels.longest_match import Matches, WordMatcher
 from tensorpiece.kernels.wordpiece_alphabet import UNKNOWN_CHARACTER, respell
 from tensorpiece.rows import Rows, lengths_of, row_ids, spans, take, totals_before, true_indices
 from tensorpiece.spec import Spec, WordPiece
@@ -18,8 +18,8 @@ class WordPieceModel:
         self._limit = model.max_word_length
         # The reference's word limit counts characters, and the kernel's counts bytes. The first kernel gives
         # up on some words that the reference accepts, and those few go to the second.
-        self._text_kernel = LongestMatch.of_words(tokens, spec.unknown_id, self._limit, split=True)
-        self._word_kernel = LongestMatch.of_words(tokens, spec.unknown_id, 4 * self._limit, split=False)
+        self._text_kernel = WordMatcher(tokens, spec.unknown_id, self._limit, split=True)
+        self._word_kernel = WordMatcher(tokens, spec.unknown_id, 4 * self._limit, split=False)
         self._opens_word = constant(np.array(spec.opens_word, np.int32))
 
     def table_after(self, normalization: dict[int, str]) -> CharacterTable:

@@ -1,0 +1,190 @@
+"""One contract for every layer: config, clone, pickle, `.keras` and SavedModel. And stored formats."""
+
+import base64
+import json
+import pickle
+import shutil
+import zlib
+
+import keras
+import pytest
+import tensorflow as tf
+from support import BERT, MPNET, ROOT, SPECIALS, T5, TEXTS, TINY, plain, reference, run_python, tokenizer
+from tensorflow.core.protobuf import saved_model_pb2
+
+import tensorpiece as tp
+
+FIXTURES = ROOT / "tests" / "fixtures"
+OPTIONS = {"max_length": 12, "padding": "max_length", "padding_side": "left", "truncation_side": "left"}
+OPTIONS |= {"return_offsets_mapping": True, "offset_unit": "byte", "split_special_tokens": True}
+# The TF Text ops that stock TensorFlow Serving 2.12 links.
+SERVED_TEXT_OPS = {
+    "FastBertNormalize",
+    "FastWordpieceTokenizeWithOffsets",
+    "RegexSplitWithOffsets",
+    "SentencepieceOp",
+    "SentencepieceTokenizeOp",
+    "SentencepieceTokenizeWithOffsetsOp",
+}
+PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+
+
+def ragged_tokens(name, text, **options):
+    return tokenizer(name)(text, padding=False, **options)
+
+
+CASES = {
+    "wordpiece": lambda text: tp.Tokenizer.from_tokenizer(reference(MPNET), **OPTIONS)(text, text, max_length=9),
+    "unigram": lambda text: tp.Tokenizer.from_tokenizer(reference(T5), **OPTIONS)(text, text_target=text),
+    "windows": lambda text: tokenizer(BERT)(text, max_length=8, stride=2, return_overflowing_tokens=True),
+    "tf_bert": lambda text: tp.TFBertTokenizer([*SPECIALS, "a"], False, pad_token_id=4, max_length=6)(text),
+    "collator": lambda text: tp.Collator(tokenizer(BERT), 7, "max_length", 4)(ragged_tokens(BERT, text)),
+    "seq2seq": lambda text: tp.Seq2SeqCollator(tokenizer(BERT), 7, 4, decoder_start_token_id=5)(
+        ragged_tokens(BERT, text, text_target=text)
+    ),
+    # At this rate the labels don't depend on chance.
+    "masker": lambda text: {"labels": tp.Masker(tokenizer(BERT), 1.0, True, 3)(tokenizer(BERT)(text))["labels"]},
+    "encoder": lambda text: {"mask": tp.BertEncoder.from_pretrained(TINY, max_length=6)(text)["attention_mask"]},
+}
+
+WITHOUT_TENSORPIECE = """
+import json, pathlib, sys
+import tensorflow as tf
+core_ops = [name for name in dir(tf.raw_ops) if name[0].isupper()]
+import tensorflow_text
+outputs = {}
+for folder in pathlib.Path(sys.argv[1]).iterdir():
+    loaded = tf.saved_model.load(folder)
+    served = loaded.signatures["serving_default"](text=tf.constant(json.loads(sys.argv[2])))
+    outputs[folder.name] = {name: value.numpy().tolist() for name, value in served.items()}
+assert not {"tensorpiece", "transformers"} & set(sys.modules)
+print(json.dumps([outputs, core_ops]))
+"""
+
+WITHOUT_TRANSFORMERS = """
+import json, pathlib, sys
+import keras, tensorflow as tf, tensorpiece
+outputs = {}
+for path in pathlib.Path(sys.argv[1]).glob("*.keras"):
+    keras.backend.clear_session()
+    served = keras.saving.load_model(path, safe_mode=True)(tf.constant(json.loads(sys.argv[2])))
+    outputs[path.stem] = {name: value.numpy().tolist() for name, value in served.items()}
+assert "transformers" not in sys.modules
+print(json.dumps(outputs))
+"""
+
+
+def model_of(case):
+    text = keras.Input((), dtype="string", name="text")
+    return keras.Model(text, CASES[case](text))
+
+
+def ops_of(folder):
+    graph = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs[0].graph_def
+    return {node.op for nodes in (graph.node, *(f.node_def for f in graph.library.function)) for node in nodes}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_copies_keep_every_option(case):
+    model, texts = model_of(case), tf.constant(TEXTS)
+    wanted = plain(CASES[case](texts))
+    from_json = keras.Model.from_config(json.loads(json.dumps(model.get_config())))
+    for copy in (model, from_json, keras.models.clone_model(model), pickle.loads(pickle.dumps(model))):
+        assert plain(copy(texts)) == wanted
+    layer = [layer for layer in model.layers if type(layer).__module__.startswith("tensorpiece")][-1]
+    assert pickle.loads(pickle.dumps(layer)).get_config().keys() == layer.get_config().keys()
+    assert not layer.supports_jit
+
+
+def test_saved_files_work_in_a_new_process(tmp_path):
+    wanted, exports = {}, tmp_path / "exports"
+    for case in CASES:
+        model = model_of(case)
+        wanted[case] = plain(model(tf.constant(TEXTS)))
+        model.save(tmp_path / f"{case}.keras")
+        model.export(exports / case, verbose=False)
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "empty")}
+    assert run_python(WITHOUT_TRANSFORMERS, tmp_path, json.dumps(TEXTS), **offline) == wanted
+
+    for case, name in (("alone", BERT), ("alone_t5", T5)):
+        tokenizer(name).export(exports / case)
+        loaded = tf.saved_model.load(exports / case)
+        tf.saved_model.save(loaded, exports / f"{case}_again", signatures=loaded.signatures)
+        wanted[case] = wanted[f"{case}_again"] = plain(tokenizer(name)(TEXTS))
+    module = tf.Module()
+    module.layer = tokenizer(T5)
+    module.round_trip = tf.function(lambda text: {"size": tf.strings.length(module.layer.decode(module.layer(text)["input_ids"]))})
+    signature = module.round_trip.get_concrete_function(tf.TensorSpec([None], tf.string, "text"))
+    tf.saved_model.save(module, exports / "decode", signatures=signature)
+    wanted["decode"] = plain(module.round_trip(tf.constant(TEXTS)))
+
+    moved = shutil.move(exports, tmp_path / "moved")
+    outputs, core_ops = run_python(WITHOUT_TENSORPIECE, moved, json.dumps(TEXTS))
+    assert outputs == wanted
+    for folder in moved.iterdir():
+        assert ops_of(folder) - (set(core_ops) - PYTHON_OPS) <= SERVED_TEXT_OPS, folder.name
+        graph = (folder / "saved_model.pb").read_bytes()
+        assert not any(path.encode() in graph for path in (str(tmp_path), str(ROOT), "site-packages", ".cache/"))
+
+
+def test_export_of_pairs(tmp_path):
+    tokenizer(BERT).export(tmp_path, pairs=True)
+    loaded = tf.saved_model.load(tmp_path)
+    served = loaded.signatures["serving_default"](text=tf.constant(["a"]), text_pair=tf.constant(["b"]))
+    assert plain(served) == plain(tokenizer(BERT)(["a"], ["b"]))
+    with pytest.raises(ValueError, match="ragged"):
+        tp.Tokenizer.from_tokenizer(reference(BERT), padding=False).export(tmp_path)
+
+
+def test_sentencepiece_survives_clear_session():
+    before = plain(tokenizer(T5)(TEXTS))
+    keras.backend.clear_session()
+    assert plain(tokenizer(T5)(TEXTS)) == before
+
+
+def test_format_1_still_loads():
+    wanted = json.loads((FIXTURES / "format_1_outputs.json").read_text())
+    texts = tf.constant(wanted.pop("texts"))
+    assert plain(keras.saving.load_model(FIXTURES / "format_1.keras")(texts)) == wanted
+    layer = tp.Tokenizer.from_config(json.loads((FIXTURES / "format_1_config.json").read_text()))
+    assert plain(layer(texts)["input_ids"]) == wanted["wordpiece"]
+
+
+def with_spec(config, edit):
+    spec = json.loads(zlib.decompress(base64.b64decode(config["spec"])))
+    edit(spec)
+    return config | {"spec": base64.b64encode(zlib.compress(json.dumps(spec).encode())).decode()}
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda config: config | {"spec": config["spec"][:-40]},
+        lambda config: config | {"spec": config["spec"][:99] + "AAAA" + config["spec"][103:]},
+        lambda config: config | {"spec": None},
+        lambda config: config | {"spec": [1]},
+        lambda config: config | {"format_version": None},
+        lambda config: config | {"max_length": "long"},
+        lambda config: config | {"padding": None},
+        lambda config: config | {"surplus": 1},
+        lambda config: {name: value for name, value in config.items() if name != "truncation_side"},
+        lambda config: with_spec(config, lambda spec: spec.update(unknown_id=10**6)),
+        lambda config: with_spec(config, lambda spec: spec.update(tokens=[1, 2, 3])),
+        lambda config: with_spec(config, lambda spec: spec["tokens"].extend(["twice", "twice"])),
+        lambda config: with_spec(config, lambda spec: spec["whitespace"].append([0, 2**40])),
+        lambda config: with_spec(config, lambda spec: spec["template"]["pair"]["runs"].pop()),
+        lambda config: with_spec(config, lambda spec: spec.pop("roles")),
+    ],
+)
+def test_damaged_config(damage):
+    config = json.loads((FIXTURES / "format_1_config.json").read_text())
+    with pytest.raises(ValueError, match="is damaged"):
+        tp.Tokenizer.from_config(damage(config))
+
+
+def test_config_from_a_newer_format():
+    config = tp.Collator(tokenizer(BERT)).get_config()
+    with pytest.raises(ValueError, match="Upgrade tensorpiece"):
+        tp.Tokenizer.from_config(config["tokenizer"]["config"] | {"format_version": 2})
+    with pytest.raises(ValueError, match="Upgrade tensorpiece"):
+        tp.Collator.from_config(config | {"format_version": 2})

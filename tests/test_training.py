@@ -1,0 +1,195 @@
+"""Whole models, trained from raw strings."""
+
+import json
+import shutil
+import sys
+
+import keras
+import numpy as np
+import pytest
+import safetensors.numpy
+import tensorflow as tf
+import transformers
+from support import BERT, DISTILBERT, MINILM, T5, TINY, plain, run_python, tokenizer
+
+import tensorpiece as tp
+
+IGNORING_PADDING = {"from_logits": True, "ignore_class": -100}
+
+
+@pytest.fixture(scope="module")
+def encoder():
+    return tp.BertEncoder.from_pretrained(TINY)
+
+
+def test_encoder_takes_scalars_pairs_choices_and_tokens(encoder):
+    batch = encoder(["hello world", "a"])
+    assert {name: value.shape for name, value in batch.items()} == {
+        "last_hidden_state": (2, 4, 128),
+        "attention_mask": (2, 4),
+        "pooler_output": (2, 128),
+    }
+    np.testing.assert_allclose(encoder("a")["last_hidden_state"], batch["last_hidden_state"][1, :3], atol=1e-4)
+    np.testing.assert_allclose(encoder([["hello world", "a"]])["pooler_output"][0], batch["pooler_output"], atol=1e-5)
+    tokens = encoder.tokenizer(["a"], ["b"], return_word_ids=True)
+    assert plain(encoder(["a"], ["b"])) == plain(encoder(tokens))
+    assert plain(encoder(["a"], ["b"])) != plain(encoder({"input_ids": tokens["input_ids"]}))
+    assert encoder("a " * 600)["attention_mask"].shape == (512,)
+
+
+def test_encoder_has_the_checkpoints_weights():
+    outputs = tp.BertEncoder.from_pretrained(MINILM)(["a cat sleeps", "a kitten naps", "taxes are due"])
+    pooled = keras.layers.GlobalAveragePooling1D()(outputs["last_hidden_state"], mask=outputs["attention_mask"])
+    cat, kitten, taxes = keras.ops.normalize(pooled).numpy()
+    assert cat @ kitten > 0.5 > 0.2 > cat @ taxes
+
+
+def test_distilbert_has_no_pooler():
+    outputs = tp.BertEncoder.from_pretrained(DISTILBERT, max_length=8)(["a"], ["b"])
+    assert {name: value.shape for name, value in outputs.items()} == {
+        "last_hidden_state": (1, 5, 768),
+        "attention_mask": (1, 5),
+    }
+
+
+def test_folder_with_no_pooler(tmp_path, encoder):
+    for file in ("config.json", "vocab.txt"):
+        shutil.copy(transformers.utils.cached_file(TINY, file), tmp_path)
+    weights = safetensors.numpy.load_file(transformers.utils.cached_file(TINY, "model.safetensors"))
+    weights = {name: value for name, value in weights.items() if "pooler" not in name}
+    safetensors.numpy.save_file(weights, tmp_path / "model.safetensors")
+    wanted = {name: value for name, value in encoder("a").items() if name != "pooler_output"}
+    assert plain(tp.BertEncoder.from_pretrained(tmp_path)("a")) == plain(wanted)
+
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"hidden_act": "relu"}))
+    with pytest.raises(ValueError, match="hidden_act='relu'"):
+        tp.BertEncoder.from_pretrained(tmp_path)
+
+
+def test_encoder_mistakes(monkeypatch):
+    with pytest.warns(UserWarning, match="Did you mean"), pytest.raises(ValueError, match="embedding only 30522"):
+        tp.BertEncoder.from_pretrained(TINY, pad_token="<PAD>")
+    with pytest.raises(ValueError, match="512 positions"):
+        tp.BertEncoder.from_pretrained(TINY, max_length=513)
+    with pytest.raises(ValueError, match="model_type='t5'"):
+        tp.BertEncoder.from_pretrained(T5)
+    monkeypatch.setitem(sys.modules, "keras_hub", None)
+    with pytest.raises(ImportError, match=r"pip install .*\[encoder\]"):
+        tp.BertEncoder.from_pretrained(TINY)
+
+
+class EncoderDecoder(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.encoder = tp.BertEncoder.from_pretrained(TINY)
+        self.embedding = keras.layers.Embedding(10, 128)
+        self.head = keras.layers.Dense(10)
+
+    def call(self, inputs):
+        text, numbers = inputs
+        return self.head(self.embedding(numbers) + self.encoder(text)["pooler_output"][:, None])
+
+
+def test_bert_with_a_custom_decoder_trains(tmp_path):
+    def examples():
+        for number in range(64):
+            yield ("word " * (number % 7), np.arange(number % 5 + 1)), np.arange(number % 5 + 1) + 1
+
+    numbers = tf.TensorSpec(None, tf.int64)
+    signature = ((tf.TensorSpec((), tf.string), numbers), numbers)
+    dataset = tf.data.Dataset.from_generator(examples, output_signature=signature)
+    model = EncoderDecoder()
+    before = model.encoder.backbone.get_weights()
+    model.compile(keras.optimizers.Adam(1e-3), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    losses = model.fit(tp.batch(dataset, 32), epochs=3, verbose=0).history["loss"]
+    assert losses[-1] < losses[0]
+    changed = [(old != new).any() for old, new in zip(before, model.encoder.backbone.get_weights(), strict=True)]
+    assert np.mean(changed) > 0.9
+    assert model.encoder(tf.constant("hello"))["last_hidden_state"].shape == (3, 128)
+
+    inputs = (tf.constant(["hello"]), tf.constant([[1, 2]], tf.int64))
+    model.export(tmp_path, input_signature=[(tf.TensorSpec([None], tf.string), tf.TensorSpec([None, None], tf.int64))])
+    np.testing.assert_allclose(tf.saved_model.load(tmp_path).serve(inputs), model(inputs), atol=1e-5)
+
+
+RELOAD = """
+import json, sys
+import keras, tensorflow as tf, tensorpiece
+texts = tf.constant(["good", "bad film"])
+exported = tf.saved_model.load(sys.argv[1] + "/export")
+outputs = [keras.saving.load_model(sys.argv[1] + "/model.keras")(texts), exported.serve(texts)]
+print(json.dumps([[output.numpy().tolist() for output in outputs], "transformers" in sys.modules]))
+"""
+
+
+def test_mixed_precision_classifier_answers_the_same_in_a_new_process(tmp_path):
+    keras.mixed_precision.set_global_policy("mixed_bfloat16")
+    try:
+        text = keras.Input((), dtype="string")
+        pooled = tp.BertEncoder.from_pretrained(TINY)(text)["pooler_output"]
+        model = keras.Model(text, keras.layers.Dense(2, dtype="float32")(pooled))
+    finally:
+        keras.mixed_precision.set_global_policy("float32")
+    assert pooled.dtype == "bfloat16"
+    model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    model.fit(tf.constant(["good", "bad film"]), np.array([1, 0]), verbose=0)
+    model.save(tmp_path / "model.keras")
+    model.export(tmp_path / "export")
+    outputs, imported_transformers = run_python(RELOAD, tmp_path, HF_HUB_OFFLINE="1", HF_HOME=str(tmp_path))
+    np.testing.assert_allclose(outputs, [model(tf.constant(["good", "bad film"]))] * 2, atol=0.05)
+    assert not imported_transformers
+
+
+def test_token_classifier_learns_from_words_and_tags():
+    names = ["O", "B-PER", "I-PER"]
+    words = [["Zbigniew", "sleeps"], ["ask", "Wojciech", "now"], ["nothing", "here"]]
+    tags = [[1, 0], [0, 1, 0], [0, 0]]
+    layer = tokenizer(BERT)
+
+    def encode(words, tags):
+        features = layer(words, is_split_into_words=True, return_word_ids=True)
+        return {"input_ids": features["input_ids"]}, tp.align_labels(features["word_ids"], tags, "bio", names)
+
+    dataset = tf.data.Dataset.from_tensor_slices((tf.ragged.constant(words), tf.ragged.constant(tags))).map(encode)
+    ids = keras.Input((None,), dtype="int32")
+    model = keras.Model({"input_ids": ids}, keras.layers.Embedding(layer.vocab_size, len(names))(ids))
+    loss = keras.losses.SparseCategoricalCrossentropy(**IGNORING_PADDING)
+    model.compile(keras.optimizers.Adam(0.1), loss, metrics=[tp.TokenAccuracy()])
+    history = model.fit(tp.batch(dataset, 2, collator=tp.Collator(layer)), epochs=5, verbose=0).history
+    assert history["accuracy"][-1] == 1
+
+    features = layer(words, is_split_into_words=True, return_word_ids=True)
+    predicted = tf.argmax(model({"input_ids": features["input_ids"]}), axis=-1)
+    assert plain(tp.word_predictions(features["word_ids"], predicted)) == tags
+
+
+def test_seq2seq_with_lengths_chosen_for_each_fold(tmp_path):
+    layer = tokenizer(T5)
+    sources = [f"count to {number}" + " please" * (number % 6) for number in range(32)]
+    targets = [" ".join(["eins", "zwei", "drei", "vier"][: number % 4 + 1] * (1 + number // 16)) for number in range(32)]
+    texts = tf.data.Dataset.from_tensor_slices((sources, targets))
+    texts.map(lambda source, target: layer(source, text_target=target, truncation=False)).save(str(tmp_path))
+    stored = tf.data.Dataset.load(str(tmp_path))
+
+    target_lengths = []
+    for training in (stored.take(16), stored.skip(16)):
+        stats = tp.length_stats(training)
+        lengths = stats["input_ids"]["p50"], stats["labels"]["p50"]
+        target_lengths.append(lengths[1])
+        collator = tp.Seq2SeqCollator(layer, *lengths, padding="max_length", decoder_start_token_id=0)
+        batches = tp.batch(training, 8, collator=collator)
+        for batch in batches:
+            assert (batch["input_ids"].shape[1], batch["labels"].shape[1]) == lengths
+            assert all(row.count(1) == 1 for row in plain(batch["input_ids"]) + plain(batch["labels"]))
+
+        inputs = {name: keras.Input((None,), dtype="int32") for name in ("input_ids", "decoder_input_ids")}
+        embed = keras.layers.Embedding(layer.vocab_size, 8)
+        state = keras.layers.GRU(8)(embed(inputs["input_ids"]))
+        decoded = keras.layers.GRU(8, return_sequences=True)(embed(inputs["decoder_input_ids"]), initial_state=state)
+        model = keras.Model(inputs, keras.layers.Dense(layer.vocab_size)(decoded))
+        model.compile(keras.optimizers.Adam(0.05), keras.losses.SparseCategoricalCrossentropy(**IGNORING_PADDING))
+        pairs = batches.map(lambda batch, names=tuple(inputs): ({name: batch[name] for name in names}, batch["labels"]))
+        losses = model.fit(pairs, epochs=5, verbose=0).history["loss"]
+        assert losses[-1] < losses[0] - 1
+    assert target_lengths[0] < target_lengths[1]
