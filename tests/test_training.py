@@ -110,7 +110,8 @@ def test_bert_with_a_custom_decoder_trains(tmp_path):
 
     inputs = (tf.constant(["hello"]), tf.constant([[1, 2]], tf.int64))
     model.export(tmp_path, input_signature=[(tf.TensorSpec([None], tf.string), tf.TensorSpec([None, None], tf.int64))])
-    np.testing.assert_allclose(tf.saved_model.load(tmp_path).serve(inputs), model(inputs), atol=1e-5)
+    exported = tf.saved_model.load(tmp_path)
+    np.testing.assert_allclose(exported.serve(inputs), model(inputs), atol=1e-5)
 
 
 RELOAD = """
@@ -152,7 +153,7 @@ def test_token_classifier_learns_from_words_and_tags():
         return {"input_ids": features["input_ids"]}, tp.align_labels(features["word_ids"], tags, "bio", names)
 
     dataset = tf.data.Dataset.from_tensor_slices((tf.ragged.constant(words), tf.ragged.constant(tags))).map(encode)
-    ids = keras.Input((None,), dtype="int32")
+    ids = keras.Input((None,), dtype="int32", name="input_ids")
     model = keras.Model({"input_ids": ids}, keras.layers.Embedding(layer.vocab_size, len(names))(ids))
     loss = keras.losses.SparseCategoricalCrossentropy(**IGNORING_PADDING)
     model.compile(keras.optimizers.Adam(0.1), loss, metrics=[tp.TokenAccuracy()])
@@ -183,7 +184,7 @@ def test_seq2seq_with_lengths_chosen_for_each_fold(tmp_path):
             assert (batch["input_ids"].shape[1], batch["labels"].shape[1]) == lengths
             assert all(row.count(1) == 1 for row in plain(batch["input_ids"]) + plain(batch["labels"]))
 
-        inputs = {name: keras.Input((None,), dtype="int32") for name in ("input_ids", "decoder_input_ids")}
+        inputs = {name: keras.Input((None,), dtype="int32", name=name) for name in ("input_ids", "decoder_input_ids")}
         embed = keras.layers.Embedding(layer.vocab_size, 8)
         state = keras.layers.GRU(8)(embed(inputs["input_ids"]))
         decoded = keras.layers.GRU(8, return_sequences=True)(embed(inputs["decoder_input_ids"]), initial_state=state)

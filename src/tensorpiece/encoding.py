@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tensorpiece.options import Options
 from tensorpiece.rows import Rows, lengths_of, to_ragged
-from tensorpiece.sequence.padding import pad_rows, padded_width, token_fills
+from tensorpiece.sequence.padding import pad_rows, padded_width, rounded_up, token_fills
 from tensorpiece.sequence.template import apply_template
 from tensorpiece.sequence.truncation import Span, truncate, windows
 from tensorpiece.spec import Spec
@@ -45,7 +45,8 @@ def encode(
 
     whole = [Span(tokens.splits[:-1], lengths_of(tokens.splits))]
     if pair:
-        whole = list(map(Span, tf.split(whole[0].starts, 2), tf.split(whole[0].lengths, 2)))
+        starts, lengths = (tf.reshape(values, [2, tf.size(values) // 2]) for values in whole[0])
+        whole = [Span(starts[index], lengths[index]) for index in range(2)]
     kept = truncate(whole, budget, options.truncation, options.truncation_side) if truncates else whole
     per_row, text_types = {}, None
     if options.return_overflowing_tokens:
@@ -58,9 +59,16 @@ def encode(
         return {name: to_ragged(values, splits) for name, values in fields.items()} | per_row
     fills = token_fills(spec) | ({} if pad_id is None else {"input_ids": pad_id})
     length = max_length if options.padding == "max_length" else None
-    width = padded_width(splits, length, options.pad_to_multiple_of)
-    side = options.padding_side
-    return {name: pad_rows(values, splits, width, fills[name], side) for name, values in fields.items()} | per_row
+    if truncates and length is not None and not options.return_overflowing_tokens:
+        width = rounded_up(length, options.pad_to_multiple_of)  # Every row is known to fit.
+    else:
+        width = padded_width(splits, length, options.pad_to_multiple_of)
+    padded: Outputs = {}
+    for name, values in fields.items():
+        # In turn, on one thread: waking another takes longer than padding does.
+        with tf.control_dependencies(list(padded.values())[-1:]):
+            padded[name] = pad_rows(values, splits, width, fills[name], options.padding_side)
+    return padded | per_row
 
 
 def _tokenize(encoder: TextEncoder, options: Options, texts: list[FlatTexts], need: Need | None) -> Rows:

@@ -20,14 +20,14 @@ def checked(value: tf.Tensor, condition: tf.Tensor, *message: str | tf.Tensor) -
         return tf.identity(value)
 
 
+def out_of_line(compute: Callable[[], T]) -> Callable[[], T]:
+    """`compute` as one op, for a branch that is often skipped. Inlined, each of its ops would cost time then."""
+    function = tf.function(lambda: compute(), autograph=False, experimental_attributes={"_noinline": True})
+    return lambda: function.get_concrete_function()()
+
+
 def branch(condition: tf.Tensor, rare: Callable[[], T], usual: Callable[[], T]) -> T:
-    """`tf.cond` that keeps `rare` out of line. Inlined, each of its ops would cost time when skipped."""
-
-    def out_of_line() -> T:
-        function = tf.function(lambda: rare(), autograph=False, experimental_attributes={"_noinline": True})
-        return function.get_concrete_function()()
-
-    return tf.cond(condition, out_of_line, usual)
+    return tf.cond(condition, out_of_line(rare), usual)
 
 
 def traced(function: Callable[..., Any], *types: tf.TypeSpec) -> tf.types.experimental.ConcreteFunction:

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 
@@ -82,6 +83,8 @@ def as_tensor(value: Any) -> tf.Tensor | tf.RaggedTensor:
     """Numbers or strings as a tensor, ragged if they are lists of unequal length."""
     if tf.is_tensor(value):
         return value
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        value = value.tolist()
     is_nested = isinstance(value, list | tuple) and value and all(hasattr(row, "__len__") for row in value)
     if is_nested and not isinstance(value[0], str | bytes) and len(set(map(len, value))) > 1:
         rows = [as_tensor(row) for row in value if len(row)]

@@ -39,7 +39,7 @@ def pooled_batches(
         @tf.autograph.experimental.do_not_convert
         def one_batch(start: tf.Tensor, end: tf.Tensor) -> Any:
             rows = tf.ensure_shape(order[start:end], [batch_size if drop_remainder else None])
-            return tf.nest.map_structure(lambda values: tf.gather(values, rows), pool)
+            return tf.nest.map_structure(lambda values: _gather(values, rows), pool)
 
         return tf.data.Dataset.from_tensor_slices((starts, tf.concat([starts, [count]], 0)[1:])).map(one_batch)
 
@@ -54,6 +54,15 @@ def pooled_batches(
         return batches
     count = count // batch_size if drop_remainder else -(-count // batch_size)
     return batches.apply(tf.data.experimental.assert_cardinality(count))
+
+
+def _gather(values: tf.Tensor | tf.RaggedTensor, rows: tf.Tensor) -> tf.Tensor | tf.RaggedTensor:
+    gathered = tf.gather(values, rows)
+    if isinstance(gathered, tf.RaggedTensor) and rows.shape[0] is not None:
+        # A ragged gather forgets the static number of rows.
+        splits = tf.ensure_shape(gathered.row_splits, [rows.shape[0] + 1])
+        return tf.RaggedTensor.from_row_splits(gathered.values, splits, validate=False)
+    return gathered
 
 
 def _starts_within_cap(widths: tf.Tensor, batch_size: int, max_tokens: int) -> tf.Tensor:

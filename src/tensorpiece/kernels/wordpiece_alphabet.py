@@ -1,66 +1,78 @@
 """Respells texts and a vocabulary so that the WordPiece kernel splits words where the reference does.
 
 The kernel splits by the Unicode classes of whichever ICU it was built with. So it is shown only what all
-versions class alike: letters, marks and digits of the vocabulary, spaces, and private-use stand-ins.
+builds class alike: ASCII, ideographs, the vocabulary's letters, marks and digits, and private-use stand-ins.
 An export then gives the same ids under any build of TF Text.
 """
 
-import itertools
 import unicodedata
 
+from tensorpiece.kernels.character_table import CharacterTable
 from tensorpiece.kernels.longest_match import CONTINUATION, LONGEST_TOKEN_BYTES
 from tensorpiece.spec import Spec, WordPiece, from_ranges
 
 # Characters that no token has all fail alike, so one byte stands for them.
-UNKNOWN_CHARACTER = "\x01"
+_UNKNOWN_CHARACTER = "\x01"
 _STAND_INS = ((0xE000, 0xF8FF), (0xF0000, 0xFFFFD), (0x100000, 0x10FFFD))
-# The kernel isolates the ideographs in these ranges, whatever their class.
-_IDEOGRAPHS = (range(0x3400, 0xA000), range(0xF900, 0xFB00), range(0x20000, 0x30000))
+# The kernel makes a word of each of these.
+_IDEOGRAPHS = (
+    *((0x3400, 0x4DBF), (0x4E00, 0x9FFF), (0xF900, 0xFAFF)),
+    *((0x20000, 0x2A6DF), (0x2A700, 0x2CEAF), (0x2F800, 0x2FA1F)),
+)
 
 
-class Alphabet(dict[int, str]):
+class _Spelling(dict[int, str]):
     """A table for `str.translate` in which a character with no entry is unknown."""
 
     def __missing__(self, code: int) -> str:
-        return UNKNOWN_CHARACTER
+        return _UNKNOWN_CHARACTER
 
 
-def respell(spec: Spec, model: WordPiece) -> tuple[Alphabet, list[str]]:
-    """The table for normalized text, and the kernel's vocabulary, with ids unchanged."""
-    parts = [
-        (not opens, (token or "") if opens else (token or "").removeprefix(model.prefix))
-        for token, opens in zip(spec.tokens, spec.opens_word, strict=False)
-    ]
-    whitespace, punctuation = set(from_ranges(spec.whitespace)), set(from_ranges(model.punctuation))
-    known = set(map(ord, set("".join(body for _, body in parts)))) - whitespace
-    stand_ins = map(chr, from_ranges(_STAND_INS))
-    spelling = Alphabet()
-    for code in sorted(known):
-        as_it_is = code < 0x80 if code in punctuation else _is_plain(code)
-        spelling[code] = chr(code) if as_it_is else next(stand_ins, "")
-        if not spelling[code]:
-            raise ValueError("tensorpiece can't reproduce a vocabulary with this many distinct symbols.")
+class Alphabet:
+    def __init__(self, spec: Spec, model: WordPiece) -> None:
+        self._spec, self._model = spec, model
+        whitespace, punctuation = set(from_ranges(spec.whitespace)), set(from_ranges(model.punctuation))
+        ideographs = set(from_ranges(_IDEOGRAPHS))
+        characters = spec.normalizer.characters
+        in_words = {ord(char) for text in characters.replaced.values() if text != f" {text[1:2]} " for char in text}
+        # Both sides make a word of each of these, so they can pass as they are.
+        self._isolated = ideographs.intersection(from_ranges(characters.spaced)) - in_words
+        self._isolated |= {code for code in punctuation if code < 0x80}
+        self._separators = whitespace | punctuation | self._isolated
 
-    separators = set(map(chr, whitespace | punctuation))
-    tokens = []
-    for token_id, (continues, body) in enumerate(parts):
-        is_punctuation = len(body) == 1 and not continues and ord(body) in punctuation
-        if is_punctuation or (0 < len(body) <= model.max_word_length and separators.isdisjoint(body)):
-            respelled = body.translate(spelling)
+        self._spelling = _Spelling((code, chr(code)) for code in self._isolated)
+        stand_ins = map(chr, from_ranges(_STAND_INS))
+        for code in sorted(set(map(ord, set("".join(filter(None, spec.tokens))))) - whitespace - self._isolated):
+            is_plain = unicodedata.category(chr(code))[0] in "LMN" and not (code in ideographs or code in punctuation)
+            self._spelling[code] = chr(code) if is_plain else next(stand_ins, "")
+            if not self._spelling[code]:
+                raise ValueError("tensorpiece can't reproduce a vocabulary with this many distinct symbols.")
+        self._in_text = _Spelling(self._spelling | dict.fromkeys(whitespace, " "))
+        self._in_text.update((code, f" {self._spelling[code]} ") for code in punctuation - self._isolated)
+
+    def table_after(self, normalization: dict[int, str]) -> CharacterTable:
+        """One table that normalizes a text and respells it for the kernel."""
+        respelled = {
+            code: text.translate(self._in_text)
+            for code, text in normalization.items()
+            if code not in self._isolated or text != f" {chr(code)} "
+        }
+        return CharacterTable(self._in_text | respelled, _UNKNOWN_CHARACTER)
+
+    def vocabulary(self) -> list[str]:
+        """The kernel's tokens, with their ids unchanged."""
+        tokens = []
+        for token_id, (token, opens_word) in enumerate(zip(self._spec.tokens, self._spec.opens_word, strict=False)):
+            body = (token or "") if opens_word else (token or "").removeprefix(self._model.prefix)
+            if len(body) == 1 and opens_word:
+                can_match = self._in_text[ord(body)] != " "
+            else:
+                can_match = 0 < len(body) <= self._model.max_word_length and self._separators.isdisjoint(map(ord, body))
+            # The kernel ignores a token of this form, so it only holds the id's place.
+            respelled = body.translate(self._spelling) if can_match else f"[{token_id}]"
             if len(respelled.encode()) > LONGEST_TOKEN_BYTES:
                 raise ValueError(
-                    f"tensorpiece can't reproduce the token {spec.tokens[token_id]!r}: "
-                    f"the limit is {LONGEST_TOKEN_BYTES} bytes."
+                    f"tensorpiece can't reproduce the token {token!r}: it has over {LONGEST_TOKEN_BYTES} bytes."
                 )
-            tokens.append(CONTINUATION * continues + respelled)
-        else:
-            tokens.append(f"[{token_id}]")  # No word can match it, and the kernel ignores this form.
-
-    alphabet = Alphabet(spelling)
-    alphabet.update(zip(whitespace, itertools.repeat(" ")))
-    alphabet.update((code, chr(code) if code < 0x80 else f" {spelling[code]} ") for code in punctuation)
-    return alphabet, tokens
-
-
-def _is_plain(code: int) -> bool:
-    return unicodedata.category(chr(code))[0] in "LMN" and not any(code in block for block in _IDEOGRAPHS)
+            tokens.append(respelled if opens_word else CONTINUATION + respelled)
+        return tokens

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tensorpiece.graph import branch, constant
+from tensorpiece.graph import branch, constant, traced
 from tensorpiece.kernels import patterns
 from tensorpiece.kernels.character_table import CharacterTable
 from tensorpiece.kernels.longest_match import LONGEST_TOKEN_BYTES, SubstringMatcher
 from tensorpiece.rows import Rows, previous, row_ids, select, take, totals_before, true_indices
 from tensorpiece.spec import CODE_POINTS, AddedToken, Spec, to_ranges
-from tensorpiece.text.tokens import Request, Tokenize, shift
+from tensorpiece.text.tokens import TEXTS, Request, Tokenize, shift
 
 # Ends each text of a joined batch. Valid UTF-8 never has this byte, so no token reaches across it.
 _END_OF_TEXT = b"\xfe"
@@ -56,15 +56,14 @@ class AddedTokens:
         self._region = f"{patterns.start_of_any(by_pattern)}{patterns.any_of(alphabet)}*"
 
     def tokenize(self, texts: tf.Tensor, request: Request, tokenize_rest: Tokenize) -> Rows:
-        def unsplit() -> _Pieces:
-            nothing = tf.zeros([0], tf.int32)
-            fields = dict.fromkeys(("ids", "opens_word", "first", "last"), nothing)
-            return _Pieces(texts, nothing, Rows(request.pick(fields), nothing))
+        tokenize_rest = traced(tokenize_rest, TEXTS)
+
+        def around_matches() -> Rows:
+            pieces = self._split(texts, request)
+            return _merge(pieces, tokenize_rest(pieces.gaps), request)
 
         suspected = tf.reduce_any(patterns.found_in(texts, self.hint))
-        pieces = branch(suspected, lambda: self._split(texts, request), unsplit)
-        tokens = tokenize_rest(pieces.gaps)
-        return branch(suspected, lambda: _merge(pieces, tokens, request), lambda: tokens)
+        return branch(suspected, around_matches, lambda: tokenize_rest(texts))
 
     def _split(self, texts: tf.Tensor, request: Request) -> _Pieces:
         if self._repair is not None:

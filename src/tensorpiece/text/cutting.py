@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tensorpiece.graph import constant
+from tensorpiece.graph import branch, constant
 from tensorpiece.rows import Rows, lengths_of, spans, take, totals_before
 from tensorpiece.spec import AddedToken, Spec
 from tensorpiece.text.pipeline import Pipeline
@@ -74,7 +74,11 @@ class Cutter:
         tokens, is_cut, may_chain = attempt(window, tf.ones_like(sizes, tf.bool))
         state = (window, may_chain | self._unproven(tokens, is_cut, need), tokens, is_cut)
         any_length = tf.nest.map_structure(lambda x: tf.TensorShape([None, *x.shape[1:]][: x.shape.rank]), state)
-        return tf.while_loop(lambda _, pending, *rest: tf.reduce_any(pending), retry, state, any_length)[2]
+
+        def retries() -> Rows:
+            return tf.while_loop(lambda _, pending, *rest: tf.reduce_any(pending), retry, state, any_length)[2]
+
+        return branch(tf.reduce_any(state[1]), retries, lambda: tokens)
 
     def _first_window(self, need: Need) -> tf.Tensor:
         return (tf.minimum(need.budget, _WIDEST_WINDOW // 8) + self._margin) * _BYTES_PER_TOKEN

@@ -5,15 +5,14 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tensorpiece.graph import branch, checked, traced
+from tensorpiece.graph import branch, checked, out_of_line, traced
 from tensorpiece.options import Options
 from tensorpiece.rows import Rows, row_ids, take
 from tensorpiece.spec import Spec
 from tensorpiece.text.cutting import Cutter, Need
 from tensorpiece.text.pipeline import Pipeline
 from tensorpiece.text.sharding import CHUNK_BYTES, SMALL_BATCH_BYTES, in_chunks, in_halves
-
-_TEXTS = tf.TensorSpec([None], tf.string)
+from tensorpiece.text.tokens import TEXTS
 
 
 class _Limits(NamedTuple):
@@ -27,10 +26,10 @@ class TextEncoder:
         self._cutter = Cutter(spec, self._pipeline)
         # Most options don't reach the text stages, so their traces are shared.
         self._traced_pipeline = functools.cache(
-            lambda request: traced(lambda texts: self._pipeline(texts, *request), _TEXTS)
+            lambda request: traced(lambda texts: self._pipeline(texts, *request), TEXTS)
         )
         self._traced_route = functools.cache(
-            lambda *settings: traced(functools.partial(self._route, *settings), _TEXTS, tf.TensorSpec([], tf.int32))
+            lambda *settings: traced(functools.partial(self._route, *settings), TEXTS, tf.TensorSpec([], tf.int32))
         )
 
     def encode_texts(self, texts: tf.Tensor, options: Options, need: Need | None) -> Rows:
@@ -65,25 +64,29 @@ class TextEncoder:
 
     def _route(self, request: tuple, limits: _Limits, need: Need | None, texts: tf.Tensor, budget: tf.Tensor) -> Rows:
         tokenize = self._traced_pipeline(request)
-        shapes = {name: values.shape for name, values in tokenize.structured_outputs.fields.items()}
         need = need and need._replace(budget=budget)
         sizes = tf.strings.length(texts)
         # A text of 2 GiB or more has a negative length in int32.
         wide_sizes = tf.cast(tf.bitcast(sizes, tf.uint32), tf.int64)
         total = tf.reduce_sum(wide_sizes)
 
+        def any_size(parts: tf.Tensor) -> Rows:
+            is_large = tf.reduce_sum(tf.strings.length(parts)) > CHUNK_BYTES
+            return branch(is_large, lambda: in_chunks(tokenize, parts), lambda: in_halves(tokenize, parts))
+
         def large() -> Rows:
             allowed = _within_limits(texts, wide_sizes, limits)
-            chunked = functools.partial(in_chunks, tokenize, field_shapes=shapes)
-            return self._cutter.tokenize_enough(chunked, allowed, need) if need else chunked(allowed)
+            if need is None:
+                return in_chunks(tokenize, allowed)
+            return self._cutter.tokenize_enough(traced(any_size, TEXTS), allowed, need)
 
         def medium() -> Rows:
             is_large = total > min(CHUNK_BYTES, *limits)
             if need:
                 is_large |= self._cutter.has_long_text(sizes, need)
-            return branch(is_large, large, lambda: in_halves(tokenize, texts))
+            return branch(is_large, large, out_of_line(lambda: in_halves(tokenize, texts)))
 
-        return branch(total > min(SMALL_BATCH_BYTES, *limits), medium, lambda: tokenize(texts))
+        return tf.cond(total > min(SMALL_BATCH_BYTES, *limits), medium, lambda: tokenize(texts))
 
 
 def _within_limits(texts: tf.Tensor, sizes: tf.Tensor, limits: _Limits) -> tf.Tensor:

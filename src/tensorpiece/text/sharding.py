@@ -15,13 +15,14 @@ _CHUNKS_AT_ONCE = 4
 def in_halves(tokenize: Tokenize, texts: tf.Tensor) -> Rows:
     sizes = tf.strings.length(texts)
     middles = tf.cumsum(sizes) * 2 - sizes
-    first_count = tf.searchsorted(middles, tf.reduce_sum(sizes, keepdims=True))
-    first, second = map(tokenize, tf.split(texts, tf.concat([first_count, [-1]], 0), num=2))
+    first_count = tf.searchsorted(middles, tf.reduce_sum(sizes, keepdims=True))[0]
+    # Not tf.split: Grappler makes a cycle of one that feeds stateful functions.
+    first, second = tokenize(texts[:first_count]), tokenize(texts[first_count:])
     fields = {name: tf.concat([values, second.fields[name]], 0) for name, values in first.fields.items()}
     return Rows(fields, tf.concat([first.splits[:-1], second.splits + first.splits[-1]], 0))
 
 
-def in_chunks(tokenize: Tokenize, texts: tf.Tensor, field_shapes: dict[str, tf.TensorShape]) -> Rows:
+def in_chunks(tokenize: tf.types.experimental.ConcreteFunction, texts: tf.Tensor) -> Rows:
     chunk_of_text = tf.cumsum(tf.strings.length(texts), exclusive=True) // CHUNK_BYTES
     chunks, chunk_of_text = tf.unique(chunk_of_text)
     count = tf.maximum(tf.size(chunks), 1)
@@ -32,7 +33,8 @@ def in_chunks(tokenize: Tokenize, texts: tf.Tensor, field_shapes: dict[str, tf.T
         values = tokens.fields | {"lengths": lengths_of(tokens.splits)}
         return [index + 1, {name: array.write(index, values[name]) for name, array in done.items()}]
 
-    shapes = field_shapes | {"lengths": tf.TensorShape([None])}
+    shapes = {name: values.shape for name, values in tokenize.structured_outputs.fields.items()}
+    shapes["lengths"] = tf.TensorShape([None])
     arrays = {
         name: tf.TensorArray(tf.int32, count, infer_shape=False, element_shape=shape) for name, shape in shapes.items()
     }

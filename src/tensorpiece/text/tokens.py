@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from tensorpiece.rows import Rows, row_ids, take
 
+TEXTS = tf.TensorSpec([None], tf.string)
 Tokenize = Callable[[tf.Tensor], Rows]
 
 

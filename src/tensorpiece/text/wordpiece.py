@@ -4,9 +4,8 @@ import numpy as np
 import tensorflow as tf
 
 from tensorpiece.graph import branch, constant
-from tensorpiece.kernels.character_table import CharacterTable
 from tensorpiece.kernels.longest_match import Matches, WordMatcher
-from tensorpiece.kernels.wordpiece_alphabet import UNKNOWN_CHARACTER, respell
+from tensorpiece.kernels.wordpiece_alphabet import Alphabet
 from tensorpiece.rows import Rows, lengths_of, row_ids, spans, take, totals_before, true_indices
 from tensorpiece.spec import Spec, WordPiece
 from tensorpiece.text.tokens import Request
@@ -14,18 +13,15 @@ from tensorpiece.text.tokens import Request
 
 class WordPieceModel:
     def __init__(self, spec: Spec, model: WordPiece) -> None:
-        self._alphabet, tokens = respell(spec, model)
+        alphabet = Alphabet(spec, model)
+        self.table_after, tokens = alphabet.table_after, alphabet.vocabulary()
+        self._unknown_id = spec.unknown_id
         self._limit = model.max_word_length
         # The reference's word limit counts characters, and the kernel's counts bytes. The first kernel gives
         # up on some words that the reference accepts, and those few go to the second.
         self._text_kernel = WordMatcher(tokens, spec.unknown_id, self._limit, split=True)
         self._word_kernel = WordMatcher(tokens, spec.unknown_id, 4 * self._limit, split=False)
         self._opens_word = constant(np.array(spec.opens_word, np.int32))
-
-    def table_after(self, normalization: dict[int, str]) -> CharacterTable:
-        """One table that normalizes a text and respells it for the kernel."""
-        respelled = {code: text.translate(self._alphabet) for code, text in normalization.items()}
-        return CharacterTable(self._alphabet | respelled, UNKNOWN_CHARACTER)
 
     def __call__(self, texts: tf.Tensor, request: Request) -> Rows:
         def tokens_of(pieces: Matches) -> Rows:
@@ -44,21 +40,28 @@ class WordPieceModel:
         sizes = pieces.ends - pieces.starts
         long = true_indices(sizes > self._limit)
         rows = tf.searchsorted(pieces.splits, long, side="right") - 1
-        starts = take(pieces.starts, long)
-        origins = take(totals_before(tf.strings.length(texts)), rows)
-        words = tf.strings.substr(tf.strings.reduce_join(texts), origins + starts, take(sizes, long))
+        starts = take(totals_before(tf.strings.length(texts)), rows) + take(pieces.starts, long)
+        words = tf.strings.substr(tf.strings.reduce_join(texts), starts, take(sizes, long))
         allowed = true_indices(tf.strings.length(words, "UTF8_CHAR") <= self._limit)
         again = self._word_kernel(take(words, allowed))
-        word_starts = take(take(starts, allowed), row_ids(again.splits))
+        return branch(
+            tf.reduce_any(tf.not_equal(again.indices, self._unknown_id)),
+            lambda: _spliced(pieces, take(long, allowed), again),
+            lambda: pieces,
+        )
 
-        count, replaced = tf.size(sizes), take(long, allowed)[:, None]
-        chosen, splits = spans(
-            tf.tensor_scatter_nd_update(tf.range(count), replaced, count + again.splits[:-1]),
-            tf.tensor_scatter_nd_update(tf.ones_like(sizes), replaced, lengths_of(again.splits)),
-        )
-        return Matches(
-            take(tf.concat([pieces.indices, again.indices], 0), chosen),
-            take(splits, pieces.splits),
-            take(tf.concat([pieces.starts, word_starts + again.starts], 0), chosen),
-            take(tf.concat([pieces.ends, word_starts + again.ends], 0), chosen),
-        )
+
+def _spliced(pieces: Matches, replaced: tf.Tensor, again: Matches) -> Matches:
+    """Puts one row of `again` in the place of each `replaced` token."""
+    word_starts = take(take(pieces.starts, replaced), row_ids(again.splits))
+    count, replaced = tf.size(pieces.indices), replaced[:, None]
+    chosen, splits = spans(
+        tf.tensor_scatter_nd_update(tf.range(count), replaced, count + again.splits[:-1]),
+        tf.tensor_scatter_nd_update(tf.ones_like(pieces.indices), replaced, lengths_of(again.splits)),
+    )
+    return Matches(
+        take(tf.concat([pieces.indices, again.indices], 0), chosen),
+        take(splits, pieces.splits),
+        take(tf.concat([pieces.starts, word_starts + again.starts], 0), chosen),
+        take(tf.concat([pieces.ends, word_starts + again.ends], 0), chosen),
+    )
