@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from tensorpiece.options import OPTION_NAMES, Options
 from tensorpiece.spec import Spec
 
 FORMAT_VERSION = 1
@@ -30,11 +31,20 @@ def reading(config: dict[str, Any], layer_name: str) -> Iterator[dict[str, Any]]
         if version != FORMAT_VERSION:
             raise ValueError(f"format_version is {version!r}")
         yield config
-    except (ValueError, TypeError, KeyError, zlib.error) as error:
+    except Exception as error:  # Damage can surface anywhere, from zlib to a kernel's builder.
         raise ValueError(
             f"The saved config of this {layer_name} is damaged ({type(error).__name__}: {error}). "
             "Restore the file from a copy, or save the model again."
         ) from error
+
+
+def options_from(config: dict[str, Any]) -> Options:
+    """Takes every option out of `config`. A default in place of a lost one could change the ids."""
+    stored = {name: config.pop(name) for name in OPTION_NAMES}
+    options = Options().updated(stored)
+    if lost := [name for name, value in stored.items() if value is None and getattr(options, name) is not None]:
+        raise ValueError(f"{lost} have no value")
+    return options
 
 
 @functools.lru_cache(maxsize=8)

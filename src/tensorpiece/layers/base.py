@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tensorpiece import storage
 from tensorpiece.layers.runner import runner_for
-from tensorpiece.options import OPTION_NAMES, Options
+from tensorpiece.options import Options
 from tensorpiece.spec import Spec
 
 LAYER_ARGUMENTS = ("name", "dtype", "trainable")
@@ -100,7 +100,7 @@ class SpecLayer(VersionedLayer):
     @classmethod
     def _from_settings(cls, settings: dict[str, Any]) -> Self:
         spec = storage.unpack(settings.pop("spec"))
-        return cls._assemble(spec, Options().updated({name: settings.pop(name) for name in OPTION_NAMES}), settings)
+        return cls._assemble(spec, storage.options_from(settings), settings)
 
     @classmethod
     def _assemble(cls, spec: Spec, options: Options, layer_arguments: dict[str, Any]) -> Self:

@@ -59,7 +59,7 @@ class BertEncoder(VersionedLayer):
     @classmethod
     def from_pretrained(cls, name: str | os.PathLike[str], **tokenizer_options: Any) -> Self:
         """Loads a checkpoint's tokenizer and network. Hub arguments such as `revision` apply to both."""
-        from tensorpiece.loading.sources import HUB_ARGUMENTS
+        from tensorpiece.loading.cache import HUB_ARGUMENTS
 
         import_keras_hub()
         layer_arguments = pop_arguments(tokenizer_options, ("dtype", "trainable"))

@@ -1,7 +1,10 @@
 """The `Tokenizer` layer."""
 
+import dataclasses
 import functools
+import json
 import os
+from pathlib import Path
 from typing import Any, Self
 
 import keras
@@ -16,6 +19,8 @@ from tensorpiece.layers.strings import as_strings
 from tensorpiece.options import OPTION_NAMES, Options, refuse_unknown, require_room
 from tensorpiece.rows import as_tensor
 from tensorpiece.spec import Spec
+
+EXPORTED_OPTIONS = "assets.extra/tensorpiece_options.json"
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
@@ -138,6 +143,10 @@ class Tokenizer(SpecLayer):
             autograph=False,
         )
         tf.saved_model.save(module, os.fspath(path), signatures={"serving_default": module.serve})
+        # `tensorpiece verify` asks the reference for the same.
+        record = Path(path, EXPORTED_OPTIONS)
+        record.parent.mkdir(exist_ok=True)
+        record.write_text(json.dumps(dataclasses.asdict(self._options), indent=2))
 
 
 @functools.lru_cache(maxsize=64)

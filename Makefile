@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PEERS := .venv-peers
+
+.PHONY: demo test lint notebooks bench bench-padding bench-scaling parity
+
+demo: $(VENV)/installed
+	$(BIN)/python examples/train_classifier.py $(DATA)
+
+test: $(VENV)/installed
+	$(BIN)/pytest -n 2 --dist worksteal
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Runs every notebook. With SAVE=1 it also stores the new outputs.
+notebooks: $(VENV)/installed
+	PATH="$(abspath $(BIN)):$$PATH" jupyter execute --timeout 900 $(if $(SAVE),--inplace) notebooks/*.ipynb
+
+bench: $(VENV)/installed $(PEERS)/installed
+	$(BIN)/python benchmarks/speed.py $(DATA) --peers-python $(PEERS)/bin/python
+
+bench-padding bench-scaling: bench-%: $(VENV)/installed
+	$(BIN)/python benchmarks/$*.py $(DATA)
+
+parity: $(VENV)/installed
+	$(BIN)/python benchmarks/parity.py $(DATA)
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --editable ".[dev]"
+	touch $@
+
+# transformers can't share an environment with tokenizers 1.0.
+$(PEERS)/installed:
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install "tokenizers==1.0.*" tokie numpy
+	touch $@

@@ -1,0 +1,77 @@
+"""The command line."""
+
+import argparse
+from pathlib import Path
+from typing import Any, NoReturn
+
+_NUMBER: dict[str, Any] = {"type": int, "metavar": "N"}
+_SWITCH: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
+_SIDE: dict[str, Any] = {"choices": ["right", "left"]}
+_TRUNCATIONS = ["longest_first", "only_first", "only_second", "do_not_truncate"]
+EXPORT_OPTIONS: dict[str, dict[str, Any]] = {
+    "max_length": _NUMBER | {"help": "the most tokens in a row (default: the checkpoint's limit)"},
+    "padding": {"choices": ["longest", "max_length"], "help": "the width of a batch (default: longest)"},
+    "pad_to_multiple_of": _NUMBER | {"help": "round the width up"},
+    "padding_side": _SIDE,
+    "truncation": {"choices": _TRUNCATIONS, "help": "which text of a pair is cut (default: longest_first)"},
+    "truncation_side": _SIDE,
+    "add_special_tokens": _SWITCH,
+    "split_special_tokens": _SWITCH | {"help": "tokenize typed special tokens as plain text"},
+    "is_split_into_words": _SWITCH | {"help": "take [batch, words], padded with empty strings"},
+    "return_token_type_ids": _SWITCH,
+    "return_attention_mask": _SWITCH,
+    "return_special_tokens_mask": _SWITCH,
+    "return_word_ids": _SWITCH,
+    "return_sequence_ids": _SWITCH,
+    "return_offsets_mapping": _SWITCH,
+    "offset_unit": {"choices": ["character", "byte"]},
+    "return_overflowing_tokens": _SWITCH | {"help": "return every window of a long text"},
+    "stride": _NUMBER | {"help": "the overlap of windows"},
+    "max_text_bytes": _NUMBER | {"help": "refuse a longer text (default: 16 MiB)"},
+    "max_batch_bytes": _NUMBER | {"help": "refuse a larger batch (default: 128 MiB)"},
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"tensorpiece: error: {message} (see `{self.prog} --help`)\n")
+
+
+def parse(argv: list[str] | None) -> argparse.Namespace:
+    parser = _Parser(prog="tensorpiece", description="Run, export and verify in-graph tokenizers.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        subparser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        subparser.add_argument("model", metavar="MODEL", help="a checkpoint's name on the Hub, or its folder")
+        subparser.add_argument("--revision", help="a branch, tag or commit on the Hub")
+        return subparser
+
+    encode = command("encode", "show the tokens and ids of texts")
+    encode.add_argument("texts", metavar="TEXT", nargs="*", default=[], help="default: the lines of standard input")
+    encode.add_argument("--json", action="store_true", help="print one JSON object for each text")
+
+    export = command("export", "write the tokenizer as a SavedModel")
+    export.add_argument("folder", metavar="DIR", type=Path)
+    export.add_argument("--pairs", action="store_true", help="take `text` and `text_pair`")
+    export.add_argument("--overwrite", "--force", action="store_true", help="replace a SavedModel in DIR")
+    options = export.add_argument_group("tokenizer options")
+    for name, settings in EXPORT_OPTIONS.items():
+        options.add_argument("--" + name.replace("_", "-"), **settings)
+    options.add_argument("--no-truncation", dest="truncation", action="store_const", const="do_not_truncate")
+
+    verify = command("verify", "compare the in-graph ids with those of transformers; exit with 1 if any differ")
+    verify.add_argument("file", metavar="FILE", type=Path, help="UTF-8, one text a line")
+    verify.add_argument("--saved-model", metavar="DIR", type=Path, help="check this export of the tokenizer")
+
+    # argparse leaves over the texts that follow a flag, as in `encode MODEL --json TEXT`.
+    arguments, rest = parser.parse_known_args(argv)
+    if rest and (arguments.command != "encode" or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        arguments.texts = [*arguments.texts, *rest]
+    return arguments
+
+
+def hub_arguments(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {} if arguments.revision is None else {"revision": arguments.revision}

@@ -1,0 +1,28 @@
+"""`tensorpiece encode`."""
+
+import argparse
+import json
+import os
+import sys
+
+from tensorpiece_cli.arguments import hub_arguments
+from tensorpiece_cli.lines import read_lines
+
+
+def run(arguments: argparse.Namespace) -> int:
+    import tensorpiece as tp
+
+    tokenizer = tp.Tokenizer.from_pretrained(
+        arguments.model, truncation=False, padding=False, **hub_arguments(arguments)
+    )
+    spellings = tokenizer._spec.spellings()
+    given = [os.fsencode(text).decode("utf-8", "replace") for text in arguments.texts]
+    for text in given or (line for _, line in read_lines(sys.stdin.buffer, "Standard input")):
+        ids = tokenizer(text)["input_ids"].numpy().tolist()
+        tokens = [spellings[token_id] or "" for token_id in ids]
+        if arguments.json:
+            print(json.dumps({"text": text, "tokens": tokens, "input_ids": ids}), flush=True)
+        else:
+            print("tokens:", *tokens)
+            print("ids:   ", *ids, flush=True)
+    return 0
