@@ -81,7 +81,9 @@ def test_raw_strings_group_by_their_bytes():
 @pytest.mark.parametrize("group_by_length", [False, True])
 def test_max_tokens(group_by_length):
     collator = tp.Collator(tokenizer(BERT), max_length=40, pad_to_multiple_of=16)
-    batches = list(tp.batch(numbered_encodings(), 6, collator=collator, max_tokens=128, group_by_length=group_by_length))
+    batches = list(
+        tp.batch(numbered_encodings(), 6, collator=collator, max_tokens=128, group_by_length=group_by_length)
+    )
     assert {tuple(x["input_ids"].shape) for x, _ in batches} >= {(6, 16), (4, 32), (2, 48)}
     assert all(tf.size(x["input_ids"]) <= 128 and len(numbers) <= 6 for x, numbers in batches)
     order = [number for _, numbers in batches for number in plain(numbers)]

@@ -159,7 +159,9 @@ def test_seq2seq_equals_the_references_collator(name, multiple):
     oracle, layer = reference(name), tokenizer(name)
     cut = dict(oracle(PLAIN_TEXTS, max_length=13, truncation=True))
     cut["labels"] = oracle(text_target=TEXTS[1:], max_length=5, truncation=True)["input_ids"]
-    wanted = transformers.DataCollatorForSeq2Seq(oracle, ShiftsRight(), pad_to_multiple_of=multiple, return_tensors="np")
+    wanted = transformers.DataCollatorForSeq2Seq(
+        oracle, ShiftsRight(), pad_to_multiple_of=multiple, return_tensors="np"
+    )
     wanted = dict(wanted(rows_of(cut)))
     wanted["decoder_attention_mask"] = (wanted["labels"] != -100).astype(int)
 

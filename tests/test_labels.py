@@ -88,7 +88,9 @@ def test_answer_positions_of_one_example():
 def test_masker_follows_berts_shares():
     encoding = tokenizer(BERT)(["cat " * 400 + "[SEP]", "dog"] * 200)
     masked = tp.Masker(tokenizer(BERT), seed=0)(encoding)
-    original, ids, labels = (values.numpy() for values in (encoding["input_ids"], masked["input_ids"], masked["labels"]))
+    original, ids, labels = (
+        values.numpy() for values in (encoding["input_ids"], masked["input_ids"], masked["labels"])
+    )
     chosen, special = labels != -100, np.isin(original, [0, 101, 102])
     assert not chosen[special].any()
     assert (ids == original)[~chosen].all()
@@ -106,12 +108,17 @@ def test_whole_word_masking(name, by_word_ids):
     if not by_word_ids:
         del encoding["word_ids"]
     chosen = np.array(plain(tp.Masker(tokenizer(name), 0.5, whole_word=True, seed=0)(encoding)["labels"])) != -100
-    assert {row[words == word].mean() for row, words in zip(chosen, word_ids, strict=True) for word in range(4)} == {0, 1}
+    assert {row[words == word].mean() for row, words in zip(chosen, word_ids, strict=True) for word in range(4)} == {
+        0,
+        1,
+    }
 
 
 def test_masks_are_fresh_each_epoch_and_repeatable():
     def epochs(seed):
-        dataset = tf.data.Dataset.from_tensors("cat " * 99).map(tokenizer(BERT)).map(tp.Masker(tokenizer(BERT), seed=seed))
+        dataset = (
+            tf.data.Dataset.from_tensors("cat " * 99).map(tokenizer(BERT)).map(tp.Masker(tokenizer(BERT), seed=seed))
+        )
         return [plain(next(iter(dataset))["labels"]) for _ in range(2)]
 
     keras.utils.set_random_seed(0)

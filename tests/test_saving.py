@@ -113,7 +113,9 @@ def test_saved_files_work_in_a_new_process(tmp_path):
         wanted[case] = wanted[f"{case}_again"] = plain(tokenizer(name)(TEXTS))
     module = tf.Module()
     module.layer = tokenizer(T5)
-    module.round_trip = tf.function(lambda text: {"size": tf.strings.length(module.layer.decode(module.layer(text)["input_ids"]))})
+    module.round_trip = tf.function(
+        lambda text: {"size": tf.strings.length(module.layer.decode(module.layer(text)["input_ids"]))}
+    )
     signature = module.round_trip.get_concrete_function(tf.TensorSpec([None], tf.string, "text"))
     tf.saved_model.save(module, exports / "decode", signatures=signature)
     wanted["decode"] = plain(module.round_trip(tf.constant(TEXTS)))

@@ -168,7 +168,9 @@ def test_token_classifier_learns_from_words_and_tags():
 def test_seq2seq_with_lengths_chosen_for_each_fold(tmp_path):
     layer = tokenizer(T5)
     sources = [f"count to {number}" + " please" * (number % 6) for number in range(32)]
-    targets = [" ".join(["eins", "zwei", "drei", "vier"][: number % 4 + 1] * (1 + number // 16)) for number in range(32)]
+    targets = [
+        " ".join(["eins", "zwei", "drei", "vier"][: number % 4 + 1] * (1 + number // 16)) for number in range(32)
+    ]
     texts = tf.data.Dataset.from_tensor_slices((sources, targets))
     texts.map(lambda source, target: layer(source, text_target=target, truncation=False)).save(str(tmp_path))
     stored = tf.data.Dataset.load(str(tmp_path))

@@ -7,11 +7,15 @@ import tensorflow as tf
 
 T = TypeVar("T")
 
+_MOST_EMBEDDED = 2**14
+
 
 def constant(value: Any, dtype: tf.DType | None = None) -> tf.Tensor:
-    """An eager tensor, which any number of graphs can capture without a copy."""
+    """A large value as an eager tensor, which graphs capture without a copy. A small one as an array, which
+    they embed, since each capture adds to the cost of every call."""
     with tf.init_scope(), tf.device("CPU"):
-        return tf.constant(value, dtype)
+        tensor = tf.constant(value, dtype)
+        return tensor if tensor.shape.num_elements() > _MOST_EMBEDDED else tensor.numpy()
 
 
 def checked(value: tf.Tensor, condition: tf.Tensor, *message: str | tf.Tensor) -> tf.Tensor:

@@ -12,6 +12,7 @@ from tensorpiece.options import Options
 from tensorpiece.spec import Spec
 
 LAYER_ARGUMENTS = ("name", "dtype", "trainable")
+KERAS_CALL_ARGUMENTS = ("training", "mask")
 
 
 def pop_arguments(arguments: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tensorpiece.graph import checked, plain_python
 from tensorpiece.layers import shapes
-from tensorpiece.layers.base import LAYER_ARGUMENTS, SpecLayer, pop_arguments
+from tensorpiece.layers.base import KERAS_CALL_ARGUMENTS, LAYER_ARGUMENTS, SpecLayer, pop_arguments
 from tensorpiece.layers.strings import as_strings
 from tensorpiece.options import Options, integer, one_of, refuse_unknown
 from tensorpiece.spec import Spec, bert_template
@@ -111,7 +111,7 @@ class TFBertTokenizer(SpecLayer):
 
     @plain_python
     def __call__(self, text: Any, text_pair: Any = None, *args: Any, **kwargs: Any) -> dict[str, tf.Tensor]:
-        pop_arguments(kwargs, ("training", "mask"))
+        pop_arguments(kwargs, KERAS_CALL_ARGUMENTS)
         refuse_unknown(kwargs, _CALL_ARGUMENTS)
         if len(args) > len(_CALL_ARGUMENTS):
             raise TypeError(f"Too many arguments. After `text_pair` come only: {', '.join(_CALL_ARGUMENTS)}.")

@@ -14,7 +14,7 @@ import tensorflow as tf
 from tensorpiece.encoding import SAMPLE_MAPPING, Outputs
 from tensorpiece.graph import plain_python
 from tensorpiece.layers import shapes
-from tensorpiece.layers.base import LAYER_ARGUMENTS, SpecLayer, pop_arguments
+from tensorpiece.layers.base import KERAS_CALL_ARGUMENTS, LAYER_ARGUMENTS, SpecLayer, pop_arguments
 from tensorpiece.layers.strings import as_strings
 from tensorpiece.options import OPTION_NAMES, Options, refuse_unknown, require_room
 from tensorpiece.rows import as_tensor
@@ -76,16 +76,20 @@ class Tokenizer(SpecLayer):
         warn_of_misspelled_roles(spec)
         return cls._assemble(spec, options, layer_arguments)
 
+    # Each further parameter with a default would add about 70 µs to every call of `tf.function(tokenizer)`.
     @plain_python
-    def __call__(self, text: Any = None, text_pair: Any = None, text_target: Any = None, **options: Any) -> Outputs:
-        """Tokenizes `text`, or the pairs of `text` and `text_pair`.
+    def __call__(self, text: Any = None, *pair: Any, **options: Any) -> Outputs:
+        """`tokenizer(text, text_pair=None, text_target=None, **options)` tokenizes texts or pairs.
 
         Returns:
             A dict of int32 tensors, each with the shape of the input plus `[length]`. `text_target` adds
             `labels`; alone, it is tokenized as `text` is, but to `max_target_length`.
         """
-        for keras_argument in ("training", "mask"):
-            options.pop(keras_argument, None)
+        if len(pair) + ("text_pair" in options) > 1:
+            raise TypeError("A tokenizer takes `text` and `text_pair`. Pass `text_target` and options by name.")
+        text_pair = pair[0] if pair else options.pop("text_pair", None)
+        text_target = options.pop("text_target", None)
+        pop_arguments(options, KERAS_CALL_ARGUMENTS)
         resolved = self._options.updated(options) if options else self._options
         if text is None and text_pair is None and text_target is not None:
             text, text_target = text_target, None

@@ -1,0 +1,88 @@
+"""The benchmarks' texts: a folder with banking77/, xquad/ and wnut17/, or a small bundled sample."""
+
+import argparse
+import csv
+import json
+import os
+import platform
+import random
+from dataclasses import dataclass
+from pathlib import Path
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+
+BERT = "google-bert/bert-base-uncased"
+MULTILINGUAL = "google-bert/bert-base-multilingual-cased"
+T5 = "google-t5/t5-small"
+_HERE = Path(__file__).parent
+
+
+@dataclass
+class Corpora:
+    queries: list[str]
+    labels: list[str]
+    test_queries: list[str]
+    paragraphs: list[str]  # English.
+    multilingual: list[str]
+    question_pairs: list[tuple[str, str]]
+    sentences: list[list[str]]  # Split into words.
+
+    def documents(self, count: int, size: int) -> list[str]:
+        """English texts of `size` bytes, each starting at another paragraph."""
+        paragraphs = self.paragraphs * (1 + count + size // len(" ".join(self.paragraphs)))
+        joined = (" ".join(paragraphs[start : start + size // 100 + 1]) for start in range(count))
+        return [text.encode()[:size].decode(errors="ignore") for text in joined]
+
+
+def argument_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", nargs="?", type=Path, help="a folder with banking77/, xquad/ and wnut17/")
+    return parser
+
+
+def machine() -> str:
+    import tensorflow as tf
+
+    return f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, TF {tf.__version__}"
+
+
+def load(folder: Path | None) -> Corpora:
+    return _sample() if folder is None else _public(folder)
+
+
+def _columns(path: Path) -> list[list[str]]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return [list(column) for column in zip(*list(csv.reader(file))[1:], strict=True)]
+
+
+def _public(folder: Path) -> Corpora:
+    english, multilingual, pairs = [], [], []
+    for path in sorted(folder.glob("xquad/xquad.*.json")):
+        for article in json.loads(path.read_text(encoding="utf-8"))["data"]:
+            for paragraph in article["paragraphs"]:
+                questions = [question["question"] for question in paragraph["qas"]]
+                multilingual += [paragraph["context"], *questions]
+                pairs += [(question, paragraph["context"]) for question in questions]
+                english += [paragraph["context"]] * (path.name == "xquad.en.json")
+    sentences: list[list[str]] = [[]]
+    for path in sorted(folder.glob("wnut17/*.conll")):
+        for line in [*path.read_text(encoding="utf-8").split("\n"), ""]:
+            if line.strip():
+                sentences[-1].append(line.split("\t")[0])
+            elif sentences[-1]:
+                sentences.append([])
+    queries, labels = _columns(folder / "banking77/train.csv")
+    test_queries = _columns(folder / "banking77/test.csv")[0]
+    return Corpora(queries, labels, test_queries, english, multilingual, pairs, sentences[:-1])
+
+
+def _sample() -> Corpora:
+    """Invented, model-written texts, recombined to the sizes of the public data."""
+    choose = random.Random(0)
+    queries, labels = _columns(_HERE.parent / "examples/support_requests.csv")
+    sentences = json.loads((_HERE / "sample_texts.json").read_text(encoding="utf-8")).values()
+    paragraphs = [". ".join(choose.sample(queries, 18)) for _ in range(240)]
+    multilingual = [" ".join([text] * choose.choice([1, 1, 1, 1, 7])) for text in sentences for _ in range(100)]
+    pairs = [(choose.choice(queries), text) for text in multilingual]
+    return Corpora(queries, labels, queries, paragraphs, multilingual, pairs, [text.split() for text in queries])

@@ -1,0 +1,52 @@
+"""Runs tokenizers 1.0 or tokie for speed.py, in their own environment: one JSON request and answer a line."""
+
+import json
+import sys
+
+import numpy as np
+from timing import timer
+
+
+def tokenizers_1(path, length):
+    import tokenizers
+
+    compiled = tokenizers.Tokenizer.from_file(path).compile()
+    settings = {"padding": tokenizers.Padding(length=length), "truncation": tokenizers.Truncation(length)}
+
+    def encode(texts):
+        rows = compiled.encode_batch(texts, **settings)
+        fields = ("ids_dlpack", "type_ids_dlpack", "attention_mask_dlpack")
+        return [np.stack([np.from_dlpack(getattr(row, field)) for row in rows]) for field in fields]
+
+    return encode
+
+
+def tokie(path, length):
+    import tokie
+
+    tokenizer = tokie.Tokenizer.from_json(path)
+    tokenizer.enable_truncation(length)
+    tokenizer.enable_padding(length=length)
+
+    def encode(texts):
+        rows = tokenizer.encode_batch(texts)
+        return [np.array([getattr(row, field) for row in rows]) for field in ("ids", "type_ids", "attention_mask")]
+
+    return encode
+
+
+def main():
+    make = {"tokenizers 1.0": tokenizers_1, "tokie": tokie}[sys.argv[1]]
+    for line in sys.stdin:
+        request = json.loads(line)
+        if "batches" in request:
+            encode = make(sys.argv[2], request["length"])
+            run = timer(encode, [(texts,) for texts in request["batches"]])
+            answer = [encode(texts)[0].tolist() for texts in request["batches"]]
+        else:
+            answer = run(request["calls"])
+        print(json.dumps(answer), flush=True)
+
+
+if __name__ == "__main__":
+    main()

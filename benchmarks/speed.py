@@ -1,0 +1,130 @@
+"""Times tensorpiece beside its peers, on the same batches, after checking its ids against the reference."""
+
+import random
+from pathlib import Path
+from typing import Any
+
+import corpora  # First, as it quiets the libraries' start-up notices.
+
+# isort: split
+import contenders
+import matplotlib.pyplot as plt
+import numpy as np
+import tensorflow as tf
+from contenders import FLOOR, KERAS_HUB, OURS, RECIPE, REFERENCE, Batch, Contender
+from corpora import BERT, MULTILINGUAL, T5
+from timing import medians, print_table, timer
+
+import tensorpiece as tp
+
+BATCHES = 7
+
+
+def draw(texts: list[Any], size: int) -> list[Batch]:
+    choose = random.Random(0)
+    rows = [choose.choices(texts, k=size) if size > len(texts) else choose.sample(texts, size) for _ in range(BATCHES)]
+    return [tuple(map(list, zip(*row, strict=True))) if isinstance(row[0], tuple) else (row,) for row in rows]
+
+
+def race(workload: str, field: dict[str, Contender]) -> dict[str, Any]:
+    wanted = np.concatenate(field[REFERENCE].ids)
+    wrong = {name: (np.concatenate(c.ids) != wanted).any(axis=1).mean() for name, c in field.items() if c.ids}
+    if wrong[OURS]:
+        raise SystemExit(f"{workload}: tensorpiece differs from the reference on {wrong[OURS]:.2%} of the texts.")
+    return {"workload": workload, "wrong": wrong, "seconds": medians({name: c.timer for name, c in field.items()})}
+
+
+def graph_peers(name: str, length: int, batches: list[Batch]) -> dict[str, Contender]:
+    return {
+        OURS: contenders.ours(name, length, batches),
+        RECIPE: contenders.in_graph(contenders.recipe(name, length), batches),
+        KERAS_HUB: contenders.keras_hub_preprocessor(name, length, batches),
+        REFERENCE: contenders.auto_tokenizer(name, length, batches),
+    }
+
+
+def with_reference(name: str, length: int, batches: list[Batch], **options: Any) -> dict[str, Contender]:
+    makers = {OURS: contenders.ours, REFERENCE: contenders.auto_tokenizer}
+    return {label: make(name, length, batches, **options) for label, make in makers.items()}
+
+
+def cells(result: dict[str, Any]) -> dict[str, str]:
+    ours, row = result["seconds"][OURS], {"Workload": result["workload"]}
+    for name, seconds in result["seconds"].items():
+        wrong = f", {result['wrong'][name]:.0%} wrong" if result["wrong"].get(name) else ""
+        row[name] = f"{seconds * 1e3:.2f} ms" if name == OURS else f"{seconds / ours:.2f}×{wrong}"
+    return row
+
+
+def chart(results: list[dict[str, Any]], path: Path) -> None:
+    figure, axes = plt.subplots(len(results), figsize=(8, 1.9 * len(results)), layout="constrained")
+    for axis, result in zip(axes, results, strict=True):
+        times = {name: seconds * 1e3 for name, seconds in result["seconds"].items() if name != FLOOR}
+        bars = axis.barh(list(times), list(times.values()), color=["C0" if name == OURS else "0.7" for name in times])
+        labels = [f"{ms:.2f} ms, {result['wrong'][name]:.0%} wrong" for name, ms in times.items()]
+        axis.bar_label(bars, labels, padding=3, fontsize=8)
+        axis.set(xlim=(0, max(times.values()) * 1.3), xticks=[])
+        axis.set_title(result["workload"], loc="left", fontsize=10)
+        axis.invert_yaxis()
+        axis.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.suptitle("Median time for a batch (shorter is better)")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=100)
+
+
+def dataset_throughput(data: corpora.Corpora) -> list[dict[str, str]]:
+    functions = {
+        OURS: tp.Tokenizer.from_pretrained(BERT, max_length=128, padding="max_length"),
+        RECIPE: contenders.recipe(BERT, 128),
+    }
+    rows = []
+    for label, texts in (("queries", data.queries), ("paragraphs", data.paragraphs)):
+        batches = tf.data.Dataset.from_tensor_slices(texts).repeat().batch(32).take(2000).cache()
+        timers = {}
+        for name, function in functions.items():
+            mapped = batches.map(function, num_parallel_calls=tf.data.AUTOTUNE)
+            timers[name] = timer(tf.function(lambda mapped=mapped: mapped.reduce(0, lambda count, _: count + 1)), [()])
+        rates = {name: f"{64_000 / seconds:,.0f}" for name, seconds in medians(timers).items()}
+        rows.append({"Texts a second, in batches of 32": f"{label}, length 128", **rates})
+    return rows
+
+
+def main() -> None:
+    parser = corpora.argument_parser(__doc__)
+    parser.add_argument("--peers-python", type=Path, help="a Python that has tokenizers 1.0 and tokie")
+    parser.add_argument("--chart", type=Path, default=Path("build/speed.png"))
+    arguments = parser.parse_args()
+    data = corpora.load(arguments.data)
+    names = ["tokenizers 1.0", "tokie"] if arguments.peers_python else []
+    outside = {name: contenders.OutsidePeer(arguments.peers_python, name, BERT) for name in names}
+    print(f"{corpora.machine()}. Data: {arguments.data or 'the bundled sample'}.")
+
+    paragraphs, mixed = draw(data.paragraphs, 32), draw(data.multilingual, 256)
+    workloads = [
+        ("1 query, length 128", 128, draw(data.queries, 1)),
+        ("32 queries, length 128", 128, draw(data.queries, 32)),
+        ("32 paragraphs, length 512", 512, paragraphs),
+        ("256 texts in 12 languages, length 512", 512, mixed),
+        ("32 documents of 30 KB, length 128", 128, draw(data.documents(128, 30_000), 32)),
+    ]
+    results = []
+    for workload, length, batches in workloads:
+        field = graph_peers(BERT, length, batches)
+        field |= {name: peer.contender(length, batches) for name, peer in outside.items()}
+        results.append(race(workload, field | {FLOOR: contenders.bare_kernels(BERT, batches)}))
+    print_table("bert-base-uncased: each peer's time over ours", list(map(cells, results)))
+    chart(results, arguments.chart)
+
+    others = {
+        "32 pairs in 12 languages, length 384": lambda: graph_peers(BERT, 384, draw(data.question_pairs, 32)),
+        "32 paragraphs with offsets": lambda: with_reference(BERT, 512, paragraphs, return_offsets_mapping=True),
+        "256 texts, multilingual cased BERT": lambda: graph_peers(MULTILINGUAL, 512, mixed),
+        "32 paragraphs, T5": lambda: with_reference(T5, 512, paragraphs),
+    }
+    print_table("Other workloads", [cells(race(workload, field())) for workload, field in others.items()])
+    print_table("Through Dataset.map", dataset_throughput(data))
+    print(f"\nThe chart is in {arguments.chart}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,51 @@
+"""Times contenders in turn, and prints tables."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+# Given a number of calls, makes them and returns the seconds that each took.
+Timer = Callable[[int], list[float]]
+
+_ROUNDS = 15
+_SECONDS_A_TURN = 0.05
+# TensorFlow's executor needs about a hundred calls to learn which ops are too cheap to hand to a thread.
+_WARM_UP_CALLS = 150
+_WARM_UP_SECONDS = 3
+
+
+def timer(function: Callable[..., object], batches: Sequence[tuple]) -> Timer:
+    """Calls `function` on `batches` in rotation."""
+    position = 0
+
+    def run(calls: int) -> list[float]:
+        nonlocal position
+        seconds = []
+        for _ in range(calls):
+            position = (position + 1) % len(batches)
+            start = time.perf_counter()
+            function(*batches[position])
+            seconds.append(time.perf_counter() - start)
+        return seconds
+
+    return run
+
+
+def medians(timers: Mapping[str, Timer]) -> dict[str, float]:
+    """Median seconds a call. Many short turns spread a machine's slow spells over all contenders."""
+    calls = {}
+    for name, run in timers.items():
+        estimate = min(run(3))
+        run(min(_WARM_UP_CALLS, int(_WARM_UP_SECONDS / estimate)))
+        calls[name] = max(1, int(_SECONDS_A_TURN / estimate))
+    seconds: dict[str, list[float]] = {name: [] for name in timers}
+    for _ in range(_ROUNDS):
+        for name, run in timers.items():
+            seconds[name] += run(calls[name])
+    return {name: statistics.median(values) for name, values in seconds.items()}
+
+
+def print_table(title: str, rows: Sequence[Mapping[str, object]]) -> None:
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    lines = [columns, ["---"] * len(columns), *([row.get(column, "") for column in columns] for row in rows)]
+    print(f"\n## {title}\n", *("| " + " | ".join(map(str, line)) + " |" for line in lines), sep="\n", flush=True)
