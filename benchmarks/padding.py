@@ -1,28 +1,27 @@
 """The share of padding and the training time of three ways to batch."""
 
-import time
+import statistics
 
 import corpora  # First, as it quiets the libraries' start-up notices.
 
 # isort: split
 import keras
 import tensorflow as tf
-from timing import print_table
+from timing import Timer, print_table, timer
 
 import tensorpiece as tp
 
 MODEL = "google/bert_uncased_L-2_H-128_A-2"
+EPOCHS = 3
 
 
-def epoch_seconds(batches: tf.data.Dataset, classes: int) -> float:
+def epoch_timer(batches: tf.data.Dataset, classes: int) -> Timer:
     inputs = {name: keras.Input((None,), dtype="int32", name=name) for name in batches.element_spec[0]}
     pooled = tp.BertEncoder.from_pretrained(MODEL)(inputs)["pooler_output"]
     model = keras.Model(inputs, keras.layers.Dense(classes, activation="softmax")(pooled))
     model.compile("adam", "sparse_categorical_crossentropy")
     model.fit(batches.take(2), shuffle=False, verbose=0)  # Tracing isn't training.
-    start = time.perf_counter()
-    model.fit(batches, shuffle=False, verbose=0)
-    return time.perf_counter() - start
+    return timer(lambda: model.fit(batches, shuffle=False, verbose=0), [()])
 
 
 def main() -> None:
@@ -36,11 +35,13 @@ def main() -> None:
         "Longest in the batch": tp.batch(examples, 32, collator=tp.Collator(tokenizer)),
         "`group_by_length`": tp.batch(examples, 32, collator=tp.Collator(tokenizer), group_by_length=True, seed=0),
     }
+    timers = [epoch_timer(batches, len(names)) for batches in ways.values()]
+    rounds = [[run(1)[0] for run in timers] for _ in range(EPOCHS)]
     rows = []
-    for way, batches in ways.items():
+    for (way, batches), epochs in zip(ways.items(), zip(*rounds, strict=True), strict=True):
         masks = [features["attention_mask"].numpy() for features, _ in batches]
         padding = 1 - sum(mask.sum() for mask in masks) / sum(mask.size for mask in masks)
-        seconds = epoch_seconds(batches, len(names))
+        seconds = statistics.median(epochs)
         rows.append({"Batches of 32": way, "Padding": f"{padding:.1%}", "One epoch": f"{seconds:.1f} s"})
     print_table(f"{len(texts):,} queries on {corpora.machine()}", rows)
 

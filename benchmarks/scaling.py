@@ -1,5 +1,6 @@
 """Load times, eager calls, growth with size, memory, added tokens, and huge texts under a memory cap."""
 
+import ctypes
 import multiprocessing
 import random
 import re
@@ -71,6 +72,7 @@ def one_call(texts: list[str], options: dict[str, Any]) -> tuple[float, float]:
     function(tf.constant(["warm up " * 50_000]))
     batch = tf.constant(texts)
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+    ctypes.CDLL(None).malloc_trim(0)  # Or a small call would just reuse the warm-up's memory.
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = megabytes("VmRSS")
     seconds = min(timer(function, [(batch,)])(3))

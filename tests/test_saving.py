@@ -152,6 +152,13 @@ def test_format_1_still_loads():
     assert plain(layer(texts)["input_ids"]) == wanted["wordpiece"]
 
 
+def test_format_1_encoder_still_loads():
+    model = keras.saving.load_model(FIXTURES / "format_1_encoder.keras")
+    pooled = plain(model(tf.constant(["the cats sat"])))[0]
+    assert pooled == pytest.approx([-0.0063003, 0.0461528, -0.0175916, -0.0875526], abs=1e-5)
+    assert "accuracy" in model.evaluate(tf.constant(["a"]), tf.constant([0]), verbose=0, return_dict=True)
+
+
 def with_spec(config, edit):
     spec = json.loads(zlib.decompress(base64.b64decode(config["spec"])))
     edit(spec)

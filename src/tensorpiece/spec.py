@@ -200,6 +200,8 @@ class Spec:
         _require((self.wordpiece is None) != (self.unigram is None), "it needs exactly one model")
         _require(self.unigram is None or len(self.unigram.scores) == len(self.tokens), "scores are missing")
         _require(0 <= self.unknown_id < len(self.tokens), "the unknown token is outside the vocabulary")
+        named = [token for token in self.tokens if token is not None]
+        _require(self.wordpiece is None or len(set(named)) == len(named), "a token has two ids")
         _require(all(token.pattern for token in self.added_tokens), "an added token is empty")
         _require_ranges(self.whitespace, self.word_characters)
         frames = (self.template.single, self.template.pair)

@@ -16,7 +16,8 @@ CONTINUATION = "##"
 LONGEST_TOKEN_BYTES = 256
 # The builder uses this byte itself, and the kernel crashes on a vocabulary that has it as a token.
 _RESERVED_BYTE = b"\x11"
-_STAND_IN = b"\xff"  # Valid UTF-8 never has it.
+# Valid UTF-8 has neither of these. A trie can't hold NUL.
+_RESERVED_STAND_IN, _NUL_STAND_IN = b"\xff", b"\xfd"
 
 
 class Matches(NamedTuple):
@@ -38,16 +39,17 @@ class WordMatcher:
 
 
 class SubstringMatcher:
-    """Finds `patterns`, leftmost and then longest, in texts with no NUL. Other bytes get higher indices."""
+    """Finds `patterns`, leftmost and then longest. Each other byte gets a higher index."""
 
     def __init__(self, patterns: Sequence[str]) -> None:
-        tokens = [pattern.encode().replace(_RESERVED_BYTE, _STAND_IN) for pattern in patterns]
+        tokens = [pattern.encode().replace(_RESERVED_BYTE, _RESERVED_STAND_IN) for pattern in patterns]
         tokens += sorted({bytes([byte]) for byte in range(1, 256)} - {_RESERVED_BYTE, *tokens})
         model = build_fast_wordpiece_model(tokens, 2**31 - 1, "", b"\xfe", True, False)
         self._model = constant(np.frombuffer(model, np.uint8))
 
     def __call__(self, texts: tf.Tensor) -> Matches:
-        return _run(tf.strings.regex_replace(texts, _RESERVED_BYTE, _STAND_IN), self._model)
+        texts = tf.strings.regex_replace(texts, _RESERVED_BYTE, _RESERVED_STAND_IN)
+        return _run(tf.strings.regex_replace(texts, r"\x00", _NUL_STAND_IN), self._model)
 
 
 def _run(texts: tf.Tensor, model: tf.Tensor) -> Matches:

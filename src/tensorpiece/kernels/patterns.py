@@ -1,6 +1,6 @@
 """Writes RE2 patterns. Every character is escaped, so that a token is never read as syntax."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import tensorflow as tf
@@ -10,7 +10,7 @@ from tensorpiece.spec import Ranges
 
 # RE2 gives up its fast automaton at about 9,000 states, and is then a hundred times slower.
 _MOST_STATES = 6000
-_LONGEST_PREFIX = 32
+LONGEST_PREFIX = 32
 
 
 def literal(text: str) -> str:
@@ -24,18 +24,20 @@ def any_of(ranges: Ranges) -> str:
     return "[" + "".join(f"\\x{{{first:x}}}-\\x{{{last:x}}}" for first, last in ranges) + "]"
 
 
-def start_of_any(texts: Iterable[str]) -> str:
-    """Matches wherever one of `texts` starts. It spells out as much of them as RE2 can keep fast."""
-    texts = sorted(texts)
-    depth = states = 0
-    while depth < _LONGEST_PREFIX:
-        prefixes = {text[: depth + 1] for text in texts if len(text) > depth}
-        states += sum(len(prefix[-1].encode()) for prefix in prefixes)
+def affordable_depth(texts: Collection[str]) -> int:
+    """How many characters of each text a pattern can spell out while RE2 stays fast."""
+    states = 0
+    for depth in range(LONGEST_PREFIX):
+        states += sum(len(prefix[-1].encode()) for prefix in {text[: depth + 1] for text in texts if len(text) > depth})
         if depth and states > _MOST_STATES:
-            break
-        depth += 1
+            return depth
+    return LONGEST_PREFIX
+
+
+def start_of_any(texts: Iterable[str], depth: int) -> str:
+    """Matches the first `depth` characters of any of `texts`."""
     trie: dict[str, Any] = {}
-    for text in texts:
+    for text in sorted(texts):
         node = trie
         for char in text[:depth]:
             node = node.setdefault(char, {})

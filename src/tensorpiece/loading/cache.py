@@ -28,7 +28,8 @@ def cached(name: str, arguments: dict[str, Any], load: Callable[[], tuple[Spec, 
         return load()
     # An entry that is missing, damaged or can't be written only costs time.
     with contextlib.suppress(OSError, ValueError):
-        with storage.reading(json.loads(_entry(folder, arguments).read_text()), "cache entry") as stored:
+        found = json.loads(_entry(folder, arguments).read_text())
+        with storage.reading(found, "cache entry") as stored:
             return storage.unpack(stored["spec"]), storage.options_from(stored)
     spec, options = load()
     stored = {"format_version": storage.FORMAT_VERSION, "spec": storage.pack(spec), **dataclasses.asdict(options)}

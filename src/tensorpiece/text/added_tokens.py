@@ -16,6 +16,7 @@ from tensorpiece.text.tokens import TEXTS, Request, Tokenize, shift
 
 # Ends each text of a joined batch. Valid UTF-8 never has this byte, so no token reaches across it.
 _END_OF_TEXT = b"\xfe"
+_TOO_COMMON_A_PREFIX = 4
 _FLAGS = ("special", "single_word", "lstrip", "rstrip")
 
 
@@ -47,13 +48,16 @@ class AddedTokens:
         self._whitespace = patterns.any_of(spec.whitespace)
         self._word_character = patterns.any_of(spec.word_characters)
 
+        depth = patterns.affordable_depth(by_pattern)
         # Where a token has U+FFFD, the text may still have invalid bytes.
-        self.hint = patterns.start_of_any(pattern.split("\ufffd")[0] for pattern in by_pattern)
+        self.hint = patterns.start_of_any((pattern.split("\ufffd")[0] for pattern in by_pattern), depth)
         used = set(map(ord, "".join(by_pattern)))
         alphabet = to_ranges(code for code in used if code < 0x80)
         alphabet += ((0x80, CODE_POINTS - 1),) * (max(used) >= 0x80)
-        # Every match lies within such a region, and the kernel is too slow to read all the rest.
-        self._region = f"{patterns.start_of_any(by_pattern)}{patterns.any_of(alphabet)}*"
+        # Every match lies within such a region, which spares the slow kernel the rest. But the short prefixes
+        # of thousands of words are found everywhere, and then the kernel alone is faster.
+        region = f"{patterns.start_of_any(by_pattern, depth)}{patterns.any_of(alphabet)}*"
+        self._region = region if depth > _TOO_COMMON_A_PREFIX else None
 
     def tokenize(self, texts: tf.Tensor, request: Request, tokenize_rest: Tokenize) -> Rows:
         tokenize_rest = traced(tokenize_rest, TEXTS)
@@ -96,7 +100,9 @@ class AddedTokens:
         return _Pieces(gaps, gap_starts, Rows(request.pick(fields), splits))
 
     def _find(self, joined: tf.Tensor, text_starts: tf.Tensor) -> Rows:
-        region_starts, region_ends = patterns.find_all(joined, self._region)
+        region_starts, region_ends = text_starts[:-1], text_starts[1:]
+        if self._region:
+            region_starts, region_ends = patterns.find_all(joined, self._region)
         found = self._kernel(_slices(joined, region_starts, region_ends))
         hits = true_indices(found.indices < self._count)
         origins = take(region_starts, tf.searchsorted(found.splits, hits, side="right") - 1)

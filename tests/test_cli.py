@@ -1,0 +1,143 @@
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import tensorflow as tf
+from support import BERT, CASED, T5, TEXTS, plain, run_python, tokenizer
+
+import tensorpiece as tp
+from tensorpiece.options import OPTION_NAMES
+from tensorpiece_cli import main
+from tensorpiece_cli.arguments import EXPORT_OPTIONS
+
+SAVED_FORMS = [b"Hello\nb\n", b"Hello\r\nb\r\n", b"\xef\xbb\xbfHello\nb\n", b"\nHello\n \n\nb"]
+
+
+@pytest.fixture
+def run(capsys):
+    def command(*words):
+        try:
+            status = main(list(map(str, words)))
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return command
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    (tmp_path / "texts.txt").write_text("\n".join(TEXTS), encoding="utf-8")
+    return tmp_path / "texts.txt"
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def test_help_does_not_import_tensorflow():
+    script = """
+import contextlib, json, sys, tensorpiece_cli
+for words in (["--help"], ["export", "--help"]):
+    with contextlib.suppress(SystemExit):
+        tensorpiece_cli.main(words)
+print(json.dumps("tensorflow" in sys.modules))
+"""
+    assert run_python(script) is False
+
+
+def test_installed_command_reports_a_mistake_in_one_line():
+    command = [Path(sys.executable).with_name("tensorpiece"), "encode", "distilbert/distilgpt2", "a"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1), done.stderr
+    assert "byte-level BPE" in done.stderr
+
+
+def test_encode(run):
+    assert run("encode", BERT, "Hello")[:2] == (0, "tokens: [CLS] hello [SEP]\nids:    101 7592 102\n")
+    _, output, _ = run("encode", T5, "--json", "Hello", "")
+    assert list(map(json.loads, output.splitlines())) == [
+        {"text": "Hello", "tokens": ["▁Hello", "</s>"], "input_ids": [8774, 1]},
+        {"text": "", "tokens": ["</s>"], "input_ids": [1]},
+    ]
+
+
+@pytest.mark.parametrize("content", SAVED_FORMS)
+def test_files_as_people_save_them(run, monkeypatch, tmp_path, content):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
+    assert [json.loads(line)["text"] for line in run("encode", BERT, "--json")[1].splitlines()] == ["Hello", "b"]
+    (tmp_path / "texts.txt").write_bytes(content)
+    assert run("verify", BERT, tmp_path / "texts.txt")[:2] == (0, "All 2 texts have the same ids.\n")
+
+
+def test_every_option_for_text_is_a_flag():
+    assert set(EXPORT_OPTIONS) == set(OPTION_NAMES) - {"max_target_length"}
+
+
+def test_export_takes_options(run, tmp_path, corpus):
+    flags = ["--pairs", "--max-length", 8, "--padding", "max_length", "--no-return-token-type-ids"]
+    assert run("export", BERT, tmp_path / "out", *flags, "--truncation-side", "left")[0] == 0
+    loaded = tf.saved_model.load(tmp_path / "out")
+    served = loaded.signatures["serving_default"](text=tf.constant(["a"]), text_pair=tf.constant(["b"]))
+    options = {"max_length": 8, "padding": "max_length", "return_token_type_ids": False}
+    assert plain(served) == plain(tokenizer(BERT)(["a"], ["b"], **options))
+    assert run("verify", BERT, corpus, "--saved-model", tmp_path / "out")[0] == 0
+
+
+def test_export_keeps_what_was_there(run, tmp_path, monkeypatch):
+    run("export", BERT, tmp_path)
+    (tmp_path / "notes.txt").write_text("mine")
+    before = contents(tmp_path)
+    status, _, error = run("export", CASED, tmp_path)
+    assert (status, "--overwrite" in error) == (2, True)
+
+    def fail_halfway(self, path, pairs):
+        path.mkdir()
+        (path / "saved_model.pb").write_text("half")
+        raise OSError("No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(tp.Tokenizer, "export", fail_halfway)
+        assert run("export", CASED, tmp_path, "--overwrite")[0] == 2
+        assert run("export", CASED, tmp_path / "new")[0] == 2
+    assert contents(tmp_path) == before
+
+    assert run("export", CASED, tmp_path, "--overwrite")[0] == 0
+    assert contents(tmp_path).keys() == before.keys()
+    loaded = tf.saved_model.load(tmp_path)
+    assert plain(loaded.serve(["Hello"])["input_ids"]) == [[101, 8667, 102]]
+
+
+def test_verify_shows_differences(run, tmp_path, corpus):
+    assert run("export", CASED, tmp_path / "out", "--max-length", 9, "--return-overflowing-tokens")[0] == 0
+    assert run("verify", CASED, corpus, "--saved-model", tmp_path / "out")[0] == 0
+    status, output, _ = run("verify", BERT, corpus, "--saved-model", tmp_path / "out")
+    assert status == 1
+    assert "Line 1: 'Hello world'" in output
+    assert any(line.split()[:5] == ["!", "1", "7592", "hello", "8667"] for line in output.splitlines())
+
+
+@pytest.mark.parametrize(
+    ("words", "content", "message"),
+    [
+        ([], b"", "required"),
+        (["encode", BERT, "--jsn"], b"", "--jsn"),
+        (["encode", "/no/such/folder", "a"], b"", "/no/such/folder"),
+        (["export", BERT, "FILE"], b"", "is a file"),
+        (["export", BERT, "NEW", "--max-length", "1"], b"", "no room"),
+        (["verify", BERT, "NEW"], b"", "No such file"),
+        (["verify", BERT, "FILE"], b"\n", "no text"),
+        (["verify", BERT, "FILE"], "café".encode("utf-16"), "Save it as UTF-8"),
+        (["verify", BERT, "FILE", "--saved-model", "NEW"], b"a", "not a SavedModel"),
+        (["verify", BERT, "FILE"], b"a" * (2**24 + 1), "error: A text is longer than max_text_bytes"),
+    ],
+    ids=lambda value: "" if isinstance(value, bytes) else None,
+)
+def test_mistakes(run, tmp_path, words, content, message):
+    (tmp_path / "FILE").write_bytes(content)
+    status, output, error = run(*(tmp_path / word if word in ("FILE", "NEW") else word for word in words))
+    assert (status, output, error.count("\n")) == (2, "", 1)
+    assert message in error

@@ -1,0 +1,92 @@
+"""TensorFlow's own engines, with every server on loopback."""
+
+import contextlib
+import json
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import tensorflow as tf
+from support import BERT, ROOT, T5, plain, reference, run_python, tokenizer
+
+import tensorpiece as tp
+
+PROGRAMS = ROOT / "tests" / "programs"
+SERVER = """
+import sys
+import tensorflow as tf, tensorflow_text
+service = tf.data.experimental.service
+if len(sys.argv) == 1:
+    server = service.DispatchServer()
+    print(server.target, flush=True)
+else:
+    server = service.WorkerServer(service.WorkerConfig(sys.argv[1], worker_address="localhost:%port%"))
+    print("tensorpiece" in sys.modules, flush=True)
+sys.stdin.read()
+"""
+
+
+@pytest.fixture(scope="module")
+def data_service():
+    with contextlib.ExitStack() as stack:
+
+        def start(*arguments):
+            command = [sys.executable, "-c", SERVER, *arguments]
+            server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+            stack.enter_context(server)
+            stack.callback(server.kill)
+            return server
+
+        target = start().stdout.readline().strip()
+        workers = [start(target.removeprefix("grpc://")) for _ in range(2)]
+        assert [worker.stdout.readline() for worker in workers] == ["False\n"] * 2
+        yield target
+
+
+@pytest.mark.parametrize("name", [BERT, T5])
+def test_data_service(data_service, name):
+    texts = [f"text {number} " * (number % 9) + "<unk> [UNK]" for number in range(400)]
+    dataset = tf.data.Dataset.from_tensor_slices((texts, range(len(texts))))
+    dataset = dataset.map(lambda text, number: (tokenizer(name)(text), number))
+    batches = tp.batch(dataset, 8, collator=tp.Collator(tokenizer(name), max_length=12))
+    batches = batches.apply(tf.data.experimental.service.distribute("distributed_epoch", data_service))
+    arrived = []
+    for features, numbers in batches:
+        rows = tf.ragged.boolean_mask(features["input_ids"], features["attention_mask"] > 0)
+        arrived += zip(plain(numbers), plain(rows), strict=True)
+    assert sorted(arrived) == list(enumerate(reference(name)(texts, max_length=12, truncation=True)["input_ids"]))
+
+
+def predictions(folder):
+    exported = tf.saved_model.load(folder)
+    return exported.serve(tf.constant(["Good!", "BAD"])).numpy()
+
+
+def test_mirrored_strategy(tmp_path):
+    assert run_python((PROGRAMS / "mirrored.py").read_text(), tmp_path) == 2
+    good, bad = tf.nn.softmax(predictions(tmp_path))
+    assert min(good[1], bad[0]) > 0.7
+
+
+def test_multi_worker_mirrored_strategy(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        cluster = {"worker": [f"127.0.0.1:{server.getsockname()[1]}" for server in (first, second)]}
+
+    def worker(index):
+        config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+        return run_python((PROGRAMS / "mirrored.py").read_text(), tmp_path / str(index), TF_CONFIG=config)
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(worker, range(2))) == [2, 2]
+    good, bad = tf.nn.softmax(predictions(tmp_path / "0"))
+    assert min(good[1], bad[0]) > 0.7
+    assert plain(predictions(tmp_path / "0")) == plain(predictions(tmp_path / "1"))
+
+
+def test_jax_backend():
+    losses, accuracies, labels = run_python((PROGRAMS / "jax_backend.py").read_text(), KERAS_BACKEND="jax")
+    assert losses[-1] < losses[0] / 2
+    assert accuracies[-1] > 0.2
+    assert labels == [[101, 1996, 102]] * 2
