@@ -91,7 +91,8 @@ def train_and_export(train: list[Example], test: list[Example], arguments: argpa
         return tp.batch(tf.data.Dataset.from_tensor_slices(columns), 32, group_by_length=True, seed=0)
 
     text = keras.Input((), dtype="string", name="text")
-    encoded = tp.BertEncoder.from_pretrained(arguments.model, max_length=128)(text)
+    pretrained = tp.BertEncoder.from_pretrained(arguments.model, max_length=128)
+    encoded = tp.BertEncoder(pretrained.tokenizer, pretrained.backbone, pooler=False)(text)
     pooled = keras.layers.GlobalAveragePooling1D()(encoded["last_hidden_state"], mask=encoded["attention_mask"])
     model = keras.Model(text, keras.layers.Dense(len(names), activation="softmax")(pooled))
 

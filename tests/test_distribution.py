@@ -1,6 +1,7 @@
 """TensorFlow's own engines, with every server on loopback."""
 
 import contextlib
+import functools
 import json
 import socket
 import subprocess
@@ -57,6 +58,22 @@ def test_data_service(data_service, name):
         rows = tf.ragged.boolean_mask(features["input_ids"], features["attention_mask"] > 0)
         arrived += zip(plain(numbers), plain(rows), strict=True)
     assert sorted(arrived) == list(enumerate(reference(name)(texts, max_length=12, truncation=True)["input_ids"]))
+
+
+@pytest.mark.parametrize("name", [BERT, T5])
+def test_graph_stays_shallow(name):
+    """Under a strategy tf.data optimizes a function once for each chain of its callers, at about 2 ms each."""
+    traced = tf.function(tokenizer(name)).get_concrete_function(tf.TensorSpec([None], tf.string))
+    functions = {function.signature.name: function for function in traced.graph.as_graph_def().library.function}
+
+    @functools.cache
+    def reachable(caller):
+        values = [value for node in functions[caller].node_def for value in node.attr.values()]
+        callees = {callee.name for value in values for callee in (value.func, *value.list.func)} & functions.keys()
+        return callees.union(*map(reachable, callees))
+
+    chains_from = functools.cache(lambda caller: 1 + sum(map(chains_from, reachable(caller))))
+    assert len(functions) < sum(map(chains_from, functions)) < 1200
 
 
 def predictions(folder):

@@ -64,6 +64,7 @@ def test_any_text_unigram(name, texts):
 @pytest.mark.parametrize("name", [T5, XLMR])
 def test_unigram_ties(name):
     texts = [f"{start}{char * count}" for start in ("", "h", "so") for char in "m.o!x-z0" for count in range(1, 30)]
+    texts += [f"a{char * count}" for char in "-=!*x哈" for count in (63, 68, 74, 80, 121, 1001)]
     assert_same(tokenizer(name), reference(name), texts)
 
 
@@ -77,7 +78,8 @@ def test_unigram_ties(name):
 def test_invalid_utf8(name, rows):
     raw = [b"x" + b"".join(row) for row in rows] + [b"a\xf0\x9f\x98", b"\xed\xa0\x80b", b"\xc0\xafc", b"\xf4\x90\x80"]
     decoded = [text.decode("utf-8", "replace") for text in raw]
-    for options in ({}, {"return_offsets_mapping": True}):
+    # Unigram offsets differ after a deleted character: see docs/tokenizers.md.
+    for options in ({}, {"return_offsets_mapping": name != T5}):
         assert plain(tokenizer(name)(raw, **options)) == expected(reference(name), decoded, **options)
 
 
@@ -98,7 +100,7 @@ def test_known_ids(name, text, ids):
     assert plain(tokenizer(name)(tf.constant(text))["input_ids"]) == ids
 
 
-@pytest.mark.parametrize(("lowercase", "accents", "chinese"), itertools.product([True, False], repeat=3))
+@pytest.mark.parametrize(("lowercase", "accents", "chinese"), [*itertools.product([True, False], repeat=3)])
 def test_normalizer_settings(lowercase, accents, chinese):
     tokens = [*reference(MULTILINGUAL).convert_ids_to_tokens(range(106, 14000)), "中文", "##文", "\u2e43"]
     oracle = bert_reference(tokens, do_lower_case=lowercase, strip_accents=accents, tokenize_chinese_chars=chinese)

@@ -24,25 +24,27 @@ def checked(value: tf.Tensor, condition: tf.Tensor, *message: str | tf.Tensor) -
         return tf.identity(value)
 
 
-def out_of_line(compute: Callable[[], T]) -> Callable[[], T]:
-    """`compute` as one op, for a branch that is often skipped. Inlined, each of its ops would cost time then."""
-    function = tf.function(lambda: compute(), autograph=False, experimental_attributes={"_noinline": True})
-    return lambda: function.get_concrete_function()()
-
-
 def branch(condition: tf.Tensor, rare: Callable[[], T], usual: Callable[[], T]) -> T:
-    return tf.cond(condition, out_of_line(rare), usual)
+    """`tf.cond` with `rare` as one op. Inlined, each of its ops would cost time even when it is skipped.
+
+    Put branches in a row, not inside each other. Under a distribution strategy tf.data optimizes a function once
+    for each chain of its callers, so each level of nesting doubles the wait for the first batch.
+    """
+    return tf.cond(condition, lambda: _function(rare, inline=False).get_concrete_function()(), usual)
 
 
-def traced(function: Callable[..., Any], *types: tf.TypeSpec) -> tf.types.experimental.ConcreteFunction:
+def traced(function: Callable[..., Any], *types: Any, inline: bool = True) -> tf.types.experimental.ConcreteFunction:
     """`function` as a CPU graph of its own, which eager code and other graphs can call."""
+    with tf.init_scope():
+        return _function(function, inline).get_concrete_function(*types)
 
+
+def _function(function: Callable[..., Any], inline: bool) -> tf.types.experimental.PolymorphicFunction:
     def on_cpu(*tensors: Any) -> Any:
         with tf.device("CPU"):
             return function(*tensors)
 
-    with tf.init_scope():
-        return tf.function(on_cpu, autograph=False).get_concrete_function(*types)
+    return tf.function(on_cpu, autograph=False, experimental_attributes=None if inline else {"_noinline": True})
 
 
 def plain_python(function: T) -> T:

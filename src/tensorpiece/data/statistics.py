@@ -28,7 +28,7 @@ def length_stats(dataset: tf.data.Dataset) -> dict[str, dict[str, float]]:
         length that holds that share of the examples. A feature is named by its key, or by its path such as
         `"1"` or `"0/ids"` where it has no key of its own.
 
-    >>> length_stats(tf.data.Dataset.range(1, 101).map(lambda n: {"ids": tf.range(n)}))
+    >>> length_stats(tf.data.Dataset.from_tensor_slices({"ids": tf.ragged.range(range(1, 101))}))
     {'ids': {'count': 100, 'mean': 50.5, 'p50': 50, 'p90': 90, 'p95': 95, 'p99': 99, 'max': 100}}
     """
     require_dataset(dataset)

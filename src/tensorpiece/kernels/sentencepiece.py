@@ -66,6 +66,13 @@ def _centered_scores(pieces: list[str], scores: np.ndarray) -> np.ndarray:
     weights = np.where(scores < 0, np.exp(np.minimum(scores, 0)), 0)[owners]
     costs = np.bincount(characters, weights * -scores[owners] / lengths[owners])
     average_costs = costs / np.maximum(np.bincount(characters, weights), np.finfo(float).tiny)
+    # Ties are most common in a run of one character, such as a line of dashes. If a piece repeats a character,
+    # refund what it costs in a run, so that a run of any length sums to about zero.
+    run_costs = np.full_like(average_costs, np.inf)
+    is_run = np.array([piece == piece[:1] * len(piece) for piece in pieces])[owners]
+    np.minimum.at(run_costs, characters[is_run], (-scores[owners] / lengths[owners])[is_run])
+    repeated = characters[is_run & (lengths[owners] > 1)]
+    average_costs[repeated] = run_costs[repeated]
     # A character with no piece of its own may be unknown, and the cost of that can't be changed.
     refunds = np.zeros_like(average_costs)
     own_pieces = characters[lengths[owners] == 1]

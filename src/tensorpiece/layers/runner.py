@@ -1,4 +1,4 @@
-"""Runs a spec. Each kind of call is traced once, and then serves eager code and every graph alike."""
+"""Runs a spec. Each kind of eager call is traced once."""
 
 import dataclasses
 import functools
@@ -47,6 +47,10 @@ class Runner:
         return Decoder(self.spec)
 
     def _run(self, method: Callable[..., Any], settings: tuple[Any, ...], *tensors: Any) -> Any:
+        if not tf.executing_eagerly():
+            # In the caller's own graph, to save a level of nesting: see `graph.branch`.
+            with self._tracing, tf.device("CPU"):
+                return method(*settings, *tensors)
         types = tuple(map(shapes.signature, tensors))
         key = (method.__name__, settings, types)
         if key not in self._traces:

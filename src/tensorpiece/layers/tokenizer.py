@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import json
 import os
 from pathlib import Path
@@ -76,19 +77,14 @@ class Tokenizer(SpecLayer):
         warn_of_misspelled_roles(spec)
         return cls._assemble(spec, options, layer_arguments)
 
-    # Each further parameter with a default would add about 70 µs to every call of `tf.function(tokenizer)`.
     @plain_python
-    def __call__(self, text: Any = None, *pair: Any, **options: Any) -> Outputs:
-        """`tokenizer(text, text_pair=None, text_target=None, **options)` tokenizes texts or pairs.
+    def __call__(self, text: Any = None, text_pair: Any = None, *, text_target: Any = None, **options: Any) -> Outputs:
+        """Tokenizes texts or pairs.
 
         Returns:
             A dict of int32 tensors, each with the shape of the input plus `[length]`. `text_target` adds
             `labels`; alone, it is tokenized as `text` is, but to `max_target_length`.
         """
-        if len(pair) + ("text_pair" in options) > 1:
-            raise TypeError("A tokenizer takes `text` and `text_pair`. Pass `text_target` and options by name.")
-        text_pair = pair[0] if pair else options.pop("text_pair", None)
-        text_target = options.pop("text_target", None)
         pop_arguments(options, KERAS_CALL_ARGUMENTS)
         resolved = self._options.updated(options) if options else self._options
         if text is None and text_pair is None and text_target is not None:
@@ -104,6 +100,9 @@ class Tokenizer(SpecLayer):
         # Keras saves the arguments of a call with the model, so they are passed on as plain values.
         options = {name: value.item() if isinstance(value, np.generic) else value for name, value in options.items()}
         return super().__call__(as_strings("text", text, resolved.is_split_into_words), **given, **options)
+
+    # What `tf.function(tokenizer)` sees. It would spend 70 µs on each unused parameter, in every call.
+    __call__.__signature__ = inspect.signature(lambda self, text, *pair, **options: None)  # type: ignore[attr-defined]
 
     @plain_python
     def call(self, text: Any, text_pair: Any = None, text_target: Any = None, **options: Any) -> Outputs:

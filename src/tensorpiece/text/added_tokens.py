@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tensorpiece.graph import branch, constant, traced
+from tensorpiece.graph import branch, constant
 from tensorpiece.kernels import patterns
 from tensorpiece.kernels.character_table import CharacterTable
 from tensorpiece.kernels.longest_match import LONGEST_TOKEN_BYTES, SubstringMatcher
 from tensorpiece.rows import Rows, previous, row_ids, select, take, totals_before, true_indices
 from tensorpiece.spec import CODE_POINTS, AddedToken, Spec, to_ranges
-from tensorpiece.text.tokens import TEXTS, Request, Tokenize, shift
+from tensorpiece.text.tokens import Request, Tokenize, shift
 
 # Ends each text of a joined batch. Valid UTF-8 never has this byte, so no token reaches across it.
 _END_OF_TEXT = b"\xfe"
@@ -24,7 +24,7 @@ class _Pieces(NamedTuple):
     """Each text as a gap, and one more gap after each of its matches."""
 
     gaps: tf.Tensor
-    gap_starts: tf.Tensor
+    gap_starts: tf.Tensor | None  # Only for offsets.
     matches: Rows
 
 
@@ -60,14 +60,15 @@ class AddedTokens:
         self._region = region if depth > _TOO_COMMON_A_PREFIX else None
 
     def tokenize(self, texts: tf.Tensor, request: Request, tokenize_rest: Tokenize) -> Rows:
-        tokenize_rest = traced(tokenize_rest, TEXTS)
+        def unsplit() -> _Pieces:
+            nothing = tf.zeros([0], tf.int32)
+            fields = dict.fromkeys(("ids", "opens_word", "first", "last"), nothing)
+            return _Pieces(texts, nothing if request.offsets else None, Rows(request.pick(fields), nothing))
 
-        def around_matches() -> Rows:
-            pieces = self._split(texts, request)
-            return _merge(pieces, tokenize_rest(pieces.gaps), request)
-
-        suspected = tf.reduce_any(patterns.found_in(texts, self.hint))
-        return branch(suspected, around_matches, lambda: tokenize_rest(texts))
+        suspected = patterns.found_in(tf.strings.reduce_join(texts), self.hint)
+        pieces = branch(suspected, lambda: self._split(texts, request), unsplit)
+        tokens = tokenize_rest(pieces.gaps)
+        return branch(suspected, lambda: _merge(pieces, tokens, request), lambda: tokens)
 
     def _split(self, texts: tf.Tensor, request: Request) -> _Pieces:
         if self._repair is not None:
@@ -97,7 +98,7 @@ class AddedTokens:
         if request.offsets:
             fields |= {"first": starts - take(text_starts, rows), "last": ends - 1 - take(text_starts, rows)}
             gap_starts -= take(text_starts, row_ids(first_gaps))
-        return _Pieces(gaps, gap_starts, Rows(request.pick(fields), splits))
+        return _Pieces(gaps, gap_starts if request.offsets else None, Rows(request.pick(fields), splits))
 
     def _find(self, joined: tf.Tensor, text_starts: tf.Tensor) -> Rows:
         region_starts, region_ends = text_starts[:-1], text_starts[1:]

@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tensorpiece.graph import branch, constant
-from tensorpiece.rows import Rows, lengths_of, spans, take, totals_before
+from tensorpiece.rows import Rows, lengths_of, row_sums, spans, take
 from tensorpiece.spec import AddedToken, Spec
 from tensorpiece.text.pipeline import Pipeline
 from tensorpiece.text.tokens import Tokenize
@@ -32,10 +31,18 @@ class Need(NamedTuple):
     compares_pairs: bool
 
 
+class Progress(NamedTuple):
+    tokens: Rows
+    windows: tf.Tensor  # For each text, the bytes to try next, or 0 if its tokens stand. Empty if all do.
+
+    def is_unfinished(self) -> tf.Tensor:
+        return tf.reduce_max(self.windows) > 0
+
+
 class Cutter:
     def __init__(self, spec: Spec, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
-        self._opens_word = constant(np.array(spec.opens_word, np.int32))
+        self._opens_word = np.array(spec.opens_word)
         raw = [token for token in spec.added_tokens if not token.normalized]
         normalized = [token for token in spec.added_tokens if token.normalized]
         # Each character of normalized text makes at most one word.
@@ -48,37 +55,39 @@ class Cutter:
         self.reach_is_bounded = not (strips_tokens or pipeline.marks_change_matches)
 
     def has_long_text(self, sizes: tf.Tensor, need: Need) -> tf.Tensor:
-        return tf.reduce_max(sizes) > 2 * self._first_window(need)
+        return tf.reduce_max(sizes) > tf.cast(2 * self._first_window(need), sizes.dtype)
 
-    def tokenize_enough(self, tokenize: Tokenize, texts: tf.Tensor, need: Need) -> Rows:
+    def first_attempt(self, tokenize: Tokenize, texts: tf.Tensor, need: Need, most_bytes: int) -> Progress:
+        """Tokenizes the cut texts, unless they have more than `most_bytes` in all."""
+        sizes, window = tf.strings.length(texts), self._first_window(need)
+        is_cut = sizes > 2 * window
+        lengths = tf.where(is_cut, window, sizes)
+        fits = tf.reduce_sum(lengths) <= most_bytes
+        parts = _parts(texts, tf.where(fits, lengths, 0), need)
+        tokens = tokenize(parts)
+        doubtful = self._may_chain(parts, is_cut, need) | self._unproven(tokens, is_cut, need)
+        return Progress(tokens, tf.where(fits, tf.where(doubtful, _grown(window), 0), window))
+
+    def finish(self, tokenize: Tokenize, texts: tf.Tensor, need: Need, progress: Progress) -> Rows:
         """Rows that truncate exactly as those of the whole texts would."""
         sizes = tf.strings.length(texts)
 
-        def attempt(window: tf.Tensor, pending: tf.Tensor) -> tuple[Rows, tf.Tensor, tf.Tensor]:
-            is_cut = pending & (sizes > 2 * window)
-            lengths = tf.where(is_cut, window, tf.where(pending, sizes, 0))
-            starts = sizes - lengths if need.side == "left" else tf.zeros_like(sizes)
-            parts = tf.strings.substr(texts, starts, lengths)
-            may_chain = tf.zeros_like(is_cut)
-            if need.side == "left" and self._matches_can_chain:
-                may_chain = is_cut & self._pipeline.may_have_added_tokens(parts)
-            return tokenize(parts), is_cut, may_chain
+        def attempt(progress: Progress, is_cut: tf.Tensor) -> tuple[Progress, tf.Tensor]:
+            window, pending = tf.reduce_max(progress.windows), progress.windows > 0
+            cut_now = pending & (sizes > 2 * window)
+            parts = _parts(texts, tf.where(cut_now, window, tf.where(pending, sizes, 0)), need)
+            tokens, is_cut = _choose(pending, tokenize(parts), progress.tokens), tf.where(pending, cut_now, is_cut)
+            doubtful = self._may_chain(parts, cut_now, need) | self._unproven(tokens, is_cut, need)
+            return Progress(tokens, tf.where(doubtful, _grown(window), 0)), is_cut
 
-        def retry(window: tf.Tensor, pending: tf.Tensor, tokens: Rows, is_cut: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            window = tf.minimum(window, _WIDEST_WINDOW // _GROWTH) * _GROWTH
-            again, cut_again, may_chain = attempt(window, pending)
-            tokens, is_cut = _choose(pending, again, tokens), tf.where(pending, cut_again, is_cut)
-            return window, may_chain | self._unproven(tokens, is_cut, need), tokens, is_cut
+        state = (progress, sizes > 2 * self._first_window(need))
+        any_length = tf.nest.map_structure(lambda values: tf.TensorShape([None, *values.shape[1:]]), state)
+        return tf.while_loop(lambda progress, _: progress.is_unfinished(), attempt, state, any_length)[0].tokens
 
-        window = self._first_window(need)
-        tokens, is_cut, may_chain = attempt(window, tf.ones_like(sizes, tf.bool))
-        state = (window, may_chain | self._unproven(tokens, is_cut, need), tokens, is_cut)
-        any_length = tf.nest.map_structure(lambda x: tf.TensorShape([None, *x.shape[1:]][: x.shape.rank]), state)
-
-        def retries() -> Rows:
-            return tf.while_loop(lambda _, pending, *rest: tf.reduce_any(pending), retry, state, any_length)[2]
-
-        return branch(tf.reduce_any(state[1]), retries, lambda: tokens)
+    def _may_chain(self, parts: tf.Tensor, is_cut: tf.Tensor, need: Need) -> tf.Tensor:
+        if need.side == "left" and self._matches_can_chain:
+            return is_cut & self._pipeline.may_have_added_tokens(parts)
+        return tf.zeros_like(is_cut)
 
     def _first_window(self, need: Need) -> tf.Tensor:
         return (tf.minimum(need.budget, _WIDEST_WINDOW // 8) + self._margin) * _BYTES_PER_TOKEN
@@ -90,10 +99,19 @@ class Cutter:
             # A cut text must prove itself the longer one, which it can't while the other is cut too.
             others = tf.roll(tf.where(is_cut, tf.int32.max, counts), tf.size(counts) // 2, 0)
             wanted = tf.where(need.budget % 2 > 0, tf.minimum(counts, tf.maximum(others, need.budget)), wanted)
-        starts, ends = tokens.splits[:-1], tokens.splits[1:]
-        spare_starts, spare_ends = (starts, ends - wanted) if need.side == "left" else (starts + wanted, ends)
-        words_before = totals_before(take(self._opens_word, tokens.fields["ids"]))
-        return is_cut & (take(words_before, spare_ends) - take(words_before, spare_starts) <= self._margin)
+        starts = tokens.splits[:-1] if need.side == "left" else tokens.splits[:-1] + wanted
+        spare, splits = spans(starts, tf.where(is_cut, counts - wanted, 0))
+        spare_words = row_sums(take(self._opens_word, take(tokens.fields["ids"], spare)), splits)
+        return is_cut & (spare_words <= self._margin)
+
+
+def _parts(texts: tf.Tensor, lengths: tf.Tensor, need: Need) -> tf.Tensor:
+    starts = tf.strings.length(texts) - lengths if need.side == "left" else tf.zeros_like(lengths)
+    return tf.strings.substr(texts, starts, lengths)
+
+
+def _grown(window: tf.Tensor) -> tf.Tensor:
+    return tf.minimum(window, _WIDEST_WINDOW // _GROWTH) * _GROWTH
 
 
 def _can_overlap(tokens: list[AddedToken]) -> bool:

@@ -101,7 +101,7 @@ class Pipeline:
         self, marks: MarkSorter | ClusterComposer, texts: tf.Tensor, request: Request, tokenize_rest: Tokenize
     ) -> Rows:
         texts = self._repair.apply(texts)
-        matters = tf.reduce_any(patterns.found_in(texts, marks.hint))
+        matters = patterns.found_in(tf.strings.reduce_join(texts), marks.hint)
         if not request.offsets:
             return tokenize_rest(branch(matters, lambda: marks(texts).texts, lambda: texts))
         lengths = tf.strings.length(texts)

@@ -44,11 +44,8 @@ class WordPieceModel:
         words = tf.strings.substr(tf.strings.reduce_join(texts), starts, take(sizes, long))
         allowed = true_indices(tf.strings.length(words, "UTF8_CHAR") <= self._limit)
         again = self._word_kernel(take(words, allowed))
-        return branch(
-            tf.reduce_any(tf.not_equal(again.indices, self._unknown_id)),
-            lambda: _spliced(pieces, take(long, allowed), again),
-            lambda: pieces,
-        )
+        any_known = tf.reduce_any(tf.not_equal(again.indices, self._unknown_id))
+        return tf.cond(any_known, lambda: _spliced(pieces, take(long, allowed), again), lambda: pieces)
 
 
 def _spliced(pieces: Matches, replaced: tf.Tensor, again: Matches) -> Matches:
