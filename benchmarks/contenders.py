@@ -70,8 +70,8 @@ def keras_hub_preprocessor(name: str, length: int, batches: list[Batch]) -> Cont
     lowercase = reference(name).do_lower_case
     tokenizer = keras_hub.models.BertTokenizer(_vocabulary(name), lowercase=lowercase, strip_accents=lowercase)
     preprocessor = keras_hub.models.BertTextClassifierPreprocessor(tokenizer, sequence_length=length)
-    # Through `x=`, since Keras would read a positional pair as (x, y).
-    return in_graph(lambda *texts: preprocessor(x=list(texts) if texts[1:] else texts[0]), batches, "token_ids")
+    # Through `x=`, since keras-hub would read a positional pair as (x, y).
+    return in_graph(lambda *texts: preprocessor(x=texts if texts[1:] else texts[0]), batches, "token_ids")
 
 
 def bare_kernels(name: str, batches: list[Batch]) -> Contender:

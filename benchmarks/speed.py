@@ -79,12 +79,12 @@ def dataset_throughput(data: corpora.Corpora) -> list[dict[str, str]]:
     }
     rows = []
     for label, texts in (("queries", data.queries), ("paragraphs", data.paragraphs)):
-        batches = tf.data.Dataset.from_tensor_slices(texts).repeat().batch(32).take(2000).cache()
+        batches = tf.data.Dataset.from_tensor_slices(texts).repeat().batch(32).take(200).cache()
         timers = {}
         for name, function in functions.items():
             mapped = batches.map(function, num_parallel_calls=tf.data.AUTOTUNE)
             timers[name] = timer(tf.function(lambda mapped=mapped: mapped.reduce(0, lambda count, _: count + 1)), [()])
-        rates = {name: f"{64_000 / seconds:,.0f}" for name, seconds in medians(timers).items()}
+        rates = {name: f"{200 * 32 / seconds:,.0f}" for name, seconds in medians(timers).items()}
         rows.append({"Texts a second, in batches of 32": f"{label}, length 128", **rates})
     return rows
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 # Given a number of calls, makes them and returns the seconds that each took.
 Timer = Callable[[int], list[float]]
 
-_ROUNDS = 15
-_SECONDS_A_TURN = 0.05
+_ROUNDS = 45
+_SECONDS_A_TURN = 0.03
 # TensorFlow's executor needs about a hundred calls to learn which ops are too cheap to hand to a thread.
 _WARM_UP_CALLS = 150
 _WARM_UP_SECONDS = 3

@@ -63,11 +63,7 @@ def encode(
         width = rounded_up(length, options.pad_to_multiple_of)  # Every row is known to fit.
     else:
         width = padded_width(splits, length, options.pad_to_multiple_of)
-    padded: Outputs = {}
-    for name, values in fields.items():
-        # In turn, on one thread: waking another takes longer than padding does.
-        with tf.control_dependencies(list(padded.values())[-1:]):
-            padded[name] = pad_rows(values, splits, width, fills[name], options.padding_side)
+    padded = {name: pad_rows(rows, splits, width, fills[name], options.padding_side) for name, rows in fields.items()}
     return padded | per_row
 
 
