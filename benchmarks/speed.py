@@ -1,6 +1,7 @@
 """Times tensorpiece beside its peers, on the same batches, after checking its ids against the reference."""
 
 import random
+import time
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,12 @@ import numpy as np
 import tensorflow as tf
 from contenders import FLOOR, KERAS_HUB, OURS, RECIPE, REFERENCE, Batch, Contender
 from corpora import BERT, MULTILINGUAL, T5
-from timing import medians, print_table, timer
+from timing import medians, print_table
 
 import tensorpiece as tp
 
 BATCHES = 7
+MAPPED_BATCHES = 1000
 
 
 def draw(texts: list[Any], size: int) -> list[Batch]:
@@ -72,6 +74,13 @@ def chart(results: list[dict[str, Any]], path: Path) -> None:
     figure.savefig(path, dpi=100)
 
 
+def through_dataset(mapped: tf.data.Dataset) -> tuple[float, float]:
+    """The seconds until a new iterator's first batch, and for each later one. No batch of these reaches Python."""
+    start = time.perf_counter()
+    first, last = (time.perf_counter() for _ in mapped.take(MAPPED_BATCHES + 1).shard(MAPPED_BATCHES, 0))
+    return first - start, (last - first) / MAPPED_BATCHES
+
+
 def dataset_throughput(data: corpora.Corpora) -> list[dict[str, str]]:
     functions = {
         OURS: tp.Tokenizer.from_pretrained(BERT, max_length=128, padding="max_length"),
@@ -79,13 +88,14 @@ def dataset_throughput(data: corpora.Corpora) -> list[dict[str, str]]:
     }
     rows = []
     for label, texts in (("queries", data.queries), ("paragraphs", data.paragraphs)):
-        batches = tf.data.Dataset.from_tensor_slices(texts).repeat().batch(32).take(200).cache()
-        timers = {}
-        for name, function in functions.items():
-            mapped = batches.map(function, num_parallel_calls=tf.data.AUTOTUNE)
-            timers[name] = timer(tf.function(lambda mapped=mapped: mapped.reduce(0, lambda count, _: count + 1)), [()])
-        rates = {name: f"{200 * 32 / seconds:,.0f}" for name, seconds in medians(timers).items()}
-        rows.append({"Texts a second, in batches of 32": f"{label}, length 128", **rates})
+        batches = tf.data.Dataset.from_tensor_slices(texts).repeat().batch(32).take(100).cache().repeat()
+        for calls in (1, 2):
+            mapped = [batches.map(function, num_parallel_calls=calls) for function in functions.values()]
+            waits, seconds = np.median([list(map(through_dataset, mapped)) for _ in range(7)], axis=0).T
+            row = {"Workload": f"32 {label}, length 128", "Parallel calls": str(calls)}
+            for name, wait, each in zip(functions, waits, seconds, strict=True):
+                row[name] = f"{32 / each:,.0f} texts/s after {wait:.2f} s"
+            rows.append(row)
     return rows
 
 
