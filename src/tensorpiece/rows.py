@@ -51,6 +51,16 @@ def select(rows: Rows, keep: tf.Tensor) -> Rows:
     return Rows(fields, tf.searchsorted(indices, rows.splits))
 
 
+def splice(fields: dict[str, tf.Tensor], places: tf.Tensor, new: Rows, chosen_rows: tf.Tensor) -> Rows:
+    """One row for each entry of `fields`: the entry itself, or at each of `places` a chosen row of `new`."""
+    count, places = tf.shape(next(iter(fields.values())))[0], places[:, None]
+    indices, splits = spans(
+        tf.tensor_scatter_nd_update(tf.range(count), places, count + take(new.splits, chosen_rows)),
+        tf.tensor_scatter_nd_update(tf.ones([count], tf.int32), places, take(lengths_of(new.splits), chosen_rows)),
+    )
+    return Rows({name: take(tf.concat([old, new.fields[name]], 0), indices) for name, old in fields.items()}, splits)
+
+
 def row_sums(values: tf.Tensor, splits: tf.Tensor) -> tf.Tensor:
     """Each row's sum, or its count of true values."""
     return lengths_of(take(totals_before(tf.cast(values, tf.int32)), splits))

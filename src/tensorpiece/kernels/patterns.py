@@ -59,6 +59,11 @@ def found_in(texts: tf.Tensor, pattern: str) -> tf.Tensor:
     return tf.not_equal(marked, texts)
 
 
+def found_in_any(texts: tf.Tensor, pattern: str) -> tf.Tensor:
+    """False only if no text has `pattern`. One search of the joined texts costs less than one of each."""
+    return found_in(tf.strings.reduce_join(texts), pattern)
+
+
 def find_all(text: tf.Tensor, pattern: str) -> tuple[tf.Tensor, tf.Tensor]:
     """The starts and ends of the matches in one text, among empty spans. Matches that touch count as one."""
     # The kernel would stop at a NUL byte.

@@ -65,7 +65,7 @@ class AddedTokens:
             fields = dict.fromkeys(("ids", "opens_word", "first", "last"), nothing)
             return _Pieces(texts, nothing if request.offsets else None, Rows(request.pick(fields), nothing))
 
-        suspected = patterns.found_in(tf.strings.reduce_join(texts), self.hint)
+        suspected = patterns.found_in_any(texts, self.hint)
         pieces = branch(suspected, lambda: self._split(texts, request), unsplit)
         tokens = tokenize_rest(pieces.gaps)
         return branch(suspected, lambda: _merge(pieces, tokens, request), lambda: tokens)

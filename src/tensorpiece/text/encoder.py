@@ -48,4 +48,4 @@ class TextEncoder:
         offset_unit = options.offset_unit if options.return_offsets_mapping else None
         tokenize = self._traced_pipeline((options.split_special_tokens, words, offset_unit))
         limits = Limits(options.max_text_bytes, options.max_batch_bytes)
-        return self._router(tokenize, self._cutter, limits)(texts, need)
+        return self._router(tokenize, self._cutter, limits, not self._pipeline.uses_all_cores)(texts, need)

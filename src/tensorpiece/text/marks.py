@@ -1,7 +1,7 @@
 """The two steps of normalization that look at neighbouring characters. Both concern combining marks.
 
 They work on single code points, which is slow, so each has a `hint`: a pattern that a text must
-contain for the step to matter.
+contain for the step to matter. `raw_hint` also holds before invalid UTF-8 has been repaired.
 """
 
 from collections.abc import Iterable
@@ -36,7 +36,7 @@ class MarkSorter:
             for char in (*order.classes, *order.decomposition.replaced)
         }
         self.surviving_marks = set().union(*outcomes.values())
-        self.hint = _any_of_codes(ord(char) for char, marks in outcomes.items() if marks)
+        self.hint = self.raw_hint = _any_of_codes(ord(char) for char, marks in outcomes.items() if marks)
 
     def __call__(self, texts: tf.Tensor) -> Rewritten:
         decomposed = Rewritten(*self._decomposition.apply_with_sources(texts))
@@ -64,6 +64,7 @@ class ClusterComposer:
         bases = {code for code in normalization if code < 0x10000} - set(from_ranges(clusters.controls))
         first, second = (_any_of_codes({ord(key[i]) for key in clusters.composed}) for i in (0, 1))
         self.hint = rf"{_any_of_codes(bases)}{patterns.any_of(clusters.extenders)}|{first}{second}|\r\n"
+        self.raw_hint = rf"{patterns.any_of(clusters.extenders)}|{second}|\r\n"
 
     def __call__(self, texts: tf.Tensor) -> Rewritten:
         chars = _decode(texts)

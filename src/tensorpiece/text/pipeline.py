@@ -36,6 +36,7 @@ class Pipeline:
             self._model = WordPieceModel(spec, spec.wordpiece)
         elif spec.unigram:
             self._model = UnigramModel(spec, spec.unigram)
+        self.uses_all_cores = self._model.uses_all_cores
         self._replaced = spec.normalizer.characters.replaced
         self._repair = _repair_table()
         self._offsets = Offsets(spec)
@@ -100,13 +101,18 @@ class Pipeline:
     def _through_marks(
         self, marks: MarkSorter | ClusterComposer, texts: tf.Tensor, request: Request, tokenize_rest: Tokenize
     ) -> Rows:
-        texts = self._repair.apply(texts)
-        matters = patterns.found_in(tf.strings.reduce_join(texts), marks.hint)
+        def rewrite() -> tf.Tensor:
+            repaired = self._repair.apply(texts)
+            return tf.cond(patterns.found_in_any(repaired, marks.hint), lambda: marks(repaired).texts, lambda: repaired)
+
         if not request.offsets:
-            return tokenize_rest(branch(matters, lambda: marks(texts).texts, lambda: texts))
+            return tokenize_rest(branch(patterns.found_in_any(texts, marks.raw_hint), rewrite, lambda: texts))
+        # For offsets, the texts have been repaired already.
         lengths = tf.strings.length(texts)
         rewritten = branch(
-            matters, lambda: marks(texts), lambda: Rewritten(texts, *spans(tf.zeros_like(lengths), lengths))
+            patterns.found_in_any(texts, marks.hint),
+            lambda: marks(texts),
+            lambda: Rewritten(texts, *spans(tf.zeros_like(lengths), lengths)),
         )
         return trace_back(tokenize_rest(rewritten.texts), rewritten)
 

@@ -25,11 +25,13 @@ class Limits(NamedTuple):
 
 
 class Router:
-    """Tokenizes a small batch in one piece and a medium one in halves. A large one is first checked."""
+    """Tokenizes a small batch in one piece, and with `halve` a medium one in halves. A large one is first checked."""
 
-    def __init__(self, tokenize: tf.types.experimental.ConcreteFunction, cutter: Cutter, limits: Limits) -> None:
+    def __init__(
+        self, tokenize: tf.types.experimental.ConcreteFunction, cutter: Cutter, limits: Limits, halve: bool
+    ) -> None:
         self._tokenize, self._cutter, self._limits = tokenize, cutter, limits
-        self._medium = traced(partial(in_halves, tokenize), TEXTS, inline=False)
+        self._medium = traced(partial(in_halves, tokenize), TEXTS, inline=False) if halve else tokenize
         self._large_routes = cache(self._trace_large_routes)
 
     def __call__(self, texts: tf.Tensor, need: Need | None) -> Rows:
@@ -38,7 +40,8 @@ class Router:
         route = tf.raw_ops.Bucketize(input=tf.reduce_sum(sizes), boundaries=bounds)
         uncut = [partial(self._tokenize, texts), partial(self._medium, texts)]
         if need is None:
-            return tf.switch_case(route, [*uncut, partial(*self._large_routes(None), texts)])
+            (large,) = self._large_routes(None)
+            return tf.switch_case(route, [*uncut, partial(large, texts)])
         begin, finish = self._large_routes(need._replace(budget=None))
         # A long text sends a medium batch on to the last route, which also takes any higher number.
         route *= tf.where(self._cutter.has_long_text(sizes, need), 2, 1)

@@ -6,12 +6,14 @@ import tensorflow as tf
 from tensorpiece.graph import branch, constant
 from tensorpiece.kernels.longest_match import Matches, WordMatcher
 from tensorpiece.kernels.wordpiece_alphabet import Alphabet
-from tensorpiece.rows import Rows, lengths_of, row_ids, spans, take, totals_before, true_indices
+from tensorpiece.rows import Rows, row_ids, splice, take, totals_before, true_indices
 from tensorpiece.spec import Spec, WordPiece
 from tensorpiece.text.tokens import Request
 
 
 class WordPieceModel:
+    uses_all_cores = False
+
     def __init__(self, spec: Spec, model: WordPiece) -> None:
         alphabet = Alphabet(spec, model)
         self.table_after, tokens = alphabet.table_after, alphabet.vocabulary()
@@ -51,14 +53,7 @@ class WordPieceModel:
 def _spliced(pieces: Matches, replaced: tf.Tensor, again: Matches) -> Matches:
     """Puts one row of `again` in the place of each `replaced` token."""
     word_starts = take(take(pieces.starts, replaced), row_ids(again.splits))
-    count, replaced = tf.size(pieces.indices), replaced[:, None]
-    chosen, splits = spans(
-        tf.tensor_scatter_nd_update(tf.range(count), replaced, count + again.splits[:-1]),
-        tf.tensor_scatter_nd_update(tf.ones_like(pieces.indices), replaced, lengths_of(again.splits)),
-    )
-    return Matches(
-        take(tf.concat([pieces.indices, again.indices], 0), chosen),
-        take(splits, pieces.splits),
-        take(tf.concat([pieces.starts, word_starts + again.starts], 0), chosen),
-        take(tf.concat([pieces.ends, word_starts + again.ends], 0), chosen),
-    )
+    old = {"indices": pieces.indices, "starts": pieces.starts, "ends": pieces.ends}
+    new = {"indices": again.indices, "starts": word_starts + again.starts, "ends": word_starts + again.ends}
+    fields, splits = splice(old, replaced, Rows(new, again.splits), tf.range(tf.size(replaced)))
+    return Matches(splits=take(splits, pieces.splits), **fields)
