@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PEERS := .venv-peers
 
-.PHONY: demo test lint notebooks bench bench-padding bench-scaling parity
+.PHONY: demo test lint notebooks bench bench-padding bench-scaling bench-stages parity
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/train_classifier.py $(DATA)
@@ -23,7 +23,7 @@ notebooks: $(VENV)/installed
 bench: $(VENV)/installed $(PEERS)/installed
 	$(BIN)/python benchmarks/speed.py $(DATA) --peers-python $(PEERS)/bin/python
 
-bench-padding bench-scaling: bench-%: $(VENV)/installed
+bench-padding bench-scaling bench-stages: bench-%: $(VENV)/installed
 	$(BIN)/python benchmarks/$*.py $(DATA)
 
 parity: $(VENV)/installed

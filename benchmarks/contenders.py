@@ -2,6 +2,7 @@
 
 import functools
 import json
+import random
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +19,7 @@ import tensorpiece as tp
 
 OURS, RECIPE, KERAS_HUB, REFERENCE = "tensorpiece", "(a) TF Text", "(b) keras-hub", "(c) AutoTokenizer"
 FLOOR = "bare kernels"
+BATCHES = 7
 # A batch is one list of texts, or two for pairs.
 Batch = tuple[list[str], ...]
 
@@ -25,6 +27,12 @@ Batch = tuple[list[str], ...]
 class Contender(NamedTuple):
     timer: Timer
     ids: list[Any] | None  # For each batch. None if it doesn't make model inputs.
+
+
+def draw(texts: list[Any], size: int) -> list[Batch]:
+    choose = random.Random(0)
+    rows = [choose.choices(texts, k=size) if size > len(texts) else choose.sample(texts, size) for _ in range(BATCHES)]
+    return [tuple(map(list, zip(*row, strict=True))) if isinstance(row[0], tuple) else (row,) for row in rows]
 
 
 @functools.cache

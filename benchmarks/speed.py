@@ -1,6 +1,5 @@
 """Times tensorpiece beside its peers, on the same batches, after checking its ids against the reference."""
 
-import random
 import time
 from pathlib import Path
 from typing import Any
@@ -12,20 +11,13 @@ import contenders
 import matplotlib.pyplot as plt
 import numpy as np
 import tensorflow as tf
-from contenders import FLOOR, KERAS_HUB, OURS, RECIPE, REFERENCE, Batch, Contender
+from contenders import FLOOR, KERAS_HUB, OURS, RECIPE, REFERENCE, Batch, Contender, draw
 from corpora import BERT, MULTILINGUAL, T5
 from timing import medians, print_table
 
 import tensorpiece as tp
 
-BATCHES = 7
 MAPPED_BATCHES = 1000
-
-
-def draw(texts: list[Any], size: int) -> list[Batch]:
-    choose = random.Random(0)
-    rows = [choose.choices(texts, k=size) if size > len(texts) else choose.sample(texts, size) for _ in range(BATCHES)]
-    return [tuple(map(list, zip(*row, strict=True))) if isinstance(row[0], tuple) else (row,) for row in rows]
 
 
 def race(workload: str, field: dict[str, Contender]) -> dict[str, Any]:
