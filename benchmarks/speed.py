@@ -17,7 +17,7 @@ from timing import medians, print_table
 
 import tensorpiece as tp
 
-MAPPED_BATCHES = 1000
+MAPPED_BATCHES = 500
 
 
 def race(workload: str, field: dict[str, Contender]) -> dict[str, Any]:
@@ -67,10 +67,13 @@ def chart(results: list[dict[str, Any]], path: Path) -> None:
 
 
 def through_dataset(mapped: tf.data.Dataset) -> tuple[float, float]:
-    """The seconds until a new iterator's first batch, and for each later one. No batch of these reaches Python."""
+    """The seconds until a new iterator's first batch, and for each batch once it is warm.
+
+    An iterator prepares each route of a graph when a batch first takes it. Only three batches reach Python.
+    """
     start = time.perf_counter()
-    first, last = (time.perf_counter() for _ in mapped.take(MAPPED_BATCHES + 1).shard(MAPPED_BATCHES, 0))
-    return first - start, (last - first) / MAPPED_BATCHES
+    first, warm, last = (time.perf_counter() for _ in mapped.shard(MAPPED_BATCHES, 0).take(3))
+    return first - start, (last - warm) / MAPPED_BATCHES
 
 
 def dataset_throughput(data: corpora.Corpora) -> list[dict[str, str]]:
