@@ -21,7 +21,6 @@ OPTIONS |= {"return_offsets_mapping": True, "offset_unit": "byte", "split_specia
 SERVED_TEXT_OPS = {
     "FastBertNormalize",
     "FastWordpieceTokenizeWithOffsets",
-    "RegexSplitWithOffsets",
     "SentencepieceOp",
     "SentencepieceTokenizeOp",
     "SentencepieceTokenizeWithOffsetsOp",

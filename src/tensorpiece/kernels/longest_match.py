@@ -47,9 +47,11 @@ class SubstringMatcher:
         model = build_fast_wordpiece_model(tokens, 2**31 - 1, "", b"\xfe", True, False)
         self._model = constant(np.frombuffer(model, np.uint8))
 
-    def __call__(self, texts: tf.Tensor) -> Matches:
-        texts = tf.strings.regex_replace(texts, _RESERVED_BYTE, _RESERVED_STAND_IN)
-        return _run(tf.strings.regex_replace(texts, r"\x00", _NUL_STAND_IN), self._model)
+    def __call__(self, text: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> Matches:
+        """One row for each of these regions of one text."""
+        text = tf.strings.regex_replace(text, _RESERVED_BYTE, _RESERVED_STAND_IN)
+        text = tf.strings.regex_replace(text, r"\x00", _NUL_STAND_IN)
+        return _run(tf.strings.substr(text, starts, ends - starts), self._model)
 
 
 def _run(texts: tf.Tensor, model: tf.Tensor) -> Matches:

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 import tensorflow as tf
-from tensorflow_text.python.ops.regex_split_ops import gen_regex_split_ops
 
 from tensorpiece.spec import Ranges
 
@@ -65,9 +64,9 @@ def found_in_any(texts: tf.Tensor, pattern: str) -> tf.Tensor:
 
 
 def find_all(text: tf.Tensor, pattern: str) -> tuple[tf.Tensor, tf.Tensor]:
-    """The starts and ends of the matches in one text, among empty spans. Matches that touch count as one."""
-    # The kernel would stop at a NUL byte.
-    text = tf.strings.regex_replace(text[None], literal("\0"), b"\xff")
-    _, gap_starts, gap_ends, _ = gen_regex_split_ops.regex_split_with_offsets(text, f"({pattern})", "")
-    starts = tf.concat([[0], tf.cast(gap_ends, tf.int32)], 0)
-    return starts, tf.concat([tf.cast(gap_starts, tf.int32), tf.strings.length(text)], 0)
+    """The starts and ends of the matches in one text, which must not have the byte 0xFF."""
+    # TF Text's regex_split would give positions, but it captures a group, which RE2's fast automaton can't.
+    marked = tf.strings.regex_replace(text[None], pattern, b"\xff\\0\xff")
+    gaps_and_matches = tf.raw_ops.StringSplit(input=marked, delimiter=b"\xff", skip_empty=False).values
+    ends = tf.cumsum(tf.strings.length(gaps_and_matches))
+    return ends[:-1:2], ends[1::2]

@@ -104,7 +104,7 @@ class AddedTokens:
         region_starts, region_ends = text_starts[:-1], text_starts[1:]
         if self._region:
             region_starts, region_ends = patterns.find_all(joined, self._region)
-        found = self._kernel(_slices(joined, region_starts, region_ends))
+        found = self._kernel(joined, region_starts, region_ends)
         hits = true_indices(found.indices < self._count)
         origins = take(region_starts, tf.searchsorted(found.splits, hits, side="right") - 1)
         starts, ends = origins + take(found.starts, hits), origins + take(found.ends, hits)
