@@ -17,6 +17,7 @@ from tensorpiece.text.tokens import Tokenize
 
 _BYTES_PER_TOKEN = 6
 _GROWTH = 4
+_COST_IN_BYTES = 6000  # Proving a batch's cuts takes as long as tokenizing this much.
 _WIDEST_WINDOW = 2**29  # No text may be twice as long, so this one cuts nothing.
 # The split word, the remains of a split character or cluster, and the neighbour of a `single_word` token.
 _SPOILED_WORDS = 8
@@ -54,8 +55,9 @@ class Cutter:
         strips_tokens = strips and any(token.pattern.isspace() for token in normalized)
         self.reach_is_bounded = not (strips_tokens or pipeline.marks_change_matches)
 
-    def has_long_text(self, sizes: tf.Tensor, need: Need) -> tf.Tensor:
-        return tf.reduce_max(sizes) > tf.cast(2 * self._first_window(need), sizes.dtype)
+    def is_worthwhile(self, sizes: tf.Tensor, need: Need) -> tf.Tensor:
+        longest_uncut = tf.cast(2 * self._first_window(need), sizes.dtype)
+        return tf.reduce_sum(tf.maximum(sizes - longest_uncut, 0)) > _COST_IN_BYTES
 
     def first_attempt(self, tokenize: Tokenize, texts: tf.Tensor, need: Need, most_bytes: int) -> Progress:
         """Tokenizes the cut texts, unless they have more than `most_bytes` in all."""

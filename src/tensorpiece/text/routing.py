@@ -43,8 +43,8 @@ class Router:
             (large,) = self._large_routes(None)
             return tf.switch_case(route, [*uncut, partial(large, texts)])
         begin, finish = self._large_routes(need._replace(budget=None))
-        # A long text sends a medium batch on to the last route, which also takes any higher number.
-        route *= tf.where(self._cutter.has_long_text(sizes, need), 2, 1)
+        # Long texts send a medium batch on to the last route, which also takes any higher number.
+        route *= tf.where(self._cutter.is_worthwhile(sizes, need), 2, 1)
         finished = [lambda tokenize=tokenize: Progress(tokenize(), tf.zeros([0], tf.int32)) for tokenize in uncut]
         progress = tf.switch_case(route, [*finished, lambda: begin(texts, need.budget)])
         return tf.cond(progress.is_unfinished(), lambda: finish(texts, need.budget, progress), lambda: progress.tokens)
