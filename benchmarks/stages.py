@@ -27,12 +27,12 @@ def wordpiece_stages(pipeline: Any) -> Stages:
 
 
 def unigram_stages(pipeline: Any) -> Stages:
-    def words(texts: tf.Tensor) -> tf.Tensor:
-        return tf.raw_ops.StringSplitV2(input=pipeline._model_table.apply(texts), sep=" ").values
+    def segments(texts: tf.Tensor) -> tf.Tensor:
+        return pipeline._model._splitter(pipeline._model_table.apply(texts)).strings
 
     return {
-        "Splitting words": words,
-        "Looking up whole words": lambda texts: pipeline._model._whole_words(words(texts)),
+        "Splitting into segments": segments,
+        "Looking up whole segments": lambda texts: pipeline._model._whole_segments(segments(texts)),
     }
 
 

@@ -1,9 +1,11 @@
 """Real checkpoints against the reference."""
 
 import itertools
+import string
 
 import pytest
 import tensorflow as tf
+import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 from support import (
@@ -66,6 +68,20 @@ def test_unigram_ties(name):
     texts = [f"{start}{char * count}" for start in ("", "h", "so") for char in "m.o!x-z0" for count in range(1, 30)]
     texts += [f"a{char * count}" for char in "-=!*x哈" for count in (63, 68, 74, 80, 121, 1001)]
     assert_same(tokenizer(name), reference(name), texts)
+
+
+@pytest.mark.parametrize("name", [T5, XLMR])
+def test_unigram_words_with_any_two_ascii_characters(name):
+    pairs = [first + second for first in string.printable[:-5] for second in string.printable[:-5]]
+    texts = [f"{pair} cat{pair}s \u2603{pair}\u2603" for pair in pairs]
+    assert_same(tokenizer(name), reference(name), texts, **EVERYTHING)
+
+
+def test_unknown_tokens_fuse_across_any_boundary():
+    vocabulary = [("<pad>", 0.0), ("</s>", 0.0), ("<unk>", 0.0), *((piece, -1.0) for piece in "▁<>a")]
+    oracle = transformers.T5Tokenizer(vocab=vocabulary, extra_ids=0)
+    texts = ["<unk><unk>", "a?!<unk>é<unk>a", "<unk> <unk>"]
+    assert_same(tp.Tokenizer.from_tokenizer(oracle), oracle, texts, split_special_tokens=True, **EVERYTHING)
 
 
 @pytest.mark.parametrize("name", [BERT, MPNET, T5])

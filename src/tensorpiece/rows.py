@@ -40,6 +40,11 @@ def take(values: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
     return tf.raw_ops.GatherV2(params=values, indices=indices, axis=0)
 
 
+def look_up(table: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
+    """`take` on this thread. For a few thousand indices that would wake others, which costs more than it saves."""
+    return tf.raw_ops.GatherNd(params=table, indices=tf.expand_dims(indices, 1))
+
+
 def true_indices(mask: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.reshape(tf.where(mask), [-1]), tf.int32)
 

@@ -7,20 +7,19 @@ import tensorflow as tf
 from tensorpiece.graph import branch, traced
 from tensorpiece.kernels.character_table import CharacterTable
 from tensorpiece.kernels.sentencepiece import SentencePiece
-from tensorpiece.rows import Rows, lengths_of, previous, row_ids, splice, take, totals_before, true_indices
+from tensorpiece.rows import Rows, lengths_of, look_up, previous, row_ids, splice, take, true_indices
 from tensorpiece.spec import Spec, Unigram, from_ranges
-from tensorpiece.text.tokens import TEXTS, Request
-from tensorpiece.text.whole_words import WholeWords
+from tensorpiece.text.segments import Splitter
+from tensorpiece.text.tokens import TEXTS, Request, shift
+from tensorpiece.text.whole_segments import WholeSegments
 
 
 class UnigramModel:
     uses_all_cores = True
 
     def __init__(self, spec: Spec, model: Unigram) -> None:
-        self._kernel = SentencePiece(spec, model)
-        self._unknown_id = spec.unknown_id
-        self._marker = model.word_marker.encode()
-        self._spelled_words = [token[1:] for token in spec.tokens if token and token[0] == model.word_marker]
+        self._kernel, self._splitter = SentencePiece(spec, model), Splitter(spec)
+        self._spec, self._marker = spec, model.word_marker
         # A word marker in the text starts a word, as white space does.
         self._alphabet = dict.fromkeys(from_ranges(spec.whitespace), " ")
         self._alphabet[ord(model.word_marker)] = " " + model.word_marker
@@ -31,56 +30,51 @@ class UnigramModel:
         return CharacterTable(self._alphabet | respelled)
 
     def __call__(self, texts: tf.Tensor, request: Request) -> Rows:
-        # Splitting on one space keeps the empty words, so their lengths add up to positions.
-        indices, words, _ = tf.raw_ops.StringSplitV2(input=texts, sep=" ")
-        word_rows = tf.cast(indices[:, 0], tf.int32)
-        word_splits = tf.searchsorted(word_rows, tf.range(tf.size(texts) + 1))
-
-        fields, token_splits = self._tokens_of(words, request)
+        """The kernel gets the segments that aren't one token, each distinct one once."""
+        segments = self._splitter(texts)
+        ids, is_whole = self._whole_segments(segments.strings)
+        whole = {"ids": ids, "opens_word": segments.opens_word}
         if request.offsets:
-            positions = totals_before(tf.strings.length(words) + 1)
-            word_starts = positions[:-1] - take(positions, take(word_splits, word_rows))
-            token_word_starts = take(word_starts, row_ids(token_splits))
-            fields |= {name: fields[name] + token_word_starts for name in ("first", "last")}
-        return Rows(fields, take(token_splits, word_splits))
-
-    def _tokens_of(self, words: tf.Tensor, request: Request) -> Rows:
-        """One row for each word. The kernel gets those that aren't one token, each distinct one once."""
-        ids, is_whole = self._whole_words(words)
-        whole = {"ids": ids, "opens_word": tf.ones_like(ids)}
-        if request.offsets:
-            whole |= {"first": tf.zeros_like(ids), "last": tf.strings.length(words) - 1}
+            whole |= {"first": segments.opens_word, "last": tf.strings.length(segments.strings) - 1}
         others = true_indices(~is_whole)
-        distinct, kinds = tf.unique(take(words, others))
-        return splice(request.pick(whole), others, self._segment(distinct, request), kinds)
+        distinct, kinds = tf.unique(look_up(segments.strings, others))
+        tokens = splice(request.pick(whole), others, self._by_kernel(distinct, request), kinds)
+        if request.offsets:
+            tokens = shift(tokens, segments.starts)
+        return Rows(tokens.fields, take(tokens.splits, segments.splits))
 
     @functools.cached_property
-    def _whole_words(self) -> WholeWords:
+    def _whole_segments(self) -> WholeSegments:
         """Asks the kernel, since two pieces can score better than the one that spells them."""
+        spelled = (token.replace(self._marker, " ") for token in self._spec.tokens if token)
         with tf.init_scope(), tf.device("CPU"):
-            words = tf.constant(self._spelled_words, tf.string)
-            segment = traced(lambda words: self._segment(words, Request(False, words=False, offsets=False)), TEXTS)
-            fields, splits = segment(words)
+            segments = tf.constant([segment for segment in spelled if segment[0].isascii()], tf.string)
+            only_ids = Request(False, words=False, offsets=False)
+            fields, splits = traced(lambda segments: self._by_kernel(segments, only_ids), TEXTS)(segments)
             whole = true_indices(tf.equal(lengths_of(splits), 1))
-            return WholeWords(take(words, whole).numpy(), take(fields["ids"], take(splits, whole)).numpy())
+            return WholeSegments(take(segments, whole).numpy(), take(fields["ids"], take(splits, whole)).numpy())
 
-    def _segment(self, words: tf.Tensor, request: Request) -> Rows:
-        """One row of tokens for each word. The reference scores each word apart, and so must we for ties."""
-        head = tf.strings.substr(words, 0, len(self._marker))
-        needs_marker = tf.not_equal(head, self._marker) & tf.not_equal(head, b"")
-        marked = tf.where(needs_marker, tf.strings.join([self._marker, words]), words)
+    def _by_kernel(self, segments: tf.Tensor, request: Request) -> Rows:
+        """One row of tokens for each segment."""
+        marker, unknown_id = self._marker.encode(), self._spec.unknown_id
+        spaces = tf.cast(tf.equal(tf.strings.substr(segments, 0, 1), b" "), tf.int32)
+        bare = tf.strings.substr(segments, spaces, tf.strings.length(segments))
+        head = tf.strings.substr(bare, 0, len(marker))
+        needs_marker = (spaces > 0) & tf.not_equal(head, marker) & tf.not_equal(head, b"")
+        marked = tf.where(needs_marker, tf.strings.join([marker, bare]), bare)
         ids, splits, starts, ends = self._kernel(marked, request.offsets)
-        fields = {"ids": tf.where(tf.equal(ids, self._kernel.unknown_index), self._unknown_id, ids)}
+        fields = {"ids": tf.where(tf.equal(ids, self._kernel.unknown_index), unknown_id, ids)}
         if request.words:
-            fields["opens_word"] = tf.cast(_opens_row(splits), tf.int32)
+            fields["opens_word"] = tf.cast(_opens_row(splits), tf.int32) * take(spaces, row_ids(splits))
         if request.offsets:
             # A marker that we added belongs to the word's first character.
-            added = take(tf.cast(needs_marker, tf.int32) * len(self._marker), row_ids(splits))
+            added = take(tf.cast(needs_marker, tf.int32) * len(marker), row_ids(splits))
             fields |= {"first": tf.maximum(starts - added, 0), "last": tf.maximum(ends - 1 - added, 0)}
+            fields = shift(Rows(fields, splits), spaces).fields
         tokens = Rows(request.pick(fields), splits)
         # The kernel fuses unknown text, but not with a typed `<unk>` beside it.
-        has_typed_unknown = tf.reduce_any(tf.equal(ids, self._unknown_id))
-        return branch(has_typed_unknown, lambda: _fuse(tokens, self._unknown_id), lambda: tokens)
+        has_typed_unknown = tf.reduce_any(tf.equal(ids, unknown_id))
+        return branch(has_typed_unknown, lambda: _fuse(tokens, unknown_id), lambda: tokens)
 
 
 def _opens_row(splits: tf.Tensor) -> tf.Tensor:
