@@ -24,7 +24,7 @@ from timing import medians, print_table, timer
 
 import tensorpiece as tp
 
-MEMORY_CAP = 6 * 2**30
+MEMORY_CAP = 8 * 2**30
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -66,9 +66,9 @@ def traced(tokenizer: tp.Tokenizer) -> Callable[..., Any]:
     return tf.function(tokenizer, input_signature=[tf.TensorSpec([None], tf.string)])
 
 
-def one_call(texts: list[str], options: dict[str, Any]) -> tuple[float, float]:
+def one_call(name: str, texts: list[str], truncation: bool) -> tuple[float, float]:
     """The seconds and the extra megabytes of a call, with the process's memory capped."""
-    function = traced(tp.Tokenizer.from_pretrained(BERT, **options))
+    function = traced(tp.Tokenizer.from_pretrained(name, truncation=truncation))
     function(tf.constant(["warm up " * 50_000]))
     batch = tf.constant(texts)
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
@@ -83,7 +83,7 @@ def growth(data: corpora.Corpora) -> list[dict[str, str]]:
     rows = []
     for label, sizes in (("text", [(8, 100_000), (8, 1_000_000)]), ("batch", [(2000, 700), (20_000, 700)])):
         batches = [data.documents(min(count, 200), size) * -(-count // 200) for count, size in sizes]
-        small, large = (in_new_process(one_call, texts, {"truncation": False}) for texts in batches)
+        small, large = (in_new_process(one_call, BERT, texts, False) for texts in batches)
         ratios = {"Time": f"{large[0] / small[0]:.1f}×", "Memory": f"{large[1] / small[1]:.1f}×"}
         rows.append({"Ten times the": f"{label}: {sizes[0]} to {sizes[1]} (texts, bytes)", **ratios})
     return rows
@@ -91,10 +91,14 @@ def growth(data: corpora.Corpora) -> list[dict[str, str]]:
 
 def huge_texts() -> list[dict[str, str]]:
     rows = []
-    for label, unit in (("one word", "a"), ("punctuation", "."), ("special tokens", "[SEP]")):
-        row = {"16 MiB of": label}
+    for name, label, unit in (
+        *((name, "one word", "a") for name in (BERT, corpora.T5)),
+        *((name, "punctuation", ",;") for name in (BERT, corpora.T5)),
+        (BERT, "special tokens", "[SEP]"),
+    ):
+        row = {"16 MiB of": label, "Checkpoint": name}
         for column, truncation in (("Truncated to 512", True), ("Whole", False)):
-            seconds, memory = in_new_process(one_call, [unit * (2**24 // len(unit))], {"truncation": truncation})
+            seconds, memory = in_new_process(one_call, name, [unit * (2**24 // len(unit))], truncation)
             row[column] = f"{seconds:.2f} s, {memory:,.0f} MB"
         rows.append(row)
     return rows

@@ -7,7 +7,7 @@ from tensorpiece.text.tokens import Tokenize
 
 # Below this, waking a second thread costs more than it saves.
 SMALL_BATCH_BYTES = 6000
-# The kernels need up to 150 bytes of memory for each byte of text, so a large batch goes in chunks.
+# The kernels need hundreds of bytes of memory for each byte of text, so a large batch goes in chunks.
 CHUNK_BYTES = 2**18
 _CHUNKS_AT_ONCE = 4
 
