@@ -66,7 +66,7 @@ def traced(tokenizer: tp.Tokenizer) -> Callable[..., Any]:
     return tf.function(tokenizer, input_signature=[tf.TensorSpec([None], tf.string)])
 
 
-def one_call(name: str, texts: list[str], truncation: bool) -> tuple[float, float]:
+def one_call(name: str, texts: list[str], truncation: bool, tries: int) -> tuple[float, float]:
     """The seconds and the extra megabytes of a call, with the process's memory capped."""
     function = traced(tp.Tokenizer.from_pretrained(name, truncation=truncation))
     function(tf.constant(["warm up " * 50_000]))
@@ -75,7 +75,7 @@ def one_call(name: str, texts: list[str], truncation: bool) -> tuple[float, floa
     ctypes.CDLL(None).malloc_trim(0)  # Or a small call would just reuse the warm-up's memory.
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = megabytes("VmRSS")
-    seconds = min(timer(function, [(batch,)])(3))
+    seconds = min(timer(function, [(batch,)])(tries))
     return seconds, megabytes("VmHWM") - before
 
 
@@ -83,7 +83,7 @@ def growth(data: corpora.Corpora) -> list[dict[str, str]]:
     rows = []
     for label, sizes in (("text", [(8, 100_000), (8, 1_000_000)]), ("batch", [(2000, 700), (20_000, 700)])):
         batches = [data.documents(min(count, 200), size) * -(-count // 200) for count, size in sizes]
-        small, large = (in_new_process(one_call, BERT, texts, False) for texts in batches)
+        small, large = (in_new_process(one_call, BERT, texts, False, 3) for texts in batches)
         ratios = {"Time": f"{large[0] / small[0]:.1f}×", "Memory": f"{large[1] / small[1]:.1f}×"}
         rows.append({"Ten times the": f"{label}: {sizes[0]} to {sizes[1]} (texts, bytes)", **ratios})
     return rows
@@ -98,7 +98,7 @@ def huge_texts() -> list[dict[str, str]]:
     ):
         row = {"16 MiB of": label, "Checkpoint": name}
         for column, truncation in (("Truncated to 512", True), ("Whole", False)):
-            seconds, memory = in_new_process(one_call, name, [unit * (2**24 // len(unit))], truncation)
+            seconds, memory = in_new_process(one_call, name, [unit * (2**24 // len(unit))], truncation, 1)
             row[column] = f"{seconds:.2f} s, {memory:,.0f} MB"
         rows.append(row)
     return rows
