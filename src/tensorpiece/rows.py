@@ -71,9 +71,14 @@ def row_sums(values: tf.Tensor, splits: tf.Tensor) -> tf.Tensor:
     return lengths_of(take(totals_before(tf.cast(values, tf.int32)), splits))
 
 
+def slices(text: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
+    """The bytes of one text from each start to its end."""
+    return tf.strings.substr(text, starts, ends - starts)
+
+
 def join_rows(strings: tf.Tensor, splits: tf.Tensor) -> tf.Tensor:
     bounds = take(totals_before(tf.strings.length(strings)), splits)
-    return tf.strings.substr(tf.strings.reduce_join(strings), bounds[:-1], lengths_of(bounds))
+    return slices(tf.strings.reduce_join(strings), bounds[:-1], bounds[1:])
 
 
 def flatten(batch: tf.Tensor | tf.RaggedTensor) -> tuple[tf.Tensor, tf.Tensor]:

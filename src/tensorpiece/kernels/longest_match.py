@@ -11,6 +11,7 @@ from tensorflow_text.core.pybinds.pywrap_fast_wordpiece_tokenizer_model_builder 
 from tensorflow_text.python.ops.fast_wordpiece_tokenizer import gen_fast_wordpiece_tokenizer
 
 from tensorpiece.graph import constant
+from tensorpiece.rows import slices
 
 CONTINUATION = "##"
 LONGEST_TOKEN_BYTES = 256
@@ -51,7 +52,7 @@ class SubstringMatcher:
         """One row for each of these regions of one text."""
         text = tf.strings.regex_replace(text, _RESERVED_BYTE, _RESERVED_STAND_IN)
         text = tf.strings.regex_replace(text, r"\x00", _NUL_STAND_IN)
-        return _run(tf.strings.substr(text, starts, ends - starts), self._model)
+        return _run(slices(text, starts, ends), self._model)
 
 
 def _run(texts: tf.Tensor, model: tf.Tensor) -> Matches:

@@ -10,7 +10,7 @@ from tensorpiece.graph import branch, constant
 from tensorpiece.kernels import patterns
 from tensorpiece.kernels.character_table import CharacterTable
 from tensorpiece.kernels.longest_match import LONGEST_TOKEN_BYTES, SubstringMatcher
-from tensorpiece.rows import Rows, previous, row_ids, select, take, totals_before, true_indices
+from tensorpiece.rows import Rows, previous, row_ids, select, slices, take, totals_before, true_indices
 from tensorpiece.spec import CODE_POINTS, AddedToken, Spec, to_ranges
 from tensorpiece.text.tokens import Request, Tokenize, shift
 
@@ -85,16 +85,16 @@ class AddedTokens:
         # White space between two tokens goes to the earlier one, even that which opens the later one.
         if "rstrip" in self._flags:
             next_ends = tf.concat([ends, text_starts[-1:]], 0)[1:]
-            size, fields["grown_right"] = self._strip("rstrip", index, _slices(joined, ends, next_ends))
+            size, fields["grown_right"] = self._strip("rstrip", index, slices(joined, ends, next_ends))
             ends += size
         if "lstrip" in self._flags:
             floors = tf.minimum(previous(ends), ends - 1)
-            neighbours = _slices(joined, floors, tf.maximum(starts, floors))
+            neighbours = slices(joined, floors, tf.maximum(starts, floors))
             size, fields["grown_left"] = self._strip("lstrip", index, neighbours)
             starts = tf.where(take(self._flags["lstrip"], index), tf.maximum(starts - size, floors), starts)
         gap_starts = tf.dynamic_stitch([gaps_before + 1, first_gaps[:-1]], [ends, text_starts[:-1]])
         gap_ends = tf.dynamic_stitch([gaps_before, first_gaps[1:] - 1], [starts, text_starts[1:] - 1])
-        gaps = _slices(joined, gap_starts, tf.maximum(gap_ends, gap_starts))
+        gaps = slices(joined, gap_starts, tf.maximum(gap_ends, gap_starts))
         if request.offsets:
             fields |= {"first": starts - take(text_starts, rows), "last": ends - 1 - take(text_starts, rows)}
             gap_starts -= take(text_starts, row_ids(first_gaps))
@@ -118,8 +118,8 @@ class AddedTokens:
         if "single_word" in self._flags:
             index, starts, ends = (found.fields[name] for name in ("index", "start", "end"))
             before, after = (
-                _slices(joined, tf.maximum(starts - 4, 0), starts),
-                _slices(joined, ends, ends + 4),
+                slices(joined, tf.maximum(starts - 4, 0), starts),
+                slices(joined, ends, ends + 4),
             )
             touches_word = tf.strings.regex_full_match(before, rf"\C*{self._word_character}")
             touches_word |= tf.strings.regex_full_match(after, rf"{self._word_character}\C*")
@@ -134,10 +134,6 @@ class AddedTokens:
         return [
             tf.strings.length(neighbours, unit) - tf.strings.length(stripped, unit) for unit in ("BYTE", "UTF8_CHAR")
         ]
-
-
-def _slices(text: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
-    return tf.strings.substr(text, starts, ends - starts)
 
 
 def _merge(pieces: _Pieces, gap_tokens: Rows, request: Request) -> Rows:

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tensorpiece.kernels import patterns
 from tensorpiece.kernels.character_table import CharacterTable
-from tensorpiece.rows import join_rows, previous, row_ids, take, totals_before, true_indices
+from tensorpiece.rows import join_rows, previous, row_ids, slices, take, totals_before, true_indices
 from tensorpiece.spec import Clusters, MarkOrder, Ranges, from_ranges, to_ranges
 from tensorpiece.text.tokens import Rewritten
 
@@ -115,7 +115,7 @@ def _decode(texts: tf.Tensor) -> _Characters:
     # Slices, since UnicodeEncode would replace noncharacters such as U+FFFF.
     text_starts = totals_before(tf.strings.length(texts))
     bounds = tf.concat([take(text_starts, rows) + starts, text_starts[-1:]], 0)
-    strings = tf.strings.substr(tf.strings.reduce_join(texts), bounds[:-1], bounds[1:] - bounds[:-1])
+    strings = slices(tf.strings.reduce_join(texts), bounds[:-1], bounds[1:])
     return _Characters(tf.cast(codes, tf.int64), strings, starts, rows)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tensorpiece.graph import constant
-from tensorpiece.rows import lengths_of, look_up, previous, row_ids, take, totals_before, true_indices
+from tensorpiece.rows import look_up, previous, row_ids, slices, take, totals_before, true_indices
 from tensorpiece.spec import Spec
 
 _SPACE = ord(" ")
@@ -42,7 +42,7 @@ class Splitter:
         starts = true_indices(look_up(self._can_cut, previous(data) * 256 + data))
         splits = tf.searchsorted(starts, text_starts)
         return Segments(
-            strings=tf.strings.substr(joined, starts, lengths_of(tf.concat([starts, text_starts[-1:]], 0))),
+            strings=slices(joined, starts, tf.concat([starts, text_starts[-1:]], 0)[1:]),
             opens_word=tf.cast(tf.equal(take(data, starts), _SPACE), tf.int32),
             starts=starts - take(text_starts, row_ids(splits)) - 1,
             splits=splits,
