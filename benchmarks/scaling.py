@@ -92,8 +92,10 @@ def growth(data: corpora.Corpora) -> list[dict[str, str]]:
 def huge_texts() -> list[dict[str, str]]:
     rows = []
     for name, label, unit in (
-        *((name, "one word", "a") for name in (BERT, corpora.T5)),
-        *((name, "punctuation", ",;") for name in (BERT, corpora.T5)),
+        (BERT, "one word", "a"),
+        (corpora.T5, "one word", "a"),
+        (BERT, "punctuation", ",;"),
+        (corpora.T5, "punctuation", ",;"),
         (BERT, "special tokens", "[SEP]"),
     ):
         row = {"16 MiB of": label, "Checkpoint": name}
