@@ -4,13 +4,12 @@ With no arguments it uses support_requests.csv: 120 invented requests, model-wri
 """
 
 import argparse
-import csv
 import os
 import random
 import sys
 from pathlib import Path
 
-Example = tuple[str, str]
+from labelled_csv import Example, add_arguments, read_examples, spellings
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -19,58 +18,24 @@ def parse_arguments() -> argparse.Namespace:
     about_data = "a CSV file with a header row, or a folder with train.csv and test.csv"
     parser.add_argument("data", nargs="?", type=Path, default=bundled, help=about_data)
     parser.add_argument("--test", type=Path, help="a CSV file to test on (default: a fifth of the data)")
-    parser.add_argument("--text-column", default="text")
-    parser.add_argument("--label-column", help="default: `label`, or the only other column")
-    parser.add_argument("--delimiter", default=",")
+    add_arguments(parser)
     parser.add_argument("--model", default="google/bert_uncased_L-2_H-128_A-2")
     parser.add_argument("--epochs", type=int, help="default: 4, or enough for 60 steps")
     parser.add_argument("--output", type=Path, default=Path("build/classifier"), help="where the SavedModel goes")
     return parser.parse_args()
 
 
-def read_examples(path: Path, arguments: argparse.Namespace) -> list[Example]:
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            reader = csv.reader(file, delimiter=arguments.delimiter, skipinitialspace=True, strict=True)
-            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()]
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not UTF-8 ({error.reason}). Save it as UTF-8.") from error
-    except csv.Error as error:
-        raise ValueError(f"{path}, line {reader.line_num}: {error}. Check its quotes and --delimiter.") from error
-    if len(rows) < 2:
-        raise ValueError(f"{path} needs a header row and some examples.")
-
-    header = [name.lower() for name in rows[0][1]]
-    text_name = arguments.text_column.lower()
-    others = [name for name in header if name and name != text_name]
-    label_name = (arguments.label_column or (others[0] if len(others) == 1 else "label")).lower()
-    for name in (text_name, label_name):
-        if header.count(name) != 1:
-            raise ValueError(
-                f"{path} needs one column named {name!r}, and its first row has {rows[0][1]}. "
-                "Use --text-column, --label-column or --delimiter."
-            )
-    examples = []
-    for line, row in rows[1:]:
-        cells = dict(zip(header, row, strict=False))
-        if any(row[len(header) :]):
-            raise ValueError(f"{path}, line {line}: more cells than the header has. Quote texts with commas.")
-        if not cells.get(text_name) or not cells.get(label_name):
-            raise ValueError(f"{path}, line {line}: the text or the label is missing.")
-        if row != rows[0][1]:  # Files that were joined repeat their header.
-            examples.append((cells[text_name], cells[label_name]))
-    return examples
-
-
 def read_splits(arguments: argparse.Namespace) -> tuple[list[Example], list[Example]]:
     data, test = arguments.data, arguments.test
     if data.is_dir():
         data, test = data / "train.csv", test or data / "test.csv"
-    examples = read_examples(data, arguments)
+    files = [read_examples(path, arguments) for path in (data, test) if path]
+    classes = spellings([label for examples in files for _, label in examples], arguments.label_case)
+    examples, *held_out = ([(text, classes[label]) for text, label in examples] for examples in files)
     if len(examples) < 5 or len({label for _, label in examples}) < 2:
         raise ValueError(f"{data} needs at least five examples and two labels.")
     if test:
-        return examples, read_examples(test, arguments)
+        return examples, held_out[0]
     random.Random(0).shuffle(examples)
     return examples[len(examples) // 5 :], examples[: len(examples) // 5]
 

@@ -131,6 +131,7 @@ def test_verify_shows_differences(run, tmp_path, corpus):
         (["verify", BERT, "NEW"], b"", "No such file"),
         (["verify", BERT, "FILE"], b"\n", "no text"),
         (["verify", BERT, "FILE"], "café".encode("utf-16"), "Save it as UTF-8"),
+        (["verify", BERT, "FILE"], b"a\n\nb\xe9\n", "line 3: the byte 0xe9"),
         (["verify", BERT, "FILE", "--saved-model", "NEW"], b"a", "not a SavedModel"),
         (["verify", BERT, "FILE"], b"a" * (2**24 + 1), "error: A text is longer than max_text_bytes"),
     ],

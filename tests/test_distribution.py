@@ -60,6 +60,13 @@ def test_data_service(data_service, name):
     assert sorted(arrived) == list(enumerate(reference(name)(texts, max_length=12, truncation=True)["input_ids"]))
 
 
+@pytest.mark.parametrize("seed", [None, 3])
+def test_masks_are_fresh_on_workers(data_service, seed):
+    dataset = tf.data.Dataset.from_tensors(tokenizer(BERT)("cat " * 99)).map(tp.Masker(tokenizer(BERT), seed=seed))
+    dataset = dataset.apply(tf.data.experimental.service.distribute("parallel_epochs", data_service))
+    assert len({str(plain(row["labels"])) for _ in range(2) for row in dataset}) == 4
+
+
 @pytest.mark.parametrize("name", [BERT, T5])
 def test_graph_stays_shallow(name):
     """Under a strategy tf.data optimizes a function once for each chain of its callers, at about 2 ms each."""

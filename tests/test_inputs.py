@@ -163,3 +163,16 @@ def test_bad_pairs():
 def test_padding_never_cuts():
     with pytest.raises(tf.errors.InvalidArgumentError, match="padding never cuts"):
         ids("a b c", padding="max_length", max_length=4, truncation=False)
+
+
+def test_an_option_turned_off_for_a_call_takes_its_settings_along():
+    layer = tp.Tokenizer.from_pretrained(BERT, pad_to_multiple_of=8, return_overflowing_tokens=True, stride=2)
+    assert plain(layer(["hello"], padding=False, return_overflowing_tokens=False)["input_ids"]) == [HELLO]
+
+
+def test_a_column_is_squeezed_only_if_its_static_shape_says_so():
+    def traced(shape):
+        function = tf.function(tokenizer(BERT), input_signature=[tf.TensorSpec(shape, tf.string)])
+        return plain(function([["hello"]])["input_ids"])
+
+    assert (traced([None, 1]), traced([None, None])) == ([HELLO], [[HELLO]])

@@ -52,6 +52,9 @@ def test_word_predictions():
     aligned = tp.align_labels(word_ids, LABELS)
     assert plain(tf.function(tp.word_predictions)(word_ids, aligned)) == [[3, 1, 2], [2, -100, 4]]
     assert plain(tp.word_predictions(word_ids[0], tf.one_hot(aligned[0], 4))) == np.eye(4)[[3, 1, 2]].tolist()
+    assert plain(tp.word_predictions(word_ids, aligned, word_counts=[3, 4])) == [[3, 1, 2], [2, -100, 4, -100]]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="more words than word_counts"):
+        tp.word_predictions(word_ids, aligned, [3, 2])
     with pytest.raises(tf.errors.InvalidArgumentError, match="as a pair does"):
         tp.word_predictions([-1, 0, -1, 0], [1, 2, 3, 4])
 

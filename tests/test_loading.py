@@ -1,8 +1,11 @@
 """Vocabulary files, checkpoints in folders, and what is refused at load."""
 
+import json
+import re
 import shutil
 
 import pytest
+import tensorflow as tf
 import transformers
 from support import (
     BERT,
@@ -61,6 +64,45 @@ def test_special_tokens_that_the_vocabulary_lacks():
     oracle = bert_reference(TOKENS, pad_token="<PAD>")
     with pytest.warns(UserWarning, match=r"'<PAD>'.*'\[PAD\]'"):
         assert_same(tp.Tokenizer.from_tokenizer(oracle), oracle, ["hello", ""])
+
+
+def test_a_vocabulary_with_no_template():
+    layer = tp.Tokenizer.from_vocab(["[UNK]", "a"], cls_token=None, sep_token=None)
+    assert plain(layer("a b")["input_ids"]) == [1, 0]
+    with pytest.raises(ValueError, match="pad_token="):
+        layer(["a b"])
+    any_rank = tf.function(layer, input_signature=[tf.TensorSpec(None, tf.string)])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="pad_token="):
+        any_rank(["a b"])
+    assert plain(tp.Tokenizer.from_vocab(SPECIALS, cls_token=None)("a", "b")["input_ids"]) == [1, 3, 1, 3]
+
+
+@pytest.mark.parametrize(
+    ("content", "shown"),
+    [
+        (json.dumps(dict.fromkeys(TOKENS, 1)), '{"[PAD]": 1'),
+        ("\n".join(f"{token}\t{number}" for number, token in enumerate(TOKENS)), r"[PAD]\t0"),
+        ("\n".join([*SPECIALS, "hello 12", "world 7"]), "hello 12"),
+        ([token + "\n" for token in TOKENS], r"[PAD]\n"),
+        (set(TOKENS), "no order"),
+        (dict.fromkeys(TOKENS, 0), "both have the id 0"),
+        (dict(enumerate(TOKENS)), "0: '[PAD]'"),
+    ],
+)
+def test_a_vocabulary_in_another_format_is_shown(tmp_path, content, shown):
+    if isinstance(content, str):
+        (tmp_path / "vocab.txt").write_text(content, encoding="utf-8")
+        content = tmp_path / "vocab.txt"
+    with pytest.raises((TypeError, ValueError), match=re.escape(shown)):
+        tp.Tokenizer.from_vocab(content)
+
+
+def test_folder_with_only_a_sentencepiece_model(tmp_path):
+    shutil.copy(transformers.utils.cached_file(T5, "spiece.model"), tmp_path)
+    with pytest.raises(ValueError, match="which kind of tokenizer"):
+        tp.Tokenizer.from_pretrained(tmp_path)
+    shutil.copy(transformers.utils.cached_file(T5, "config.json"), tmp_path)
+    assert_same(tp.Tokenizer.from_pretrained(tmp_path), transformers.AutoTokenizer.from_pretrained(tmp_path), TEXTS)
 
 
 def test_hub_arguments_and_overrides_pass_through():

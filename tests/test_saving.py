@@ -1,9 +1,11 @@
 """One contract for every layer: config, clone, pickle, `.keras` and SavedModel. And stored formats."""
 
 import base64
+import gc
 import json
 import pickle
 import shutil
+import weakref
 import zlib
 
 import keras
@@ -182,6 +184,8 @@ def with_spec(config, edit):
         lambda config: with_spec(config, lambda spec: spec["whitespace"].append([0, 2**40])),
         lambda config: with_spec(config, lambda spec: spec["template"]["pair"]["runs"].pop()),
         lambda config: with_spec(config, lambda spec: spec.pop("roles")),
+        lambda config: with_spec(config, lambda spec: spec["normalizer"]["characters"].pop("replaced")),
+        lambda config: with_spec(config, lambda spec: spec["template"].pop("trim_offsets")),
     ],
 )
 def test_damaged_config(damage):
@@ -196,3 +200,20 @@ def test_config_from_a_newer_format():
         tp.Tokenizer.from_config(config["tokenizer"]["config"] | {"format_version": 2})
     with pytest.raises(ValueError, match="Upgrade tensorpiece"):
         tp.Collator.from_config(config | {"format_version": 2})
+
+
+def test_a_nested_class_that_is_not_registered():
+    config = tp.Collator(tokenizer(BERT)).get_config()
+    config["tokenizer"] |= {"module": None, "class_name": "Mine", "registered_name": "Mine"}
+    with pytest.raises(TypeError, match="Could not locate class 'Mine'"):
+        tp.Collator.from_config(config)
+
+
+def test_nothing_outlives_its_layers():
+    layer = tp.Tokenizer.from_config(tp.Tokenizer.from_vocab([*SPECIALS, "short", "##lived"]).get_config())
+    layer.decode(layer(["a"], text_target=["b"])["input_ids"])
+    runner, spec = weakref.ref(layer._runner), weakref.ref(layer._runner.spec)
+    del layer
+    for _ in range(3):
+        gc.collect()
+    assert (runner(), spec()) == (None, None)

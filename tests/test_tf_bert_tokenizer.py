@@ -54,3 +54,23 @@ def test_from_tokenizer_can_change_the_case():
 def test_reads_a_config_of_transformers_4():
     config = {"vocab_list": VOCABULARY, "do_lower_case": False, "cls_token_id": 2, "sep_token_id": 3, "pad_token_id": 0}
     assert plain(tp.TFBertTokenizer.from_config(config)(["a A"])["input_ids"]) == [[2, 5, 1, 3]]
+
+
+def test_keys_are_in_the_old_order(layer):
+    for text in (["a"], keras.Input((), dtype="string")):
+        assert list(layer(text)) == ["input_ids", "attention_mask", "token_type_ids"]
+
+
+def test_arguments_for_tf_text():
+    vocabulary = ["[PAD]", "<unk>", "[CLS]", "[SEP]", "a", "@a"]
+    settings = {"unknown_token": "<unk>", "suffix_indicator": "@", "max_bytes_per_word": 2, "keep_whitespace": False}
+    assert plain(tp.TFBertTokenizer(vocabulary, True, **settings)(["aa aaa"])["input_ids"]) == [[2, 4, 5, 1, 3]]
+    with pytest.raises(ValueError, match="no_pretokenization=True"):
+        tp.TFBertTokenizer.from_pretrained(BERT, no_pretokenization=True)
+
+
+@pytest.mark.parametrize(("lowercase", "wanted"), [(True, 5), (False, 1)])
+def test_folder_with_only_a_vocabulary(tmp_path, lowercase, wanted):
+    (tmp_path / "vocab.txt").write_text("\n".join(VOCABULARY))
+    layer = tp.TFBertTokenizer.from_pretrained(tmp_path, do_lower_case=lowercase)
+    assert plain(layer(["A"])["input_ids"]) == [[2, wanted, 3]]

@@ -44,8 +44,41 @@ def test_encoder_has_the_checkpoints_weights():
     assert cat @ kitten > 0.5 > 0.2 > cat @ taxes
 
 
-def test_distilbert_has_no_pooler():
-    outputs = tp.BertEncoder.from_pretrained(DISTILBERT, max_length=8)(["a"], ["b"])
+def test_padding_on_the_left_changes_no_state(encoder):
+    left = tp.BertEncoder.from_pretrained(TINY, padding_side="left", name="left")
+    batch, alone = left(["a", "a much longer text"]), encoder("a")
+    np.testing.assert_allclose(batch["last_hidden_state"][0, -3:], alone["last_hidden_state"], atol=1e-4)
+    np.testing.assert_allclose(batch["pooler_output"][0], alone["pooler_output"], atol=1e-4)
+    assert left.name == "left"
+
+
+def test_encoder_adopts_the_backbones_limit(encoder):
+    assert tp.BertEncoder(tokenizer(TINY), encoder.backbone)("a " * 600)["attention_mask"].shape == (512,)
+
+
+def test_a_partly_frozen_encoder_resumes_training(tmp_path):
+    text, encoder = keras.Input((), dtype="string"), tp.BertEncoder.from_pretrained(name=TINY)
+    encoder.backbone.token_embedding.trainable = False
+    encoder.backbone.transformer_layers[1].weights[0].trainable = False
+    model = keras.Model(text, encoder(text)["pooler_output"])
+    model.compile("adam", "mse")
+    model.fit(tf.constant(["a"]), np.zeros((1, 128)), verbose=0)
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert [weight.trainable for weight in loaded.weights] == [weight.trainable for weight in model.weights]
+    for stored, original in zip(loaded.optimizer.variables, model.optimizer.variables, strict=True):
+        np.testing.assert_array_equal(stored, original)
+
+
+def test_distilbert_with_no_prefix(tmp_path):
+    for file in ("config.json", "vocab.txt"):
+        shutil.copy(transformers.utils.cached_file(DISTILBERT, file), tmp_path)
+    weights = safetensors.numpy.load_file(transformers.utils.cached_file(DISTILBERT, "model.safetensors"))
+    weights = {name.removeprefix("distilbert."): value for name, value in weights.items()}
+    safetensors.numpy.save_file(weights, tmp_path / "model.safetensors")
+    encoder = tp.BertEncoder.from_pretrained(tmp_path, max_length=8)
+    np.testing.assert_array_equal(encoder.backbone.weights[0], weights["embeddings.word_embeddings.weight"])
+    outputs = encoder(["a"], ["b"])
     assert {name: value.shape for name, value in outputs.items()} == {
         "last_hidden_state": (1, 5, 768),
         "attention_mask": (1, 5),
@@ -64,6 +97,9 @@ def test_folder_with_no_pooler(tmp_path, encoder):
     config = json.loads((tmp_path / "config.json").read_text())
     (tmp_path / "config.json").write_text(json.dumps(config | {"hidden_act": "relu"}))
     with pytest.raises(ValueError, match="hidden_act='relu'"):
+        tp.BertEncoder.from_pretrained(tmp_path)
+    (tmp_path / "config.json").unlink()
+    with pytest.raises(ValueError, match=r"no config\.json"):
         tp.BertEncoder.from_pretrained(tmp_path)
 
 

@@ -18,7 +18,7 @@ def constant(value: Any, dtype: tf.DType | None = None) -> tf.Tensor:
         return tensor if tensor.shape.num_elements() > _MOST_EMBEDDED else tensor.numpy()
 
 
-def checked(value: tf.Tensor, condition: tf.Tensor, *message: str | tf.Tensor) -> tf.Tensor:
+def checked(value: T, condition: tf.Tensor, *message: str | tf.Tensor) -> T:
     """`value`, once the scalar `condition` has been seen to hold."""
     with tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=list(message))]):
         return tf.identity(value)

@@ -10,12 +10,17 @@ from typing import Any
 from tensorpiece.spec import Spec
 
 IGNORED_LABEL = -100
+NO_PAD_TOKEN = (
+    "This tokenizer has no padding token. Load it with `pad_token=...`, naming a token of its vocabulary such as "
+    "its end token, or pass `padding=False`."
+)
 SIDES = ("right", "left")
 # Each spelling -> the canonical one.
 _PADDINGS: dict[str | bool, str | bool] = {True: "longest", False: False, "do_not_pad": False}
 _PADDINGS |= {name: name for name in ("longest", "max_length")}
 _TRUNCATIONS: dict[str | bool, str | bool] = {True: "longest_first", False: False, "do_not_truncate": False}
 _TRUNCATIONS |= {name: name for name in ("longest_first", "only_first", "only_second")}
+_SETTINGS_OF_SWITCHES = (("padding", "pad_to_multiple_of", None), ("return_overflowing_tokens", "stride", 0))
 
 
 def refuse_unknown(names: Iterable[str], known: Collection[str]) -> None:
@@ -51,10 +56,7 @@ def padding_strategy(value: Any) -> str | bool:
 
 def require_pad_token(spec: Spec) -> int:
     if "pad" not in spec.roles:
-        raise ValueError(
-            "This tokenizer has no padding token. Name one that is in its vocabulary with `pad_token=...`, "
-            "or pass `padding=False`."
-        )
+        raise ValueError(NO_PAD_TOKEN)
     return spec.roles["pad"]
 
 
@@ -96,15 +98,17 @@ class Options:
         """A copy with `changes`, each checked on its own. None leaves an option as it is."""
         refuse_unknown(changes, OPTION_NAMES)
         given = {name: _canonical(name, value) for name, value in changes.items() if value is not None}
-        return dataclasses.replace(self, **given)
+        # Turning an option off also drops the settings that only it uses, unless they are given with it.
+        unused = {name: value for switch, name, value in _SETTINGS_OF_SWITCHES if given.get(switch) is False}
+        return dataclasses.replace(self, **unused | given)
 
-    def check(self, spec: Spec, pair: bool = False) -> None:
+    def check(self, spec: Spec, pair: bool = False, target: bool = False) -> None:
         """Raises if the options contradict each other or the tokenizer."""
         special_count = spec.template.frame(pair, self.add_special_tokens).special_count
         for name in ("max_text_bytes", "max_batch_bytes"):
             if getattr(self, name) > spec.most_bytes:
                 raise ValueError(f"`{name}` can be at most {spec.most_bytes} with this tokenizer's 32-bit offsets.")
-        if self.padding:
+        if self.padding == "max_length" or self.pad_to_multiple_of:
             require_pad_token(spec)
         if self.padding == "max_length" and self.max_length is None:
             raise ValueError('`padding="max_length"` needs `max_length`: this tokenizer has no length limit.')
@@ -122,6 +126,11 @@ class Options:
                 )
         elif self.stride:
             raise ValueError("`stride` does nothing without `return_overflowing_tokens=True`.")
+        if target:
+            if self.return_overflowing_tokens:
+                raise ValueError("`text_target` can't be split into windows. Drop `return_overflowing_tokens`.")
+            frame = spec.template.frame(False, self.add_special_tokens)
+            require_room("max_target_length", self.max_target_length, frame.special_count)
 
     def check_multiple(self) -> None:
         """Raises if rounding up could pad past the length that truncation promises."""

@@ -1,8 +1,7 @@
 """Ragged rows as flat values and int32 row splits, which take far fewer ops than `tf.RaggedTensor`."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
 
@@ -97,21 +96,6 @@ def to_ragged(values: tf.Tensor, splits: tf.Tensor) -> tf.RaggedTensor:
 def previous(values: tf.Tensor) -> tf.Tensor:
     """The value before each one, and zero before the first."""
     return tf.concat([tf.zeros([1], values.dtype), values], 0)[:-1]
-
-
-def as_tensor(value: Any) -> tf.Tensor | tf.RaggedTensor:
-    """Numbers or strings as a tensor, ragged if they are lists of unequal length."""
-    if tf.is_tensor(value):
-        return value
-    if isinstance(value, np.ndarray) and value.dtype == object:
-        value = value.tolist()
-    is_nested = isinstance(value, list | tuple) and value and all(hasattr(row, "__len__") for row in value)
-    if is_nested and not isinstance(value[0], str | bytes) and len(set(map(len, value))) > 1:
-        rows = [as_tensor(row) for row in value if len(row)]
-        return tf.RaggedTensor.from_row_lengths(tf.concat(rows, 0), [len(row) for row in value])
-    tensor = tf.convert_to_tensor(value)
-    # An empty list would come as floats.
-    return tf.cast(tensor, tf.int32) if 0 in tensor.shape and not hasattr(value, "dtype") else tensor
 
 
 def shaped_like(model: tf.Tensor | tf.RaggedTensor, values: tf.Tensor) -> tf.Tensor | tf.RaggedTensor:

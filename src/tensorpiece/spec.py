@@ -165,9 +165,10 @@ class Template:
         return frame if add_special_tokens else frame.bare()
 
 
-def bert_template(cls_id: int, sep_id: int) -> Template:
-    start, end = (cls_id,), (sep_id,)
-    return Template(Frame((start, end), ((0,), (0,)), (0,)), Frame((start, end, end), ((0,), (0,), (1,)), (0, 1)))
+def bert_template(cls_id: int | None, sep_id: int | None) -> Template:
+    start, end = (() if token_id is None else (token_id,) for token_id in (cls_id, sep_id))
+    types = ((0,) * len(start), (0,) * len(end), (1,) * len(end))
+    return Template(Frame((start, end), types[:2], (0,)), Frame((start, end, end), types, (0, 1)))
 
 
 @dataclass(frozen=True)

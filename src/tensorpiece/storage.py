@@ -2,10 +2,11 @@
 
 import base64
 import dataclasses
-import functools
+import hashlib
 import json
 import types
 import typing
+import weakref
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,6 +32,8 @@ def reading(config: dict[str, Any], layer_name: str) -> Iterator[dict[str, Any]]
         if version != FORMAT_VERSION:
             raise ValueError(f"format_version is {version!r}")
         yield config
+    except (ImportError, MemoryError):
+        raise
     except Exception as error:  # Damage can surface anywhere, from zlib to a kernel's builder.
         raise ValueError(
             f"The saved config of this {layer_name} is damaged ({type(error).__name__}: {error}). "
@@ -47,16 +50,29 @@ def options_from(config: dict[str, Any]) -> Options:
     return options
 
 
-@functools.lru_cache(maxsize=8)
+# Layers that hold the same tokenizer share one spec. Neither table keeps a spec alive.
+_PACKED: weakref.WeakKeyDictionary[Spec, str] = weakref.WeakKeyDictionary()
+_UNPACKED: weakref.WeakValueDictionary[bytes, Spec] = weakref.WeakValueDictionary()
+
+
 def pack(spec: Spec) -> str:
-    document = json.dumps(spec, default=_fields_of, ensure_ascii=False, separators=(",", ":"))
-    return base64.b64encode(zlib.compress(document.encode(), level=4)).decode()
+    if spec not in _PACKED:
+        document = json.dumps(spec, default=_fields_of, ensure_ascii=False, separators=(",", ":"))
+        _PACKED[spec] = base64.b64encode(zlib.compress(document.encode(), level=4)).decode()
+        _UNPACKED.setdefault(_digest(_PACKED[spec]), spec)
+    return _PACKED[spec]
 
 
-# Layers that hold the same tokenizer then share one spec, and so one set of kernel buffers.
-@functools.lru_cache(maxsize=8)
 def unpack(packed: str) -> Spec:
-    return _build(Spec, json.loads(zlib.decompress(base64.b64decode(packed, validate=True))))
+    spec = _UNPACKED.get(_digest(packed))
+    if spec is None:
+        spec = _build(Spec, json.loads(zlib.decompress(base64.b64decode(packed, validate=True))))
+        _UNPACKED[_digest(packed)], _PACKED[spec] = spec, packed
+    return spec
+
+
+def _digest(packed: str) -> bytes:
+    return hashlib.sha256(packed.encode()).digest()
 
 
 def _fields_of(record: Any) -> dict[str, Any]:
@@ -78,6 +94,9 @@ def _build(kind: Any, value: Any) -> Any:
             raise ValueError(f"expected {len(parts)} items, found {len(value)}")
         return _build_all(parts[0], value)
     if stored_as is dict:
+        # A default in place of a lost field could change the ids.
+        if odd := sorted(value.keys() ^ kind.__annotations__.keys()):
+            raise ValueError(f"{kind.__name__} lacks the fields {odd}, or shouldn't have them")
         return kind(**{name: _build(kind.__annotations__[name], item) for name, item in value.items()})
     return value
 

@@ -1,15 +1,19 @@
 """Reads texts, one a line."""
 
 import io
+import re
 from collections.abc import Iterator
 from typing import BinaryIO
+
+_ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
 
 
 def read_lines(stream: BinaryIO, name: object) -> Iterator[tuple[int, str]]:
     """Each line that isn't blank, with its number."""
-    try:
-        for number, line in enumerate(io.TextIOWrapper(stream, "utf-8-sig"), 1):
-            if line.strip():
-                yield number, line.removesuffix("\n")
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{name} is not UTF-8 ({error.reason}). Save it as UTF-8.") from error
+    # A decoder that raises does so a block ahead of the line, so bad bytes are let through and found here.
+    for number, line in enumerate(io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape"), 1):
+        if bad := _ESCAPED_BYTE.search(line):
+            byte = ord(bad[0]) & 0xFF
+            raise ValueError(f"{name}, line {number}: the byte {byte:#04x} is not UTF-8. Save it as UTF-8.")
+        if line.strip():
+            yield number, line.removesuffix("\n")

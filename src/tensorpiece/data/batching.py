@@ -16,9 +16,10 @@ from tensorpiece.data.examples import (
 )
 from tensorpiece.data.grouping import pooled_batches
 from tensorpiece.graph import checked, plain_python
-from tensorpiece.layers.collator_base import LABEL_NAMES, BaseCollator
+from tensorpiece.layers.collator_base import BaseCollator
 from tensorpiece.options import integer, optional_integer
 from tensorpiece.sequence.collation import real_length
+from tensorpiece.sequence.features import LABEL_NAMES
 from tensorpiece.sequence.padding import pad
 
 

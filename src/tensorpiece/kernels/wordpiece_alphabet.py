@@ -13,6 +13,7 @@ from tensorpiece.spec import Spec, WordPiece, from_ranges
 
 # Characters that no token has all fail alike, so one byte stands for them.
 _UNKNOWN_CHARACTER = "\x01"
+_UNUSED_CHARACTER = "\x02"
 _STAND_INS = ((0xE000, 0xF8FF), (0xF0000, 0xFFFFD), (0x100000, 0x10FFFD))
 # The kernel makes a word of each of these.
 _IDEOGRAPHS = (
@@ -75,4 +76,5 @@ class Alphabet:
                     f"tensorpiece can't reproduce the token {token!r}: it has over {LONGEST_TOKEN_BYTES} bytes."
                 )
             tokens.append(respelled if opens_word else CONTINUATION + respelled)
-        return tokens
+        # The kernel refuses a vocabulary in which nothing can match. No respelled text has this character.
+        return [*tokens, _UNUSED_CHARACTER]

@@ -37,9 +37,10 @@ class VersionedLayer(keras.layers.Layer):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         with storage.reading(config, cls.__name__) as settings:
-            for name, value in settings.items():
-                if isinstance(value, dict) and "class_name" in value:
-                    settings[name] = keras.saving.deserialize_keras_object(value)
+            nested = [name for name, value in settings.items() if isinstance(value, dict) and "class_name" in value]
+        # What goes wrong with these, such as a class that isn't registered, has a message of its own.
+        settings |= {name: keras.saving.deserialize_keras_object(settings[name]) for name in nested}
+        with storage.reading(config, cls.__name__):
             return cls._from_settings(settings)
 
     def _trace_output_spec(self, *inputs: Any) -> Any:

@@ -8,11 +8,13 @@ import keras
 import tensorflow as tf
 
 from tensorpiece.graph import checked, plain_python
-from tensorpiece.layers.base import VersionedLayer, pop_arguments
+from tensorpiece.layers.base import LAYER_ARGUMENTS, VersionedLayer, pop_arguments
 from tensorpiece.layers.examples import as_features
+from tensorpiece.layers.frozen import frozen_parts, restore_frozen
 from tensorpiece.layers.strings import as_strings
-from tensorpiece.layers.tokenizer import Tokenizer, require_tokenizer
+from tensorpiece.layers.tokenizer import Tokenizer, require_positions, require_tokenizer, within_positions
 from tensorpiece.loading.backbone import import_keras_hub, load_backbone
+from tensorpiece.loading.checkpoint import Checkpoint
 
 _NETWORK_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 
@@ -26,7 +28,7 @@ class BertEncoder(VersionedLayer):
     pooler, `pooler_output` `[..., hidden]`.
 
     Args:
-        tokenizer: A `Tokenizer` that pads.
+        tokenizer: A `Tokenizer` that pads. Its `max_length` is lowered to the backbone's, if that is less.
         backbone: A keras-hub `BertBackbone` or `DistilBertBackbone`.
         pooler: Whether a BERT backbone's pooler is used.
     """
@@ -43,12 +45,7 @@ class BertEncoder(VersionedLayer):
             )
         if not options.padding:
             raise ValueError("BertEncoder needs dense ids. Drop `padding=False`.")
-        if (options.max_length or 0) > backbone.max_sequence_length:
-            raise ValueError(
-                f"`max_length={options.max_length}` is beyond the model's {backbone.max_sequence_length} "
-                "positions. Lower it."
-            )
-        self.tokenizer, self.backbone = tokenizer, backbone
+        self.tokenizer, self.backbone = within_positions(tokenizer, backbone.max_sequence_length), backbone
         self._is_bert = "segment_ids" in backbone.input
         self._pooler = pooler and self._is_bert
         if not self.trainable:
@@ -57,18 +54,15 @@ class BertEncoder(VersionedLayer):
             backbone.pooled_dense.trainable = False
 
     @classmethod
-    def from_pretrained(cls, name: str | os.PathLike[str], **tokenizer_options: Any) -> Self:
+    def from_pretrained(cls, checkpoint: str | os.PathLike[str] | None = None, **tokenizer_options: Any) -> Self:
         """Loads a checkpoint's tokenizer and network. Hub arguments such as `revision` apply to both."""
-        from tensorpiece.loading.cache import HUB_ARGUMENTS
-
         import_keras_hub()
-        layer_arguments = pop_arguments(tokenizer_options, ("dtype", "trainable"))
-        hub_arguments = {key: tokenizer_options[key] for key in HUB_ARGUMENTS if key in tokenizer_options}
-        tokenizer = Tokenizer.from_pretrained(name, **tokenizer_options)
-        backbone, pooler = load_backbone(name, hub_arguments, layer_arguments.get("dtype"))
-        positions = backbone.max_sequence_length
-        if tokenizer_options.get("max_length") is None and not 0 < (tokenizer.max_length or 0) <= positions:
-            tokenizer = Tokenizer._assemble(tokenizer._spec, tokenizer._options.updated({"max_length": positions}), {})
+        # Given alone, `name` is the checkpoint.
+        files = Checkpoint(checkpoint or tokenizer_options.pop("name"), tokenizer_options)
+        layer_arguments = pop_arguments(tokenizer_options, LAYER_ARGUMENTS)
+        backbone, pooler = load_backbone(files, layer_arguments.get("dtype"))
+        require_positions(tokenizer_options.get("max_length"), backbone.max_sequence_length)
+        tokenizer = Tokenizer.from_pretrained(files.name, **tokenizer_options | files.arguments)
         return cls(tokenizer, backbone, pooler, **layer_arguments)
 
     @plain_python
@@ -100,13 +94,18 @@ class BertEncoder(VersionedLayer):
         problem = f"A row is longer than the model's {positions} positions. Truncate it."
         flat_shape = [tf.reduce_prod(shape[:-1]), checked(shape[-1], shape[-1] <= positions, problem)]
         flat = {name: tf.reshape(tf.cast(value, tf.int32), flat_shape) for name, value in inputs.items()}
-        outputs = self.backbone(flat, training=training)
+        # The backbone counts positions from a row's start and pools there, so padding on the left is rolled away.
+        columns = tf.range(flat_shape[1])
+        shifts = tf.reduce_sum(tf.cast(tf.cumsum(flat["padding_mask"], axis=1) < 1, tf.int32), 1, keepdims=True)
+        rolled = {name: tf.gather(v, (columns + shifts) % shape[-1], batch_dims=1) for name, v in flat.items()}
+        outputs = self.backbone(rolled, training=training)
 
         def unflattened(values: tf.Tensor, lead: tf.Tensor, static_lead: tf.TensorShape) -> tf.Tensor:
             values = tf.reshape(values, tf.concat([lead, [self.backbone.hidden_dim]], 0))
             return tf.ensure_shape(values, static_lead.concatenate([self.backbone.hidden_dim]))
 
         states = outputs["sequence_output"] if self._is_bert else outputs
+        states = tf.gather(states, (columns - shifts) % shape[-1], batch_dims=1)
         result = {"last_hidden_state": unflattened(states, shape, ids.shape), "attention_mask": mask}
         if self._pooler:
             result["pooler_output"] = unflattened(outputs["pooled_output"], shape[:-1], ids.shape[:-1])
@@ -130,7 +129,15 @@ class BertEncoder(VersionedLayer):
     def _settings(self) -> dict[str, Any]:
         layers = {"tokenizer": self.tokenizer, "backbone": self.backbone}
         settings = {name: keras.saving.serialize_keras_object(layer) for name, layer in layers.items()}
-        return settings | {"pooler": self._pooler}
+        return settings | {"pooler": self._pooler, "frozen": frozen_parts(self.backbone)}
+
+    @classmethod
+    def _from_settings(cls, settings: dict[str, Any]) -> Self:
+        frozen = settings.pop("frozen", None)
+        layer = cls(**settings)
+        if frozen is not None:
+            restore_frozen(layer.backbone, frozen)
+        return layer
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:

@@ -1,16 +1,18 @@
 """The `Collator` layer."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tensorpiece.graph import plain_python
-from tensorpiece.layers.collator_base import BaseCollator
+from tensorpiece.layers.collator_base import BaseCollator, packed
 from tensorpiece.layers.tokenizer import Tokenizer
 from tensorpiece.options import IGNORED_LABEL, integer
 from tensorpiece.sequence.collation import real_length
+from tensorpiece.sequence.features import Declared
+from tensorpiece.sequence.padding import token_fills
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
@@ -25,6 +27,10 @@ class Collator(BaseCollator):
         padding: `"longest"` or `"max_length"`.
         pad_to_multiple_of: Rounds the width up.
         label_pad_id: The fill for per-token `labels` and `y`.
+        per_example: Names of features that belong to the example, such as one-hot labels. `"y"` and
+            `"sample_weight"` are names too.
+        per_token: Names of features that have one entry for each token. Features in neither list are judged
+            by their length.
 
     >>> collator = Collator(Tokenizer.from_pretrained("google-bert/bert-base-uncased"))
     >>> batch = collator([{"input_ids": [101, 7, 102], "labels": [-100, 1, -100]},
@@ -40,19 +46,21 @@ class Collator(BaseCollator):
         padding: str | bool = "longest",
         pad_to_multiple_of: int | None = None,
         label_pad_id: int = IGNORED_LABEL,
+        per_example: Sequence[str] = (),
+        per_token: Sequence[str] = (),
         **kwargs: Any,
     ) -> None:
-        super().__init__(tokenizer, padding, pad_to_multiple_of, **kwargs)
+        super().__init__(tokenizer, padding, pad_to_multiple_of, Declared(per_example, per_token), **kwargs)
         self._source = self._sizing("max_length", max_length, tokenizer.max_length)
         self._label_pad_id = integer("label_pad_id", label_pad_id, least=None)
 
     @plain_python
     def call(self, features: dict[str, Any], y: Any = None, sample_weight: Any = None) -> Any:
-        sources = self._collate_sources(self._source, features)
-        return keras.utils.pack_x_y_sample_weight(
-            sources.features(features, self._label_pad_id),
-            None if y is None else sources.any_nest("y", y, self._label_pad_id),
-            None if sample_weight is None else sources.any_nest("sample_weight", sample_weight, 0),
+        sources = self._sources(self._source, features)
+        return packed(
+            sources.of_encoding(features, token_fills(self.tokenizer._spec), self._label_pad_id),
+            None if y is None else sources.of_nest(("y",), y, self._label_pad_id),
+            None if sample_weight is None else sources.of_nest(("sample_weight",), sample_weight, None),
         )
 
     def _width(self, features: Mapping[str, Any], y: Any) -> tf.Tensor:

@@ -10,21 +10,22 @@ from tensorpiece.graph import plain_python
 from tensorpiece.layers.base import VersionedLayer
 from tensorpiece.layers.examples import as_column, as_features
 from tensorpiece.layers.tokenizer import Tokenizer, require_tokenizer
+from tensorpiece.notices import Notices
 from tensorpiece.options import one_of, optional_integer, padding_strategy, require_pad_token, require_room
 from tensorpiece.sequence.collation import Collation, Sizing, real_inputs
-from tensorpiece.sequence.padding import pad, token_fills
-
-LABEL_NAMES = ("labels", "label", "label_ids")
-_ANSWER_NAMES = ("start_positions", "end_positions")
+from tensorpiece.sequence.features import Declared, Features
 
 
 class BaseCollator(VersionedLayer):
-    def __init__(self, tokenizer: Tokenizer, padding: Any, pad_to_multiple_of: int | None, **kwargs: Any) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, padding: Any, pad_to_multiple_of: int | None, declared: Declared, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         self.tokenizer = require_tokenizer(tokenizer)
         require_pad_token(tokenizer._spec)
         self._padding = one_of("padding", padding_strategy(padding), ("longest", "max_length"))
         self._multiple_of = optional_integer("pad_to_multiple_of", pad_to_multiple_of)
+        self._declared, self._notices = declared, Notices()
 
     def _sizing(self, name: str, length: int | None, default: int | None) -> Sizing:
         """Only a length given to the collator cuts. The tokenizer's is just a width to pad to."""
@@ -43,10 +44,14 @@ class BaseCollator(VersionedLayer):
         if isinstance(features, list) and features and all(_is_tuple_example(row) for row in features):
             features = tuple(map(list, zip(*features, strict=True)))
         if isinstance(features, tuple) and y is None and not all(map(_is_encoding, features)):
-            features, y, sample_weight = keras.utils.unpack_x_y_sample_weight(features)
+            features, y, packed_weight = keras.utils.unpack_x_y_sample_weight(features)
+            if packed_weight is not None and sample_weight is not None:
+                raise ValueError("`sample_weight` was given twice: in the tuple, and as an argument.")
+            sample_weight = packed_weight if sample_weight is None else sample_weight
         given = {"y": y, "sample_weight": sample_weight}
         kwargs |= {name: _as_columns(name, value) for name, value in given.items() if value is not None}
         features = as_features(features, type(self).__name__)
+        self._declared.check_spelling([*features, *kwargs, *(y if isinstance(y, Mapping) else ())])
         if tf.TensorShape(features["input_ids"].shape).rank != 2:
             raise ValueError(
                 f"A collator takes a batch, with `input_ids` of rank 2. Received the shape "
@@ -61,66 +66,24 @@ class BaseCollator(VersionedLayer):
         """The widest that a batch's sequences are if this example is its longest."""
         raise NotImplementedError
 
-    def _collate_sources(self, sizing: Sizing, features: dict[str, Any]) -> "Sources":
-        spec = self.tokenizer._spec
-        collation = Collation(spec, self.tokenizer._options, sizing, features, real_inputs(spec, features))
-        return Sources(collation, features["input_ids"], token_fills(spec))
+    def _sources(self, sizing: Sizing, features: dict[str, Any]) -> Features:
+        spec, options = self.tokenizer._spec, self.tokenizer._options
+        collation = Collation(spec, options, sizing, features, real_inputs(spec, options, features))
+        return Features(collation, features["input_ids"], self._declared, self._notices)
 
     def _settings(self) -> dict[str, Any]:
         return {
             "tokenizer": keras.saving.serialize_keras_object(self.tokenizer),
             "padding": self._padding,
             "pad_to_multiple_of": self._multiple_of,
+            "per_example": list(self._declared.per_example),
+            "per_token": list(self._declared.per_token),
         }
 
 
-class Sources:
-    """Decides for each feature whether it follows the tokens, and what fills it."""
-
-    def __init__(self, collation: Collation, input_ids: Any, fills: dict[str, int]) -> None:
-        self._collation, self._input_ids, self._fills = collation, input_ids, fills
-
-    def features(self, features: dict[str, Any], label_fill: int) -> dict[str, Any]:
-        collated = {
-            name: self._collation.apply(name, value, self._fills[name])
-            if name in self._fills
-            else self.any_nest(name, value, label_fill if name in LABEL_NAMES else None)
-            for name, value in features.items()
-        }
-        return self._with_answers_moved(collated)
-
-    def any_nest(self, name: str, nest: Any, label_fill: int | None) -> Any:
-        """Labels if there is a `label_fill`, and otherwise features that 0 fills."""
-        collated = tf.nest.map_structure(lambda value: self._one(name, value, label_fill), nest)
-        return self._with_answers_moved(collated) if isinstance(collated, dict) else collated
-
-    def _one(self, name: str, value: Any, label_fill: int | None) -> Any:
-        if self._is_per_example(value):
-            return value
-        if label_fill is not None and value.dtype.is_numeric:
-            return self._collation.apply(name, value, label_fill)
-        # Any other sequence follows the tokens if it is as long as they are. If not, it is only padded.
-        return tf.cond(
-            self._collation.has_one_per_token(value),
-            lambda: self._collation.apply(name, value, 0),
-            lambda: pad(value)[0],
-        )
-
-    def _is_per_example(self, value: Any) -> bool:
-        if value.shape.rank is None or value.shape.rank < 2:
-            return True
-        if isinstance(value, tf.RaggedTensor) or value.shape[1] is None:
-            return False
-        # A fixed size, as of one-hot labels, belongs to the example unless the tokens have that size too.
-        if tf.executing_eagerly():
-            return not self._collation.has_one_per_token(value)
-        return value.shape[1] != self._input_ids.shape[1]
-
-    def _with_answers_moved(self, features: dict[str, Any]) -> dict[str, Any]:
-        if not all(name in features and features[name].shape.rank == 1 for name in _ANSWER_NAMES):
-            return features
-        moved = self._collation.moved([features[name] for name in _ANSWER_NAMES])
-        return features | dict(zip(_ANSWER_NAMES, moved, strict=True))
+def packed(features: dict[str, Any], y: Any, sample_weight: Any) -> Any:
+    """As Keras packs them, but weights stay where there is no `y`."""
+    return (features, y, sample_weight) if sample_weight is not None else features if y is None else (features, y)
 
 
 def _is_encoding(value: Any) -> bool:

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from tensorpiece.rows import as_tensor
+from tensorpiece.conversion import as_tensor
 
 
 def as_features(features: Any, layer_name: str) -> dict[str, Any]:
@@ -24,8 +25,10 @@ def as_features(features: Any, layer_name: str) -> dict[str, Any]:
 def as_column(name: str, column: Any) -> Any:
     if isinstance(column, Mapping):
         return {key: as_column(key, value) for key, value in column.items()}
-    if isinstance(column, keras.KerasTensor):
+    if isinstance(column, keras.KerasTensor) or tf.is_tensor(column):
         return column
+    if getattr(column, "dtype", None) == np.dtype(object):
+        column = column.tolist()
     if isinstance(column, list) and column and all(isinstance(row, Mapping) for row in column):
         return as_column(name, _columns_of(column))
     if name in ("word_ids", "sequence_ids") and isinstance(column, list):
@@ -33,10 +36,8 @@ def as_column(name: str, column: Any) -> Any:
         column = tf.nest.map_structure(lambda entry: -1 if entry is None else entry, column)
     try:
         return as_tensor(column)
-    except (TypeError, ValueError, tf.errors.InvalidArgumentError) as error:
-        raise ValueError(
-            f"The feature `{name}` can't be a tensor: it has missing values or mixed types. Mend it or remove it."
-        ) from error
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"The feature `{name}` can't be a tensor. {error} Mend it or remove it.") from error
 
 
 def _columns_of(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:

@@ -2,18 +2,22 @@
 
 import numbers
 import random
+import uuid
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from tensorpiece.conversion import widened
 from tensorpiece.graph import constant, plain_python
 from tensorpiece.layers.base import VersionedLayer
 from tensorpiece.layers.examples import as_features
 from tensorpiece.layers.tokenizer import Tokenizer, require_tokenizer
 from tensorpiece.options import IGNORED_LABEL, one_of, optional_integer
 from tensorpiece.rows import previous, shaped_like, take
+
+_THIS_PROCESS = f"tensorpiece_{uuid.uuid4().hex}"
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
@@ -58,6 +62,7 @@ class Masker(VersionedLayer):
             self._generator: tf.random.Generator = tf.random.Generator.from_seed(
                 random.getrandbits(63) if seed is None else self._seed
             )
+            tf.raw_ops.AssignVariableOp(resource=_home_marker(), value=True)
 
     @plain_python
     def __call__(self, features: Any, **kwargs: Any) -> dict[str, Any]:
@@ -71,13 +76,15 @@ class Masker(VersionedLayer):
         def flat(name: str) -> tf.Tensor:
             return tf.reshape(getattr(features[name], "flat_values", features[name]), [-1])
 
-        ids = flat("input_ids")
+        given = flat("input_ids")
+        ids = tf.cast(given, tf.int32)
         is_allowed = take(self._is_plain, ids)
         if "attention_mask" in features:
             is_allowed &= tf.cast(flat("attention_mask"), tf.bool)
         if "special_tokens_mask" in features:
             is_allowed &= ~tf.cast(flat("special_tokens_mask"), tf.bool)
         with tf.device("CPU"):
+            self._generator.skip(_jump_if_copied())
             choice, treatment = tf.unstack(self._generator.uniform([2, tf.size(ids)]), 2)
             picks = self._generator.uniform([tf.size(ids)], 0, len(self._plain_ids), tf.int32)
         if self._whole_word:
@@ -94,7 +101,11 @@ class Masker(VersionedLayer):
             "input_ids": tf.where(is_chosen & (treatment < 0.9), tf.where(treatment < 0.8, mask_id, random_ids), ids),
             "labels": tf.where(is_chosen, ids, tf.constant(IGNORED_LABEL, ids.dtype)),
         }
-        return features | {name: shaped_like(features["input_ids"], values) for name, values in outputs.items()}
+        ids_type = widened(given[:0], self.tokenizer.vocab_size - 1).dtype
+        dtypes = {"input_ids": ids_type, "labels": widened(given[:0], IGNORED_LABEL).dtype}
+        return features | {
+            name: shaped_like(features["input_ids"], tf.cast(values, dtypes[name])) for name, values in outputs.items()
+        }
 
     def compute_output_spec(self, features: dict[str, Any]) -> dict[str, Any]:
         return self._trace_output_spec(features)
@@ -107,6 +118,17 @@ class Masker(VersionedLayer):
             "whole_word": self._whole_word,
             "seed": self._seed,
         }
+
+
+def _home_marker() -> tf.Tensor:
+    """A variable that graphs find by name, and don't take along."""
+    return tf.raw_ops.VarHandleOp(dtype=tf.bool, shape=[], shared_name=_THIS_PROCESS)
+
+
+def _jump_if_copied() -> tf.Tensor:
+    """How far to skip ahead. A tf.data service worker gets a copy of the same random state for each epoch."""
+    is_home = tf.raw_ops.VarIsInitializedOp(resource=_home_marker())
+    return tf.cond(is_home, lambda: tf.zeros([], tf.int64), lambda: tf.cast(tf.timestamp() * 1e6, tf.int64))
 
 
 def _columns(ids: tf.Tensor | tf.RaggedTensor) -> tf.Tensor:

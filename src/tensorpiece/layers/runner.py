@@ -3,15 +3,16 @@
 import dataclasses
 import functools
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from tensorpiece.encoding import Outputs, encode
-from tensorpiece.graph import traced
+from tensorpiece.graph import checked, traced
 from tensorpiece.layers import shapes
-from tensorpiece.options import IGNORED_LABEL, Options
+from tensorpiece.options import IGNORED_LABEL, NO_PAD_TOKEN, Options, require_pad_token
 from tensorpiece.spec import Spec
 from tensorpiece.text.decoding import Decoder
 from tensorpiece.text.encoder import TextEncoder
@@ -26,7 +27,7 @@ class Runner:
 
     def encode(self, options: Options, inputs: dict[str, Any]) -> Outputs:
         """The outputs for `text`, and for `text_pair` and `text_target` if `inputs` has them."""
-        static_shapes = shapes.output_shapes(options, inputs)
+        static_shapes = self.output_shapes(options, inputs)
         lengths = [options.max_length or 0, options.max_target_length or options.max_length or 0]
         settings = (_any_length(options), tuple(inputs))
         outputs = self._run(self._encode, settings, *inputs.values(), tf.constant(lengths))
@@ -35,6 +36,14 @@ class Runner:
                 if not isinstance(output, tf.RaggedTensor):
                     output.set_shape(static_shapes[name])
         return {name: outputs[name] for name in static_shapes}
+
+    def output_shapes(self, options: Options, inputs: dict[str, Any]) -> dict[str, tf.TensorShape]:
+        """Raises if the options, the tokenizer and the inputs don't go together."""
+        options.check(self.spec, pair="text_pair" in inputs, target="text_target" in inputs)
+        static_shapes = shapes.output_shapes(options, inputs)
+        if options.padding and (static_shapes["input_ids"].rank or 0) > 1:
+            require_pad_token(self.spec)
+        return static_shapes
 
     def decode(self, ids: tf.Tensor | tf.RaggedTensor, skip_special_tokens: bool) -> tf.Tensor:
         texts = self._run(self._decode, (skip_special_tokens,), ids)
@@ -62,6 +71,8 @@ class Runner:
     def _encode(self, options: Options, names: tuple[str, ...], *tensors: Any) -> Outputs:
         *values, lengths = tensors
         first, batch_shape = shapes.flatten_texts(values[0], options.is_split_into_words)
+        if options.padding and "pad" not in self.spec.roles:  # The rank may be known only now.
+            batch_shape = checked(batch_shape, tf.size(batch_shape) < 1, NO_PAD_TOKEN)
         flat = {"text": first}
         for name, value in zip(names[1:], values[1:], strict=True):
             as_words = options.is_split_into_words and name != "text_target"
@@ -92,6 +103,10 @@ def _any_length(options: Options) -> Options:
     )
 
 
-@functools.lru_cache(maxsize=8)
+# A runner holds its spec, so the id is not reused while the entry lasts.
+_RUNNERS: weakref.WeakValueDictionary[int, Runner] = weakref.WeakValueDictionary()
+
+
 def runner_for(spec: Spec) -> Runner:
-    return Runner(spec)
+    """Layers with one spec share one set of kernel buffers and traces, for as long as any of them lives."""
+    return _RUNNERS.get(id(spec)) or _RUNNERS.setdefault(id(spec), Runner(spec))

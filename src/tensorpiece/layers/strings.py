@@ -7,6 +7,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tensorpiece.conversion import UnconvertibleError, as_tensor
+
 _HINTS = {"text_pair": " To tokenize (text, label) elements, map `lambda text, label: (tokenizer(text), label)`."}
 
 
@@ -30,33 +32,16 @@ def as_strings(name: str, value: Any, as_words: bool) -> Any:
 def _from_python(name: str, value: Any) -> tf.Tensor | tf.RaggedTensor:
     if isinstance(value, Mapping):
         raise TypeError(f"`{name}` must hold strings. Received a dict with {list(value)}: pass one of its values.")
-    if not isinstance(value, str | bytes | list | tuple):
-        value = np.asarray(value, dtype=object)
-        if not value.size:
-            return tf.zeros(value.shape, tf.string)
-        value = value.tolist()
+    if isinstance(value, list | tuple) and value and isinstance(value[0], keras.KerasTensor):
+        raise TypeError(f"`{name}` is a list of inputs. Pass a pair as two arguments: `layer(text, text_pair)`.")
     try:
         with tf.device("CPU"):
-            return tf.convert_to_tensor(value, tf.string)
-    except (TypeError, ValueError):
-        for item in tf.nest.flatten(value):
-            _check_item(name, item)
-        return tf.ragged.constant(value, tf.string)
-
-
-def _check_item(name: str, item: Any) -> None:
-    if isinstance(item, np.ndarray):
-        for inner in item.flat:
-            _check_item(name, inner)
-    elif isinstance(item, keras.KerasTensor):
-        raise TypeError(f"`{name}` is a list of inputs. Pass a pair as two arguments: `layer(text, text_pair)`.")
-    elif not isinstance(item, str | bytes):
+            strings = as_tensor(value, if_empty=tf.string)
+            # NumPy makes floats of no texts.
+            return tf.as_string(strings) if 0 in np.array(strings.shape) and strings.dtype != tf.string else strings
+    except UnconvertibleError as error:
         raise TypeError(
-            f"`{name}` must hold strings. Received {item!r:.60} of type {type(item).__name__}. "
-            "Convert it with `str`, and fill or drop missing values."
-        )
-    elif isinstance(item, str):
-        try:
-            item.encode()
-        except UnicodeEncodeError as error:
-            raise ValueError(f"`{name}` has a lone surrogate ({error}). Pass the original bytes instead.") from None
+            f"`{name}` must hold strings. {error} Convert it with `str`, and fill or drop missing values."
+        ) from None
+    except UnicodeEncodeError as error:
+        raise ValueError(f"`{name}` has a lone surrogate ({error}). Pass the original bytes instead.") from None

@@ -11,7 +11,8 @@ from tensorpiece.graph import checked, plain_python
 from tensorpiece.layers import shapes
 from tensorpiece.layers.base import KERAS_CALL_ARGUMENTS, LAYER_ARGUMENTS, SpecLayer, pop_arguments
 from tensorpiece.layers.strings import as_strings
-from tensorpiece.options import Options, integer, one_of, refuse_unknown
+from tensorpiece.loading.loaded import Loaded
+from tensorpiece.options import Options, integer, one_of, optional_integer, refuse_unknown
 from tensorpiece.spec import Spec, bert_template
 
 _DEFAULTS = Options(max_length=512)
@@ -20,7 +21,30 @@ _CALL_ARGUMENTS = (
     *("padding", "truncation", "max_length", "pad_to_multiple_of"),
     *("return_token_type_ids", "return_attention_mask"),
 )
-_ARGUMENTS = (*_ROLE_IDS, *_CALL_ARGUMENTS, *LAYER_ARGUMENTS, "do_lower_case", "use_fast_bert_tokenizer")
+# The old class passed these on to TF Text. Any other value would give ids that the reference doesn't.
+_TF_TEXT_DEFAULTS = {
+    **dict.fromkeys(
+        ("no_pretokenization", "split_unknown_characters", "keep_whitespace", "preserve_unused_token"), False
+    ),
+    **dict.fromkeys(("max_chars_per_token", "normalization_form", "basic_tokenizer_class"), None),
+    **dict.fromkeys(("fast_wordpiece_model_buffer", "fast_bert_normalizer_model_buffer"), None),
+}
+_TF_TEXT_ARGUMENTS = (
+    "suffix_indicator",
+    "max_bytes_per_word",
+    "unknown_token",
+    "support_detokenization",
+    *_TF_TEXT_DEFAULTS,
+)
+_ARGUMENTS = (
+    *_ROLE_IDS,
+    *_CALL_ARGUMENTS,
+    *LAYER_ARGUMENTS,
+    *_TF_TEXT_ARGUMENTS,
+    "do_lower_case",
+    "use_fast_bert_tokenizer",
+)
+_KEYS = ("input_ids", "attention_mask", "token_type_ids")  # In the old class's order.
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
@@ -49,10 +73,13 @@ class TFBertTokenizer(SpecLayer):
     ) -> None:
         from tensorpiece.loading.sources import read_bare_vocabulary
 
-        refuse_unknown(kwargs, LAYER_ARGUMENTS)
+        refuse_unknown(kwargs, (*LAYER_ARGUMENTS, *_TF_TEXT_ARGUMENTS))
+        settings = pop_arguments(kwargs, _TF_TEXT_ARGUMENTS)
         ids = dict(zip(_ROLE_IDS, (cls_token_id, sep_token_id, pad_token_id), strict=True))
         needed = ["unk_token", *(name.removesuffix("_id") for name, value in ids.items() if value is None)]
-        spec, _ = read_bare_vocabulary(vocab_list, do_lower_case, {}, needed)
+        spec = read_bare_vocabulary(
+            vocab_list, do_lower_case, {"unk_token": settings.get("unknown_token", "[UNK]")}, needed
+        ).spec
         values = (
             padding,
             truncation,
@@ -62,7 +89,7 @@ class TFBertTokenizer(SpecLayer):
             return_attention_mask,
         )
         options = _updated(_DEFAULTS, dict(zip(_CALL_ARGUMENTS, values, strict=True)))
-        super().__init__(_with_ids(spec, ids), options, **kwargs)
+        super().__init__(_with_tf_text_settings(_with_ids(spec, ids), settings), options, **kwargs)
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], **kwargs: Any) -> Self:
@@ -70,7 +97,7 @@ class TFBertTokenizer(SpecLayer):
 
         refuse_unknown(kwargs, (*_ARGUMENTS, *sources.PRETRAINED_ARGUMENTS))
         arguments = pop_arguments(kwargs, sources.PRETRAINED_ARGUMENTS)
-        return cls._from_spec(sources.read_pretrained(pretrained_model_name_or_path, arguments)[0], kwargs)
+        return cls._from_spec(sources.read_pretrained(pretrained_model_name_or_path, arguments), kwargs)
 
     @classmethod
     def from_tokenizer(cls, tokenizer: Any, **kwargs: Any) -> Self:
@@ -79,14 +106,13 @@ class TFBertTokenizer(SpecLayer):
         refuse_unknown(kwargs, _ARGUMENTS)
         if kwargs.get("do_lower_case") is not None:
             tokenizer = with_lowercase(tokenizer, kwargs["do_lower_case"])
-        return cls._from_spec(read_reference(tokenizer)[0], kwargs)
+        return cls._from_spec(read_reference(tokenizer), kwargs)
 
     @classmethod
-    def _from_spec(cls, spec: Spec, arguments: dict[str, Any]) -> Self:
-        from tensorpiece.loading.vocabulary import warn_of_misspelled_roles
-
-        warn_of_misspelled_roles(spec)
-        spec = _with_ids(spec, pop_arguments(arguments, _ROLE_IDS))
+    def _from_spec(cls, loaded: Loaded, arguments: dict[str, Any]) -> Self:
+        loaded.warn()
+        spec = _with_ids(loaded.spec, pop_arguments(arguments, _ROLE_IDS))
+        spec = _with_tf_text_settings(spec, pop_arguments(arguments, _TF_TEXT_ARGUMENTS))
         options = _updated(_DEFAULTS, pop_arguments(arguments, _CALL_ARGUMENTS))
         return cls._assemble(spec, options, pop_arguments(arguments, LAYER_ARGUMENTS))
 
@@ -126,16 +152,15 @@ class TFBertTokenizer(SpecLayer):
         if _holds_pairs(text, text_pair):
             inputs = dict(zip(("text", "text_pair"), tf.unstack(text, 2, axis=1), strict=True))
         options = _updated(self._options, kwargs)
-        options.check(self._spec, pair=len(inputs) == 2)
         outputs = self._runner.encode(options, {name: _as_vector(value) for name, value in inputs.items()})
-        return {name: tf.cast(values, tf.int64) for name, values in outputs.items()}
+        return {name: tf.cast(outputs[name], tf.int64) for name in _KEYS if name in outputs}
 
     def compute_output_spec(self, text: Any, text_pair: Any = None, **kwargs: Any) -> dict[str, keras.KerasTensor]:
         options = _updated(self._options, kwargs)
         options.check(self._spec, pair=_holds_pairs(text, text_pair) or text_pair is not None)
         batch = keras.KerasTensor(text.shape[:1] or (1,), "string")
         outputs = shapes.output_shapes(options, {"text": batch})
-        return {name: keras.KerasTensor(tuple(shape), "int64") for name, shape in outputs.items()}
+        return {name: keras.KerasTensor(tuple(outputs[name]), "int64") for name in _KEYS if name in outputs}
 
 
 def _updated(options: Options, changes: dict[str, Any]) -> Options:
@@ -152,6 +177,18 @@ def _with_ids(spec: Spec, ids: dict[str, int | None]) -> Spec:
     if given.keys() & {"cls", "sep"}:
         return dataclasses.replace(spec, roles=roles, template=bert_template(roles["cls"], roles["sep"]))
     return dataclasses.replace(spec, roles=roles) if given else spec
+
+
+def _with_tf_text_settings(spec: Spec, settings: dict[str, Any]) -> Spec:
+    for name in settings.keys() & _TF_TEXT_DEFAULTS:
+        if settings[name] is not _TF_TEXT_DEFAULTS[name]:
+            raise ValueError(f"tensorpiece can't reproduce TF Text's `{name}={settings[name]!r:.40}`. Drop it.")
+    if not settings.keys() & {"suffix_indicator", "max_bytes_per_word", "unknown_token"}:
+        return spec
+    from tensorpiece.loading.components import with_wordpiece_settings
+
+    limit = optional_integer("max_bytes_per_word", settings.get("max_bytes_per_word"))
+    return with_wordpiece_settings(spec, settings.get("suffix_indicator"), limit, settings.get("unknown_token"))
 
 
 def _holds_pairs(text: Any, text_pair: Any) -> bool:

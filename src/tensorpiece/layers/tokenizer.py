@@ -1,7 +1,6 @@
 """The `Tokenizer` layer."""
 
 import dataclasses
-import functools
 import inspect
 import json
 import os
@@ -12,14 +11,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tensorpiece.conversion import as_tensor
 from tensorpiece.encoding import SAMPLE_MAPPING, Outputs
 from tensorpiece.graph import plain_python
-from tensorpiece.layers import shapes
 from tensorpiece.layers.base import KERAS_CALL_ARGUMENTS, LAYER_ARGUMENTS, SpecLayer, pop_arguments
 from tensorpiece.layers.strings import as_strings
-from tensorpiece.options import OPTION_NAMES, Options, refuse_unknown, require_room
-from tensorpiece.rows import as_tensor
-from tensorpiece.spec import Spec
+from tensorpiece.loading.loaded import Loaded
+from tensorpiece.options import OPTION_NAMES, Options, optional_integer, refuse_unknown
 
 EXPORTED_OPTIONS = "assets.extra/tensorpiece_options.json"
 
@@ -46,14 +44,14 @@ class Tokenizer(SpecLayer):
 
         refuse_unknown(options, (*OPTION_NAMES, *LAYER_ARGUMENTS, *sources.PRETRAINED_ARGUMENTS))
         arguments = pop_arguments(options, sources.PRETRAINED_ARGUMENTS)
-        return cls._from_loaded(*sources.read_pretrained(name_or_folder, arguments), options)
+        return cls._from_loaded(sources.read_pretrained(name_or_folder, arguments), options)
 
     @classmethod
     def from_tokenizer(cls, transformers_tokenizer: Any, **options: Any) -> Self:
         """Copies a transformers tokenizer as it is now, added tokens included."""
         from tensorpiece.loading.reference import read_reference
 
-        return cls._from_loaded(*read_reference(transformers_tokenizer), options)
+        return cls._from_loaded(read_reference(transformers_tokenizer), options)
 
     @classmethod
     def from_vocab(cls, path_or_tokens: Any, lowercase: bool = True, **options: Any) -> Self:
@@ -62,20 +60,16 @@ class Tokenizer(SpecLayer):
 
         refuse_unknown(options, (*OPTION_NAMES, *LAYER_ARGUMENTS, *sources.VOCABULARY_ARGUMENTS))
         arguments = pop_arguments(options, sources.VOCABULARY_ARGUMENTS)
-        wanted = Options().updated({name: options[name] for name in options.keys() & OPTION_NAMES})
-        needed = ["unk_token", *["cls_token", "sep_token"] * wanted.add_special_tokens]
-        needed += ["pad_token"] * bool(wanted.padding)
-        return cls._from_loaded(*sources.read_bare_vocabulary(path_or_tokens, lowercase, arguments, needed), options)
+        needed = ["unk_token", *["cls_token", "sep_token"] * (options.get("add_special_tokens") is not False)]
+        return cls._from_loaded(sources.read_bare_vocabulary(path_or_tokens, lowercase, arguments, needed), options)
 
     @classmethod
-    def _from_loaded(cls, spec: Spec, defaults: Options, arguments: dict[str, Any]) -> Self:
-        from tensorpiece.loading.vocabulary import warn_of_misspelled_roles
-
+    def _from_loaded(cls, loaded: Loaded, arguments: dict[str, Any]) -> Self:
         layer_arguments = pop_arguments(arguments, LAYER_ARGUMENTS)
-        options = defaults.updated(arguments)
+        options = loaded.options.updated(arguments)
         options.check_multiple()
-        warn_of_misspelled_roles(spec)
-        return cls._assemble(spec, options, layer_arguments)
+        loaded.warn()
+        return cls._assemble(loaded.spec, options, layer_arguments)
 
     @plain_python
     def __call__(self, text: Any = None, text_pair: Any = None, *, text_target: Any = None, **options: Any) -> Outputs:
@@ -114,14 +108,14 @@ class Tokenizer(SpecLayer):
         resolved, inputs = self._resolve(text, text_pair, text_target, options)
         return {
             name: keras.KerasTensor(tuple(shape), "int32", ragged=not resolved.padding and name != SAMPLE_MAPPING)
-            for name, shape in shapes.output_shapes(resolved, inputs).items()
+            for name, shape in self._runner.output_shapes(resolved, inputs).items()
         }
 
     def _resolve(
         self, text: Any, text_pair: Any, text_target: Any, changes: dict[str, Any]
     ) -> tuple[Options, dict[str, Any]]:
         options = self._options.updated(changes) if changes else self._options
-        _check_call(self._spec, options, text_pair is not None, text_target is not None)
+        options.check_multiple()
         inputs = {"text": text, "text_pair": text_pair, "text_target": text_target}
         return options, {name: value for name, value in inputs.items() if value is not None}
 
@@ -152,17 +146,6 @@ class Tokenizer(SpecLayer):
         record.write_text(json.dumps(dataclasses.asdict(self._options), indent=2))
 
 
-@functools.lru_cache(maxsize=64)
-def _check_call(spec: Spec, options: Options, pair: bool, target: bool) -> None:
-    options.check(spec, pair)
-    options.check_multiple()
-    if target:
-        if options.return_overflowing_tokens:
-            raise ValueError("`text_target` can't be split into windows. Drop `return_overflowing_tokens`.")
-        frame = spec.template.frame(False, options.add_special_tokens)
-        require_room("max_target_length", options.max_target_length, frame.special_count)
-
-
 def require_tokenizer(tokenizer: Any) -> Tokenizer:
     if not isinstance(tokenizer, Tokenizer):
         raise TypeError(
@@ -170,3 +153,17 @@ def require_tokenizer(tokenizer: Any) -> Tokenizer:
             "Convert a transformers tokenizer with `Tokenizer.from_tokenizer`."
         )
     return tokenizer
+
+
+def require_positions(max_length: Any, positions: int) -> None:
+    if (optional_integer("max_length", max_length) or 0) > positions:
+        raise ValueError(f"`max_length={max_length}` is beyond the model's {positions} positions. Lower it.")
+
+
+def within_positions(tokenizer: Tokenizer, positions: int) -> Tokenizer:
+    """`tokenizer`, or a copy of it whose `max_length` fits a network with this many positions."""
+    options = tokenizer._options
+    if options.max_length and options.max_length <= positions:
+        return tokenizer
+    length = positions - positions % (options.pad_to_multiple_of or 1)
+    return type(tokenizer)._assemble(tokenizer._spec, options.updated({"max_length": length}), {})

@@ -1,12 +1,15 @@
 """Loads the network of a BERT or DistilBERT checkpoint as a keras-hub backbone."""
 
 import json
-import os
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
+
+from tensorpiece.loading.checkpoint import Checkpoint
+from tensorpiece.loading.weights import StoredWeights
 
 # Settings that keras-hub's networks fix, and would otherwise ignore without a word.
 _FIXED_SETTINGS = {
@@ -29,43 +32,30 @@ def import_keras_hub() -> Any:
     return keras_hub
 
 
-def load_backbone(
-    name_or_folder: str | os.PathLike[str], hub_arguments: dict[str, Any], dtype: Any
-) -> tuple[Any, bool]:
+def load_backbone(checkpoint: Checkpoint, dtype: Any) -> tuple[Any, bool]:
     """The backbone, and whether the checkpoint has a pooler."""
     keras_hub = import_keras_hub()
-    import safetensors.numpy
-    from transformers.utils import cached_file
-
-    name = os.fspath(name_or_folder)
-    config_path = Path(cached_file(name, "config.json", **hub_arguments))
-    config = json.loads(config_path.read_text(encoding="utf-8-sig"))
+    config = checkpoint.config()
     for setting, supported in _FIXED_SETTINGS.items():
         if config.get(setting, supported[0]) not in supported:
             raise ValueError(
                 f"BertEncoder loads BERT and DistilBERT checkpoints with {setting} in {supported}. "
-                f"{name} has {setting}={config[setting]!r}. `Tokenizer` may still load its tokenizer."
+                f"{checkpoint.name} has {setting}={config[setting]!r}. `Tokenizer` may still load its tokenizer."
             )
-    weights_path = Path(cached_file(name, "model.safetensors", **hub_arguments))
-    with safetensors.safe_open(weights_path, "np") as weights:
-        has_pooler = any(key.endswith("pooler.dense.weight") for key in list(weights.keys()))
-
+    family = config.get("model_type", "bert")
+    stored = StoredWeights(checkpoint, family)
+    has_pooler = "pooler.dense.weight" in stored
+    # keras-hub wants one file, a prefix for DistilBERT, and for BERT a pooler even if it is never used.
+    weights = {f"{family}.{name}": stored[name].astype("f", copy=False) for name in stored}
+    if family == "bert" and not has_pooler:
+        size = config["hidden_size"]
+        weights["bert.pooler.dense.weight"] = np.zeros((size, size), "f")
+        weights["bert.pooler.dense.bias"] = np.zeros(size, "f")
+    overrides = {} if dtype is None else {"dtype": dtype}
+    if "type_vocab_size" in config and family == "bert":
+        overrides["num_segments"] = config["type_vocab_size"]
     with tempfile.TemporaryDirectory() as folder:
-        # keras-hub takes no Hub arguments, so it is shown just the two files.
-        Path(folder, "config.json").write_text(json.dumps({"model_type": "bert"} | config))
-        if has_pooler or config.get("model_type") == "distilbert":
-            Path(folder, "model.safetensors").symlink_to(weights_path.resolve())
-        else:
-            # keras-hub's BERT always has a pooler, so it gets one that is never used.
-            size = config["hidden_size"]
-            unused = {
-                "pooler.dense.weight": np.zeros((size, size), "f"),
-                "pooler.dense.bias": np.zeros(size, "f"),
-            }
-            safetensors.numpy.save_file(
-                safetensors.numpy.load_file(weights_path) | unused, Path(folder, "model.safetensors")
-            )
-        overrides = {} if dtype is None else {"dtype": dtype}
-        if "type_vocab_size" in config and config.get("model_type") != "distilbert":
-            overrides["num_segments"] = config["type_vocab_size"]
+        Path(folder, "config.json").write_text(json.dumps(config | {"model_type": family}))
+        safetensors.numpy.save_file(weights, Path(folder, "model.safetensors"))
+        del weights
         return keras_hub.models.Backbone.from_preset(folder, **overrides), has_pooler

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import importlib.metadata
 import json
@@ -14,50 +15,73 @@ from typing import Any
 import huggingface_hub
 
 from tensorpiece import storage
-from tensorpiece.options import Options
-from tensorpiece.spec import Spec
+from tensorpiece.loading.checkpoint import HUB_ARGUMENTS, Checkpoint
+from tensorpiece.loading.loaded import Loaded
 
-HUB_ARGUMENTS = ("revision", "cache_dir", "token", "local_files_only", "force_download", "subfolder")
 _TOKENIZER_SUFFIXES = (".json", ".txt", ".model")
+# Each file's name -> its digest, and when it was last touched.
+Files = dict[str, tuple[str, int]]
 
 
-def cached(name: str, arguments: dict[str, Any], load: Callable[[], tuple[Spec, Options]]) -> tuple[Spec, Options]:
-    """What `load` gives, which must depend only on the checkpoint's files and on `arguments`."""
-    folder = None if arguments.get("trust_remote_code") else _folder_of(name, arguments)
-    if folder is None:
+def cached(checkpoint: Checkpoint, arguments: dict[str, Any], load: Callable[[], Loaded]) -> Loaded:
+    """What `load` gives, which must depend only on the checkpoint's files and on `arguments`.
+
+    A cache that is missing, damaged or can't be written only costs time.
+    """
+    if arguments.get("trust_remote_code"):
         return load()
-    # An entry that is missing, damaged or can't be written only costs time.
-    with contextlib.suppress(OSError, ValueError):
-        found = json.loads(_entry(folder, arguments).read_text())
-        with storage.reading(found, "cache entry") as stored:
-            return storage.unpack(stored["spec"]), storage.options_from(stored)
-    spec, options = load()
-    stored = {"format_version": storage.FORMAT_VERSION, "spec": storage.pack(spec), **dataclasses.asdict(options)}
+    before: Files | None = None
+    with contextlib.suppress(Exception):
+        before = _files(checkpoint.folder)
+        if not arguments.get("force_download"):
+            return _read(_entry(checkpoint, before, arguments))
+    loaded = load()
     with contextlib.suppress(OSError):
-        entry = _entry(folder, arguments)  # Loading may have downloaded more files.
-        with tempfile.NamedTemporaryFile("w", dir=entry.parent, delete=False) as file:
-            json.dump(stored, file)
-        os.replace(file.name, entry)
-    return spec, options
+        after = _files(checkpoint.folder)
+        # Loading downloads the vocabulary, and then reads it. Any other change leaves in doubt what was read.
+        if before is not None and (before == after if checkpoint.is_local else before.items() <= after.items()):
+            _write(_entry(checkpoint, after, arguments), loaded)
+    return loaded
 
 
-def _folder_of(name: str, arguments: dict[str, Any]) -> Path | None:
-    if os.path.isdir(name):
-        return Path(name, arguments.get("subfolder") or "").resolve()
-    hub_arguments = {key: arguments[key] for key in HUB_ARGUMENTS if key in arguments}
-    try:
-        # The Hub's cache has a folder for each commit, so a new revision is a new folder.
-        return Path(huggingface_hub.hf_hub_download(name, "config.json", **hub_arguments)).parent
-    except Exception:  # Whatever is wrong, transformers will explain it.
-        return None
+def _files(folder: Path) -> Files:
+    paths = sorted(path for path in folder.iterdir() if path.suffix in _TOKENIZER_SUFFIXES and path.is_file())
+    return {path.name: (_digest(path), path.stat().st_ctime_ns) for path in paths}
 
 
-def _entry(folder: Path, arguments: dict[str, Any]) -> Path:
-    overrides = {key: value for key, value in sorted(arguments.items()) if key not in HUB_ARGUMENTS}
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@functools.cache
+def _code() -> list[str]:
     versions = [importlib.metadata.version(package) for package in ("transformers", "tokenizers")]
-    digest = hashlib.sha256(repr([str(folder), overrides, versions]).encode())
-    files = [path for path in folder.iterdir() if path.suffix in _TOKENIZER_SUFFIXES and path.is_file()]
-    for path in sorted([*files, *Path(__file__).parent.glob("*.py")]):
-        with path.open("rb") as file:
-            digest.update(os.fsencode(path.name) + hashlib.file_digest(file, "sha256").digest())
-    return huggingface_hub.cached_assets_path("tensorpiece", "specs") / f"{digest.hexdigest()}.json"
+    return versions + [_digest(path) for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
+
+
+def _entry(checkpoint: Checkpoint, files: Files, arguments: dict[str, Any]) -> Path:
+    overrides = {key: value for key, value in sorted(arguments.items()) if key not in HUB_ARGUMENTS}
+    contents = {name: digest for name, (digest, _) in files.items()}
+    # transformers picks the class of a few checkpoints by their name.
+    key = hashlib.sha256(ascii([checkpoint.name, contents, overrides, _code()]).encode()).hexdigest()
+    return Path(huggingface_hub.constants.HF_ASSETS_CACHE, "tensorpiece", "specs", f"{key}.json")
+
+
+def _read(entry: Path) -> Loaded:
+    stored = json.loads(entry.read_text())
+    if stored.pop("checksum") != _checksum(entry, stored):
+        raise ValueError(f"{entry} is damaged.")
+    return Loaded(storage.unpack(stored["spec"]), storage.options_from(stored), tuple(stored["warnings"]))
+
+
+def _write(entry: Path, loaded: Loaded) -> None:
+    stored = {"spec": storage.pack(loaded.spec), "warnings": loaded.warnings, **dataclasses.asdict(loaded.options)}
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=entry.parent) as staging:
+        Path(staging, entry.name).write_text(json.dumps(stored | {"checksum": _checksum(entry, stored)}))
+        os.replace(Path(staging, entry.name), entry)
+
+
+def _checksum(entry: Path, stored: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps([entry.name, stored]).encode()).hexdigest()

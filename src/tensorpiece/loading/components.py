@@ -1,5 +1,6 @@
 """Reads each stage of a reference tokenizer from its JSON form, and refuses the rest by name."""
 
+import dataclasses
 from typing import Any
 
 from tensorpiece.loading import probing
@@ -8,6 +9,7 @@ from tensorpiece.spec import (
     Decoding,
     Frame,
     Normalizer,
+    Spec,
     Template,
     Unigram,
     WordPiece,
@@ -160,3 +162,14 @@ def read_decoding(pipeline: Component, cleans_text: bool) -> Decoding:
         if decoder["replacement"] == marker:
             return Decoding(True, False, cleans_text)
     raise unsupported(f"the decoder {decoder} on a {model['type']} model")
+
+
+def with_wordpiece_settings(spec: Spec, prefix: str | None, word_limit: int | None, unknown: str | None) -> Spec:
+    assert spec.wordpiece
+    model = {
+        "vocab": {token: token_id for token_id, token in enumerate(spec.tokens) if token is not None},
+        "continuing_subword_prefix": spec.wordpiece.prefix if prefix is None else prefix,
+        "max_input_chars_per_word": word_limit or spec.wordpiece.max_word_length,
+        "unk_token": unknown or spec.tokens[spec.unknown_id],
+    }
+    return dataclasses.replace(spec, **_read_wordpiece(model))

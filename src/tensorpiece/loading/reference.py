@@ -2,25 +2,26 @@
 
 import copy
 import json
-import warnings
 from collections import defaultdict
 from typing import Any
 
 from tensorpiece.loading import components, probing
+from tensorpiece.loading.loaded import Loaded
+from tensorpiece.loading.vocabulary import misspelled_roles
 from tensorpiece.options import Options
 from tensorpiece.spec import AddedToken, Spec
 
 ROLES = ("pad", "unk", "cls", "sep", "mask", "bos", "eos")
 
 
-def read_reference(tokenizer: Any) -> tuple[Spec, Options]:
+def read_reference(tokenizer: Any) -> Loaded:
     backend = _backend_of(tokenizer)
     try:
         pipeline = json.loads(backend.to_str())
     except Exception as error:  # The reference raises nothing narrower for components written in Python.
         raise components.unsupported(f"{type(tokenizer).__name__}'s custom component ({error})") from error
     model = components.read_model(pipeline)
-    added_tokens = _read_added_tokens(backend, pipeline["added_tokens"])
+    added_tokens, warnings = _read_added_tokens(backend, pipeline["added_tokens"])
     spec = Spec(
         **model,
         normalizer=components.read_normalizer(pipeline["normalizer"]),
@@ -41,7 +42,7 @@ def read_reference(tokenizer: Any) -> tuple[Spec, Options]:
         "return_token_type_ids": "token_type_ids" in tokenizer.model_input_names,
         "return_attention_mask": "attention_mask" in tokenizer.model_input_names,
     }
-    return spec, Options().updated(defaults)
+    return Loaded(spec, Options().updated(defaults), (*warnings, *misspelled_roles(spec)))
 
 
 def _backend_of(tokenizer: Any) -> Any:
@@ -68,7 +69,7 @@ def _read_roles(tokenizer: Any, added_tokens: tuple[AddedToken, ...]) -> dict[st
     }
 
 
-def _read_added_tokens(backend: Any, entries: list[dict[str, Any]]) -> tuple[AddedToken, ...]:
+def _read_added_tokens(backend: Any, entries: list[dict[str, Any]]) -> tuple[tuple[AddedToken, ...], list[str]]:
     by_pattern = defaultdict(list)
     for entry in entries:
         pattern = entry["content"]
@@ -80,14 +81,13 @@ def _read_added_tokens(backend: Any, entries: list[dict[str, Any]]) -> tuple[Add
     rivalries = [rivals for rivals in by_pattern.values() if len(rivals) > 1]
     for rivals in rivalries:
         _put_winner_first(backend, rivals)
-    if rivalries:
-        warnings.warn(
-            f"The added tokens {[token.content for token in rivalries[0]]} are the same once normalized "
-            f"({len(rivalries)} such groups). transformers picks one at random each time it loads them, and "
-            "tensorpiece keeps this load's pick. Add only one of each group.",
-            stacklevel=4,
-        )
-    return tuple(token for rivals in by_pattern.values() for token in rivals)
+    warnings = [
+        f"The added tokens {[token.content for token in rivals]} are the same once normalized "
+        f"({len(rivalries)} such groups). transformers picks one at random each time it loads them, and "
+        "tensorpiece keeps this load's pick. Add only one of each group."
+        for rivals in rivalries[:1]
+    ]
+    return tuple(token for rivals in by_pattern.values() for token in rivals), warnings
 
 
 def _put_winner_first(backend: Any, rivals: list[AddedToken]) -> None:

@@ -1,14 +1,16 @@
 """Has transformers load a checkpoint or a bare vocabulary, and reads the result."""
 
+import dataclasses
 import os
-from pathlib import Path
+from collections.abc import Collection
 from typing import Any
 
-from tensorpiece.loading.cache import HUB_ARGUMENTS, cached
+from tensorpiece.loading.cache import cached
+from tensorpiece.loading.checkpoint import HUB_ARGUMENTS, Checkpoint
+from tensorpiece.loading.loaded import Loaded
 from tensorpiece.loading.reference import ROLES, read_reference
 from tensorpiece.loading.vocabulary import VocabularySource, missing_token, read_vocabulary
-from tensorpiece.options import Options
-from tensorpiece.spec import Spec
+from tensorpiece.spec import bert_template
 
 _BERT_TOKENS = {f"{role}_token": f"[{role.upper()}]" for role in ("unk", "cls", "sep", "pad", "mask")}
 VOCABULARY_ARGUMENTS = (*_BERT_TOKENS, "strip_accents", "tokenize_chinese_chars")
@@ -16,50 +18,67 @@ PRETRAINED_ARGUMENTS = (
     *HUB_ARGUMENTS,
     *(f"{role}_token" for role in ROLES),
     *("proxies", "trust_remote_code", "use_fast", "model_max_length", "clean_up_tokenization_spaces"),
-    *("do_lower_case", "strip_accents", "tokenize_chinese_chars"),
+    *("do_lower_case", "strip_accents", "tokenize_chinese_chars", "add_prefix_space"),
     *("additional_special_tokens", "extra_special_tokens"),
 )
 
 
-def read_pretrained(name_or_folder: str | os.PathLike[str], arguments: dict[str, Any]) -> tuple[Spec, Options]:
-    name = os.fspath(name_or_folder)
-    return cached(name, arguments, lambda: read_reference(_load_pretrained(name, arguments)))
+def read_pretrained(name_or_folder: str | os.PathLike[str], arguments: dict[str, Any]) -> Loaded:
+    checkpoint = Checkpoint(name_or_folder, arguments)
+    # Where one of these can't be had, transformers falls back on defaults without a word.
+    for name in ("config.json", "tokenizer.json"):
+        checkpoint.file(name)
+    if "added_tokens_decoder" not in (checkpoint.json("tokenizer_config.json") or {}):
+        for name in ("special_tokens_map.json", "added_tokens.json"):
+            checkpoint.file(name)
+    return cached(checkpoint, arguments, lambda: read_reference(load_reference(checkpoint, arguments)))
 
 
-def _load_pretrained(name_or_folder: str, arguments: dict[str, Any]) -> Any:
+def load_reference(checkpoint: Checkpoint, arguments: dict[str, Any]) -> Any:
     import transformers
 
-    folder = Path(name_or_folder, arguments.get("subfolder") or "")
-    if (folder / "vocab.txt").is_file() and not (folder / "tokenizer.json").is_file():
-        if not any((folder / name).is_file() for name in ("config.json", "tokenizer_config.json")):
+    arguments = arguments | checkpoint.arguments
+    has_pipeline, loader = checkpoint.file("tokenizer.json"), transformers.AutoTokenizer
+    has_config = checkpoint.file("config.json") or checkpoint.file("tokenizer_config.json")
+    if checkpoint.is_local and not has_pipeline and (vocabulary := checkpoint.file("vocab.txt")):
+        if not has_config and arguments.get("do_lower_case") is None:
             raise ValueError(
-                f"{folder} has a vocab.txt, but no config that says whether to lowercase. "
-                "Use `from_vocab(path, lowercase=...)`."
+                f"{checkpoint.folder} has a vocab.txt, but no config that says whether to lowercase. "
+                "Pass `do_lower_case=...`, or use `from_vocab(path, lowercase=...)`."
             )
-        # transformers would read a BOM as part of the first token.
-        arguments = {**arguments, "vocab": read_vocabulary(folder / "vocab.txt")}
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name_or_folder, **arguments)
+        loader = loader if has_config else transformers.BertTokenizer
+        arguments["vocab"] = read_vocabulary(vocabulary)  # transformers would read a BOM as part of a token.
+    elif not has_pipeline and not has_config:
+        raise ValueError(
+            f"{checkpoint.name} has no tokenizer.json, and no config.json or tokenizer_config.json that says which "
+            "kind of tokenizer it is. Copy the checkpoint's config beside its vocabulary."
+        )
+    tokenizer = loader.from_pretrained(checkpoint.name, **arguments)
+    for name in () if has_pipeline else tokenizer.vocab_files_names.values():
+        if not (checkpoint.folder / name).exists() and checkpoint.file(name):
+            raise OSError(f"{name} of {checkpoint.name} couldn't be fetched in time. Load it again.")
     # Where the files are missing, transformers makes a tokenizer of special tokens alone.
     if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
-        raise ValueError(f"{name_or_folder} has no vocabulary: it needs a tokenizer.json or a vocab.txt.")
+        raise ValueError(f"{checkpoint.name} has no vocabulary: it needs a tokenizer.json or a vocab.txt.")
     return tokenizer
 
 
 def read_bare_vocabulary(
-    source: VocabularySource, lowercase: bool, arguments: dict[str, Any], needed: list[str]
-) -> tuple[Spec, Options]:
-    """A BERT tokenizer. A default special token that is absent and not `needed` is left out."""
+    source: VocabularySource, lowercase: bool, arguments: dict[str, Any], needed: Collection[str]
+) -> Loaded:
+    """A BERT tokenizer. A special token is left out if it is None, or is the default, absent and not `needed`."""
     import transformers
 
     vocabulary = read_vocabulary(source)
     arguments = dict(arguments)
     for argument, default in _BERT_TOKENS.items():
         token = arguments.get(argument, default)
-        if token not in vocabulary:
-            if argument in needed or arguments.get(argument) is not None:
+        if token not in vocabulary and (token is not None or argument == "unk_token"):
+            if argument in needed or argument in arguments:
                 raise missing_token(argument, token or default, vocabulary)
             arguments[argument] = None
     tokenizer = transformers.BertTokenizer(vocab=vocabulary, do_lower_case=lowercase, **arguments)
-    if tokenizer.cls_token is None or tokenizer.sep_token is None:
-        tokenizer.backend_tokenizer.post_processor = None  # transformers would make up ids for them.
-    return read_reference(tokenizer)
+    # transformers would make up ids for a template's missing tokens.
+    loaded = read_reference(tokenizer)
+    template = bert_template(loaded.spec.roles.get("cls"), loaded.spec.roles.get("sep"))
+    return loaded._replace(spec=dataclasses.replace(loaded.spec, template=template))

@@ -1,14 +1,17 @@
 """Unpads, cuts and pads stored encodings, and keeps any per-token feature in step with them."""
 
+import functools
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
 
+from tensorpiece.conversion import widened
 from tensorpiece.graph import checked
 from tensorpiece.options import IGNORED_LABEL, Options
-from tensorpiece.rows import Rows, flatten, lengths_of, row_ids, row_sums, spans, take, totals_before
+from tensorpiece.rows import Rows, flatten, lengths_of, previous, row_ids, row_sums, spans, take, totals_before
 from tensorpiece.sequence.layout import kept_spans
 from tensorpiece.sequence.padding import pad_rows, padded_width, rounded_up
 from tensorpiece.sequence.truncation import Span
@@ -55,7 +58,10 @@ class Collation:
         self._owners = row_ids(self._splits)
         if sizing.cut_to is not None:
             names = [name for name in _TELLING_FEATURES if name in features]
-            rows = Rows({name: tf.cast(self._kept(name, features[name]), tf.int32) for name in names}, self._splits)
+            rows = Rows(
+                {name: tf.cast(self._kept(name, features[name], self._positions), tf.int32) for name in names},
+                self._splits,
+            )
             kept = kept_spans(rows, spec.template, options, sizing.cut_to, may_be_pairs)
             starts, lengths = (tf.reshape(tf.stack(parts, 1), [-1]) for parts in zip(*kept, strict=True))
             self._positions, part_splits = spans(starts, lengths)
@@ -69,21 +75,32 @@ class Collation:
 
     def apply(self, name: str, feature: Any, fill: Any) -> tf.Tensor:
         """A per-token feature, cut and padded."""
-        return self._padded(self._kept(name, feature), fill)
+        return self._padded(widened(self._kept(name, feature, self._positions), fill), fill)
+
+    def apply_shifted(self, name: str, feature: Any, fill: Any) -> tf.Tensor:
+        """The same for a decoder's inputs, each of which is the label before: they follow the kept labels."""
+        opens_row = tf.equal(tf.range(self._splits[-1]), take(self._splits, self._owners))
+        positions = tf.where(opens_row, 0, previous(self._positions) + 1)
+        return self._padded(widened(self._kept(name, feature, positions), fill), fill)
 
     def mask(self) -> tf.Tensor:
         return self._padded(tf.ones_like(self._positions), 0)
 
     def moved(self, positions: list[tf.Tensor]) -> list[tf.Tensor]:
-        """The new places of one position a row. If a row loses any of them, all point at its first token."""
-        old = self._padded(self._positions + take(self._real.starts, self._owners), -1)
-        hits = [tf.equal(old, tf.cast(position, tf.int32)[:, None]) for position in positions]
-        all_kept = tf.reduce_all([tf.reduce_any(hit, axis=1) for hit in hits], axis=0)
-        places = [tf.argmax(tf.where(all_kept[:, None], hit, old >= 0), axis=1) for hit in hits]
+        """Moves `[rows]` or `[rows, answers]` positions. An answer that loses one points at the first token."""
+        old = self._padded(self._positions + take(self._real.starts, self._owners), -1)[:, None]
+        columns = [p if p.shape.rank == 2 else p[:, None] for p in positions]
+        hits = [tf.equal(old, tf.cast(column, tf.int32)[..., None]) for column in columns]
+        all_kept = functools.reduce(operator.and_, [tf.reduce_any(hit, axis=2, keepdims=True) for hit in hits])
+        # One more column, since there is no argmax of an empty row.
+        places = [tf.argmax(tf.pad(tf.where(all_kept, hit, old >= 0), [[0, 0], [0, 0], [0, 1]]), 2) for hit in hits]
         # A negative position marks a row to ignore.
-        return [tf.where(p < 0, p, tf.cast(new, p.dtype)) for p, new in zip(positions, places, strict=True)]
+        return [
+            tf.where(tf.cast(p, tf.int32) < 0, p, tf.cast(new if p.shape.rank == 2 else new[:, 0], p.dtype))
+            for p, new in zip(positions, places, strict=True)
+        ]
 
-    def _kept(self, name: str, feature: Any) -> tf.Tensor:
+    def _kept(self, name: str, feature: Any, positions: tf.Tensor) -> tf.Tensor:
         values, splits = flatten(feature)
         if isinstance(values, tf.RaggedTensor):
             values = values.to_tensor()
@@ -91,18 +108,19 @@ class Collation:
             splits,
             self.has_one_per_token(feature),
             f"`{name}` doesn't have one entry for each token of input_ids. Spread word labels over tokens with "
-            "tensorpiece.align_labels, or collate target sequences with tensorpiece.Seq2SeqCollator.",
+            "tensorpiece.align_labels, collate target sequences with tensorpiece.Seq2SeqCollator, or name it in "
+            "per_example.",
         )
         is_padded_alike = tf.equal(lengths_of(splits), self._stored_lengths)
         origins = splits[:-1] + tf.where(is_padded_alike, self._real.starts, 0)
-        return take(values, take(origins, self._owners) + self._positions)
+        return take(values, take(origins, self._owners) + positions)
 
     def _padded(self, values: tf.Tensor, fill: Any) -> tf.Tensor:
         dense = pad_rows(values, self._splits, self._width, fill, self._side)
         return tf.ensure_shape(dense, [*self._static_shape, *values.shape[1:]])
 
 
-def real_inputs(spec: Spec, features: dict[str, Any]) -> Span:
+def real_inputs(spec: Spec, options: Options, features: dict[str, Any]) -> Span:
     """Each row less the padding at its ends."""
     if "attention_mask" in features:
         mask, splits = flatten(features["attention_mask"])
@@ -110,7 +128,9 @@ def real_inputs(spec: Spec, features: dict[str, Any]) -> Span:
         splits = checked(splits, same, "attention_mask and input_ids have rows of different lengths.")
         return _between_padding(~tf.cast(mask, tf.bool), splits, leading=True)
     ids, splits = flatten(features["input_ids"])
-    return _between_padding(_is_pad_token(spec, ids), splits, leading=True)
+    if spec.roles["pad"] in sum(spec.template.pair.runs, ()):
+        return Span(0 * splits[1:], lengths_of(splits))  # A pair with an empty text would look padded.
+    return _less_pad_tokens(spec, ids, splits, leading=options.padding_side == "left" or not _pad_is_a_token(spec))
 
 
 def real_length(example: Mapping[str, Any]) -> tf.Tensor:
@@ -124,22 +144,44 @@ def real_length(example: Mapping[str, Any]) -> tf.Tensor:
 def real_targets(spec: Spec, options: Options, labels: Any) -> Span:
     """The same for target sequences, which may open with ignored labels on purpose."""
     ids, splits = flatten(labels)
-    is_padding = tf.equal(ids, IGNORED_LABEL) | _is_pad_token(spec, ids)
-    return _between_padding(is_padding, splits, leading=options.padding_side == "left")
+    return _less_pad_tokens(spec, ids, splits, leading=options.padding_side == "left")
+
+
+def real_decoder_inputs(features: dict[str, Any], most: int | None) -> Span:
+    """The first `most` of each row. Only a mask can show padding, since the pad token often starts a row."""
+    values, splits = flatten(features.get("decoder_attention_mask", features.get("decoder_input_ids")))
+    is_padding = ~tf.cast(values, tf.bool) & ("decoder_attention_mask" in features)
+    real = _between_padding(is_padding, splits, leading=True)
+    return Span(real.starts, tf.minimum(real.lengths, most or tf.int32.max))
 
 
 def shifted_right(labels: tf.Tensor, mask: tf.Tensor, start_id: int, pad_id: int) -> tf.Tensor:
     """A decoder's inputs: the start token, and then each label but the last."""
-    previous = tf.pad(labels, [[0, 0], [1, 0]], constant_values=IGNORED_LABEL)[:, :-1]
+    labels = widened(labels, max(start_id, pad_id))
+    before = tf.pad(labels, [[0, 0], [1, 0]], constant_values=IGNORED_LABEL)[:, :-1]
     is_start = tf.equal(tf.cumsum(mask, axis=1), 1) & (mask > 0)
-    ids = tf.where(tf.equal(previous, IGNORED_LABEL), tf.cast(pad_id, labels.dtype), previous)
+    ids = tf.where(tf.equal(before, IGNORED_LABEL), tf.cast(pad_id, labels.dtype), before)
     return tf.ensure_shape(tf.where(is_start, tf.cast(start_id, labels.dtype), ids), labels.shape)
 
 
-def _is_pad_token(spec: Spec, ids: tf.Tensor) -> tf.Tensor:
-    # Where the end token doubles as padding, ids alone can't show which is which.
-    pad_id = spec.roles["pad"]
-    return tf.equal(ids, pad_id) & (pad_id not in sum(spec.template.single.runs, ()))
+def _pad_is_a_token(spec: Spec) -> bool:
+    """Whether the pad token doubles as one that opens or ends a text."""
+    ends = [spec.roles.get(role) for role in ("eos", "sep", "bos", "cls")]
+    return spec.roles["pad"] in (*ends, *sum(spec.template.single.runs, ()))
+
+
+def _less_pad_tokens(spec: Spec, ids: tf.Tensor, splits: tf.Tensor, leading: bool) -> Span:
+    """Where the end token also pads, the first of a trailing run is real: `7 end end` is `7 end`."""
+    ids, pad_id = tf.cast(ids, tf.int64), spec.roles["pad"]
+    real = _between_padding(tf.equal(ids, pad_id) | tf.equal(ids, IGNORED_LABEL), splits, leading)
+    head, tail = spec.template.single.runs
+    is_pad = tf.concat([tf.equal(ids, pad_id), [False]], 0)
+    starts, ends = real.starts, real.starts + real.lengths
+    if pad_id in (spec.roles.get("eos"), spec.roles.get("sep"), *tail):
+        ends += tf.cast((ends < lengths_of(splits)) & take(is_pad, splits[:-1] + ends), tf.int32)
+    if pad_id in head:
+        starts -= tf.cast((starts > 0) & take(is_pad, splits[:-1] + tf.maximum(starts - 1, 0)), tf.int32)
+    return Span(starts, ends - starts)
 
 
 def _between_padding(is_padding: tf.Tensor, splits: tf.Tensor, leading: bool) -> Span:

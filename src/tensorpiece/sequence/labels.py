@@ -5,10 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from tensorpiece.conversion import as_tensor, widened
 from tensorpiece.graph import checked, plain_python
 from tensorpiece.options import IGNORED_LABEL, one_of
 from tensorpiece.rows import (
-    as_tensor,
     flatten,
     lengths_of,
     previous,
@@ -19,7 +19,7 @@ from tensorpiece.rows import (
     totals_before,
     true_indices,
 )
-from tensorpiece.sequence.padding import pad
+from tensorpiece.sequence.padding import as_fill, pad
 
 
 @plain_python
@@ -69,16 +69,17 @@ def align_labels(
 
 
 @plain_python
-def word_predictions(word_ids: Any, predictions: Any) -> tf.Tensor | tf.RaggedTensor:
+def word_predictions(word_ids: Any, predictions: Any, word_counts: Any = None) -> tf.Tensor | tf.RaggedTensor:
     """One prediction for each word: that of its first piece.
 
     Args:
         word_ids: The tokenizer's `word_ids`, for one example or a batch, dense or ragged.
         predictions: A label or a vector of scores for each token.
+        word_counts: The number of words in each row. Without it, a row ends at its last word that has a token.
 
     Returns:
-        `[words, ...]` for one example, and a ragged `[batch, (words), ...]` for a batch. A row ends at its last
-        word that has a token. An earlier word with no token gets -100, so that the others keep their places.
+        `[words, ...]` for one example, and a ragged `[batch, (words), ...]` for a batch. A word with no token,
+        or whose tokens were cut, gets -100 (or "" among strings), so that the others keep their places.
 
     >>> word_predictions([-1, 0, 1, 1, -1], [9, 0, 2, 1, 9]).numpy().tolist()
     [0, 2]
@@ -94,6 +95,10 @@ def word_predictions(word_ids: Any, predictions: Any) -> tf.Tensor | tf.RaggedTe
     firsts = true_indices(_opens_word(words, splits) & (words >= 0))
     rows, words = take(owners, firsts), take(words, firsts)
     counts = tf.maximum(tf.math.unsorted_segment_max(words + 1, rows, tf.size(splits) - 1), 0)
+    if word_counts is not None:
+        given = tf.reshape(tf.cast(as_tensor(word_counts), tf.int32), [-1])
+        given = checked(given, tf.equal(tf.size(given), tf.size(counts)), "word_counts needs one number a row.")
+        counts = checked(given, tf.reduce_all(given >= counts), "word_ids has more words than word_counts says.")
     word_splits = totals_before(counts)
     places = take(word_splits, rows) + words
     places = checked(
@@ -101,8 +106,10 @@ def word_predictions(word_ids: Any, predictions: Any) -> tf.Tensor | tf.RaggedTe
         tf.reduce_all(places[1:] > places[:-1]),
         "A row counts its words twice, as a pair does. Set one text's word_ids to -1, using sequence_ids.",
     )
+    values = widened(values, IGNORED_LABEL)
+    missing = as_fill("" if values.dtype == tf.string else IGNORED_LABEL, values.dtype)
     chosen = take(values, firsts - take(splits, rows) + take(value_splits, rows))
-    blank = tf.fill(tf.concat([[word_splits[-1]], tf.shape(values)[1:]], 0), tf.cast(IGNORED_LABEL, values.dtype))
+    blank = tf.fill(tf.concat([[word_splits[-1]], tf.shape(values)[1:]], 0), missing)
     result = tf.ensure_shape(tf.tensor_scatter_nd_update(blank, places[:, None], chosen), [None, *values.shape[1:]])
     return to_ragged(result, word_splits) if word_ids.shape.rank == 2 else result
 
@@ -198,8 +205,7 @@ def _label_numbers(labels: tf.Tensor, label_names: Sequence[str] | None) -> tf.T
         unknown = labels[~is_named & tf.not_equal(labels, "")]
         numbers = tf.where(is_named, tf.argmax(matches, 1, tf.int32), IGNORED_LABEL)
         return checked(numbers, tf.size(unknown) < 1, "These labels are not in label_names:", unknown)
-    if labels.dtype.is_unsigned or labels.dtype.is_bool:
-        labels = tf.cast(labels, tf.int32)
+    labels = widened(labels, IGNORED_LABEL)
     if label_names is None:
         return labels
     problem = f"A label is beyond the {len(label_names)} label_names."

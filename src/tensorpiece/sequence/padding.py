@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
+from tensorpiece.conversion import as_tensor, widened
 from tensorpiece.graph import checked, plain_python
 from tensorpiece.options import SIDES, one_of, optional_integer
-from tensorpiece.rows import as_tensor, flatten, lengths_of
+from tensorpiece.rows import flatten, lengths_of
 from tensorpiece.spec import Spec
 
 # One GiB of int32. A single huge row in a batch would otherwise make every row huge.
@@ -22,7 +24,7 @@ TOKEN_FEATURES = (
 
 def token_fills(spec: Spec) -> dict[str, int]:
     """What pads each of the tokenizer's outputs."""
-    return dict(zip(TOKEN_FEATURES, (spec.roles["pad"], spec.pad_type_id, 0, 1, 0, -1, -1), strict=True))
+    return dict(zip(TOKEN_FEATURES, (spec.roles.get("pad", 0), spec.pad_type_id, 0, 1, 0, -1, -1), strict=True))
 
 
 def rounded_up(length: Any, multiple_of: int | None) -> Any:
@@ -69,7 +71,7 @@ def as_fill(value: Any, dtype: tf.DType) -> tf.Tensor:
     if isinstance(value, int) and value == 0:
         return tf.zeros([], dtype)
     try:
-        return tf.convert_to_tensor(value, dtype)
+        return tf.convert_to_tensor(value.item() if isinstance(value, np.generic) else value, dtype)
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"Can't pad {dtype.name} values with {value!r}. Give a fill of that type.") from error
 
@@ -104,7 +106,7 @@ def pad(
     ragged = as_tensor(ragged)
     if ragged.shape.rank is None or ragged.shape.rank < 2:
         raise ValueError(f"`pad` takes a batch of rows, of rank 2 or more. Received the shape {ragged.shape}.")
-    values, splits = flatten(ragged)
+    values, splits = flatten(ragged if ragged.dtype.is_bool else widened(ragged, value))
     if isinstance(values, tf.RaggedTensor):
         values = values.to_tensor(as_fill(value, values.dtype))
     width = padded_width(splits, length, multiple_of)

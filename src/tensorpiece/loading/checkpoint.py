@@ -1,0 +1,105 @@
+"""The files of a checkpoint: a folder, or one commit on the Hub."""
+
+import contextlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+from huggingface_hub import errors
+
+HUB_ARGUMENTS = ("revision", "cache_dir", "token", "local_files_only", "force_download", "subfolder")
+# A checkpoint has at least one of these, and the Hub's answer for it names the commit.
+_LANDMARKS = ("config.json", "tokenizer_config.json", "tokenizer.json", "modules.json", "vocab.txt")
+
+
+class Checkpoint:
+    """Tells a file that doesn't exist from one that couldn't be fetched, which transformers would just do without."""
+
+    def __init__(self, name_or_folder: str | os.PathLike[str], arguments: Mapping[str, Any]) -> None:
+        self.name = os.fspath(name_or_folder)
+        self.arguments = {key: arguments[key] for key in HUB_ARGUMENTS if arguments.get(key) is not None}
+        self.is_local = os.path.isdir(self.name)
+        self._subfolder = self.arguments.get("subfolder", "")
+        self._files: dict[str, Path | None] = {}
+        if self.is_local:
+            self.folder = Path(self.name, self._subfolder).resolve()
+        else:
+            self.folder = self._pin()
+
+    def file(self, name: str) -> Path | None:
+        """The file, or None if the checkpoint is known not to have it."""
+        if self.is_local:
+            return self.folder / name if (self.folder / name).is_file() else None
+        if name not in self._files:
+            self._files[name] = None if self._known_to_lack(name) else self._fetch(name)
+        return self._files[name]
+
+    def json(self, name: str) -> Any:
+        """The file's content, or None if the checkpoint doesn't have it."""
+        path = self.file(name)
+        try:
+            return path and json.loads(path.read_text(encoding="utf-8-sig"))
+        except ValueError as error:
+            raise ValueError(f"{path} is not JSON in UTF-8 ({error}). Restore the file.") from error
+
+    def config(self) -> dict[str, Any]:
+        """The network's settings."""
+        config = self.json("config.json")
+        if not isinstance(config, dict):
+            raise ValueError(
+                f"{self.name} has no config.json, which describes the network. Copy it from the checkpoint, or "
+                "load the tokenizer alone with `Tokenizer.from_pretrained`."
+            )
+        return config
+
+    def _pin(self) -> Path:
+        """Resolves the revision once, so that all files are of one commit."""
+        if self.name.count("/") > 1 or self.name.startswith((".", "/", "~")):
+            raise FileNotFoundError(f"{self.name} is not a folder, and not a name on the Hub.")
+        failure: Exception | None = None
+        for name in _LANDMARKS:
+            try:
+                self._files[name] = path = Path(huggingface_hub.hf_hub_download(self.name, name, **self.arguments))
+            except errors.EntryNotFoundError as error:
+                failure = failure or error
+                if isinstance(error, errors.LocalEntryNotFoundError) and not self._is_offline():
+                    break
+            else:
+                self._snapshot = path.parents[len(Path(self._subfolder).parts)]
+                self.arguments["revision"] = self._snapshot.name
+                return path.parent
+        raise OSError(f"Found no config or tokenizer file of {self.name}. Check its name and revision. {failure}")
+
+    def _is_offline(self) -> bool:
+        return bool(self.arguments.get("local_files_only")) or huggingface_hub.is_offline_mode()
+
+    def _fetch(self, name: str) -> Path | None:
+        try:
+            return Path(huggingface_hub.hf_hub_download(self.name, name, **self.arguments))
+        except errors.RemoteEntryNotFoundError:
+            # The Hub's client notes this only if the answer names the commit, which that of a mirror may not.
+            with contextlib.suppress(OSError):
+                self._absence_note(name).parent.mkdir(parents=True, exist_ok=True)
+                self._absence_note(name).touch()
+            return None
+        except (OSError, ValueError) as error:
+            raise OSError(
+                f"Couldn't get {name} of {self.name}, or learn that it has none. Without it the result could be "
+                f"wrong. Load it again with the Hub in reach, or name a folder that has all its files. ({error})"
+            ) from error
+
+    def _absence_note(self, name: str) -> Path:
+        return self._snapshot.parents[1] / ".no_exist" / self._snapshot.name / self._subfolder / name
+
+    def _known_to_lack(self, name: str) -> bool:
+        if self.arguments.get("force_download") or (self.folder / name).exists():
+            return False
+        with contextlib.suppress(errors.CachedRepoTreeNotFoundError):
+            listing = huggingface_hub.get_cached_repo_tree(
+                self.name, revision=self._snapshot.name, cache_dir=self.arguments.get("cache_dir")
+            )
+            return Path(self._subfolder, name).as_posix() not in {file.path for file in listing}
+        return self._absence_note(name).exists()
