@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tensorpiece.outputs import TOKEN_OUTPUTS
 from tensorpiece.spec import Spec
 
 IGNORED_LABEL = -100
@@ -93,6 +94,7 @@ class Options:
     stride: int = 0
     max_text_bytes: int = 16 * 2**20
     max_batch_bytes: int = 128 * 2**20
+    max_word_bytes: int = 2**20
 
     def updated(self, changes: Mapping[str, Any]) -> "Options":
         """A copy with `changes`, each checked on its own. None leaves an option as it is."""
@@ -144,16 +146,7 @@ class Options:
 
     def output_names(self) -> list[str]:
         """The outputs that have one entry for each token of the input."""
-        wanted = {
-            "input_ids": True,
-            "token_type_ids": self.return_token_type_ids,
-            "attention_mask": self.return_attention_mask,
-            "special_tokens_mask": self.return_special_tokens_mask,
-            "offset_mapping": self.return_offsets_mapping,
-            "word_ids": self.return_word_ids,
-            "sequence_ids": self.return_sequence_ids,
-        }
-        return [name for name, is_wanted in wanted.items() if is_wanted]
+        return [name for name, output in TOKEN_OUTPUTS.items() if not output.option or getattr(self, output.option)]
 
     def for_targets(self) -> "Options":
         """The options under which `text_target` is encoded."""

@@ -22,25 +22,31 @@ def totals_before(values: tf.Tensor) -> tf.Tensor:
 
 
 def row_ids(splits: tf.Tensor) -> tf.Tensor:
-    """The row of each value."""
+    """The row of each value: the splits `0 2 2 3` give `0 0 2`."""
     ends = splits[1:]
     rows_ended = tf.scatter_nd(ends[:, None], tf.ones_like(ends), [splits[-1] + 1])
     return tf.cumsum(rows_ended)[:-1]
 
 
+def opens_row(splits: tf.Tensor) -> tf.Tensor:
+    """Whether each value is the first of its row."""
+    starts = splits[:-1, None]
+    return tf.scatter_nd(starts, tf.ones_like(splits[:-1]), [splits[-1] + 1])[:-1] > 0
+
+
 def spans(starts: tf.Tensor, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Every index of each span, and the splits between spans."""
+    """Every index of each span, and the splits. The starts `5 1` and lengths `2 1` give `5 6 1` and `0 2 3`."""
     splits, indices = tf.raw_ops.RaggedRange(starts=starts, limits=starts + lengths, deltas=1, Tsplits=tf.int32)
     return indices, splits
 
 
-def take(values: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
+def gather(values: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
     """`tf.gather` on the first axis, without its Python overhead."""
     return tf.raw_ops.GatherV2(params=values, indices=indices, axis=0)
 
 
-def look_up(table: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
-    """`take` on this thread. For a few thousand indices that would wake others, which costs more than it saves."""
+def gather_here(table: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
+    """`gather` on this thread. For a few thousand indices that would wake others, which costs more than it saves."""
     return tf.raw_ops.GatherNd(params=table, indices=tf.expand_dims(indices, 1))
 
 
@@ -51,23 +57,26 @@ def true_indices(mask: tf.Tensor) -> tf.Tensor:
 def select(rows: Rows, keep: tf.Tensor) -> Rows:
     """The rows with only the values where `keep` holds."""
     indices = true_indices(keep)
-    fields = {name: take(values, indices) for name, values in rows.fields.items()}
+    fields = {name: gather(values, indices) for name, values in rows.fields.items()}
     return Rows(fields, tf.searchsorted(indices, rows.splits))
 
 
 def splice(fields: dict[str, tf.Tensor], places: tf.Tensor, new: Rows, chosen_rows: tf.Tensor) -> Rows:
-    """One row for each entry of `fields`: the entry itself, or at each of `places` a chosen row of `new`."""
+    """One row for each entry of `fields`: the entry itself, or at each of `places` a chosen row of `new`.
+
+    With the entries `7 8 9`, the place 1 and the row `1 2`, the values are `7 1 2 9` and the splits `0 1 3 4`.
+    """
     count, places = tf.shape(next(iter(fields.values())))[0], places[:, None]
     indices, splits = spans(
-        tf.tensor_scatter_nd_update(tf.range(count), places, count + take(new.splits, chosen_rows)),
-        tf.tensor_scatter_nd_update(tf.ones([count], tf.int32), places, take(lengths_of(new.splits), chosen_rows)),
+        tf.tensor_scatter_nd_update(tf.range(count), places, count + gather(new.splits, chosen_rows)),
+        tf.tensor_scatter_nd_update(tf.ones([count], tf.int32), places, gather(lengths_of(new.splits), chosen_rows)),
     )
-    return Rows({name: take(tf.concat([old, new.fields[name]], 0), indices) for name, old in fields.items()}, splits)
+    return Rows({name: gather(tf.concat([old, new.fields[name]], 0), indices) for name, old in fields.items()}, splits)
 
 
 def row_sums(values: tf.Tensor, splits: tf.Tensor) -> tf.Tensor:
     """Each row's sum, or its count of true values."""
-    return lengths_of(take(totals_before(tf.cast(values, tf.int32)), splits))
+    return lengths_of(gather(totals_before(tf.cast(values, tf.int32)), splits))
 
 
 def slices(text: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
@@ -76,7 +85,7 @@ def slices(text: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
 
 
 def join_rows(strings: tf.Tensor, splits: tf.Tensor) -> tf.Tensor:
-    bounds = take(totals_before(tf.strings.length(strings)), splits)
+    bounds = gather(totals_before(tf.strings.length(strings)), splits)
     return slices(tf.strings.reduce_join(strings), bounds[:-1], bounds[1:])
 
 

@@ -11,11 +11,12 @@ from tensorpiece_cli.lines import read_lines
 
 def run(arguments: argparse.Namespace) -> int:
     import tensorpiece as tp
+    from tensorpiece.layers.base import definition_of
 
     tokenizer = tp.Tokenizer.from_pretrained(
         arguments.model, truncation=False, padding=False, **hub_arguments(arguments)
     )
-    spellings = tokenizer._spec.spellings()
+    spellings = definition_of(tokenizer).spec.spellings()
     given = [os.fsencode(text).decode("utf-8", "replace") for text in arguments.texts]
     for text in given or (line for _, line in read_lines(sys.stdin.buffer, "Standard input")):
         ids = tokenizer(text)["input_ids"].numpy().tolist()

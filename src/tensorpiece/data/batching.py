@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tensorpiece.data.examples import (
+from tensorpiece.data.elements import (
     encodings,
     leaves,
     map_elements,
@@ -16,7 +16,7 @@ from tensorpiece.data.examples import (
 )
 from tensorpiece.data.grouping import pooled_batches
 from tensorpiece.graph import checked, plain_python
-from tensorpiece.layers.collator_base import BaseCollator
+from tensorpiece.layers.collator_base import BaseCollator, width_of
 from tensorpiece.options import integer, optional_integer
 from tensorpiece.sequence.collation import real_length
 from tensorpiece.sequence.features import LABEL_NAMES
@@ -89,7 +89,7 @@ def _measure(example: Any, collator: BaseCollator | None) -> tuple[tf.Tensor, tf
     """The length to sort an example by, and the width that it would give a batch."""
     if collator is not None:
         features, y, _ = keras.utils.unpack_x_y_sample_weight(example)
-        width = collator._width(features, y)
+        width = width_of(collator, features, y)
         return tf.maximum(width, real_length(features)), width
     values = dict(leaves(example))
     lengths = {

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tensorpiece.data.examples import (
+from tensorpiece.data.elements import (
     Path,
     encodings,
     map_elements,

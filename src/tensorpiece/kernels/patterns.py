@@ -51,6 +51,12 @@ def _alternatives(node: dict[str, Any]) -> str:
     return branches[0] if len(branches) == 1 else f"(?:{'|'.join(branches)})"
 
 
+def can_overlap(texts: Collection[str]) -> bool:
+    """Whether the end of one can be the start of one."""
+    beginnings = {text[:end] for text in texts for end in range(1, len(text))}
+    return any(text[start:] in beginnings for text in texts for start in range(1, len(text)))
+
+
 def found_in(texts: tf.Tensor, pattern: str) -> tf.Tensor:
     """Whether `pattern` occurs in each of the texts, which may be invalid UTF-8."""
     # Unlike a full match of `.*pattern.*`, a search skips ahead to a literal first byte.

@@ -1,26 +1,27 @@
-"""The SentencePiece kernel, with a model that segments one word as the reference's Unigram does."""
+"""The SentencePiece kernel, with a model that segments one word as the reference's Unigram or BPE does."""
 
 import hashlib
 import struct
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 from tensorflow_text.python.ops.sentencepiece_tokenizer import gen_sentencepiece_tokenizer
 
 from tensorpiece.kernels.longest_match import Matches
-from tensorpiece.spec import Spec, Unigram
 
 # On this grid float32 sums are exact up to 256, so equal sums tie as they do in the reference's float64.
 _SCORE_GRID = 2.0**-16
 _UNKNOWN_PIECE = 2
+_UNIGRAM, _BPE = 1, 2
 
 
 class SentencePiece:
-    """Segments words that already begin with the word marker. Unknown text gets `unknown_index`."""
+    """Segments words. A piece's index is its position, and unknown text gets `unknown_index`."""
 
-    def __init__(self, spec: Spec, model: Unigram) -> None:
-        self.unknown_index = len(spec.tokens) + 1
-        self._model = _model_proto(spec, model)
+    def __init__(self, model_type: int, pieces: Sequence[str | None], scores: Sequence[float]) -> None:
+        self.unknown_index = len(pieces)
+        self._model = _model_proto(model_type, pieces, scores)
         self._name = "tensorpiece_" + hashlib.sha256(self._model).hexdigest()
 
     def __call__(self, words: tf.Tensor, with_offsets: bool) -> Matches:
@@ -35,23 +36,42 @@ class SentencePiece:
         return Matches(*(tf.cast(output, tf.int32) for output in outputs))
 
 
-def _model_proto(spec: Spec, model: Unigram) -> bytes:
-    pieces = [token or "" for token in spec.tokens]
+def unigram_kernel(tokens: Sequence[str | None], scores: Sequence[float]) -> SentencePiece:
+    pieces = [token or "" for token in tokens]
     if any("\0" in piece for piece in pieces):
         raise ValueError("tensorpiece can't reproduce a Unigram vocabulary that has U+0000 in a token.")
-    scores = _centered_scores(pieces, np.array(model.scores))
-    # No word has a space, so a piece that starts with one only holds its place. Of equal pieces the last
-    # counts. The kernel derives the cost of unknown text from the lowest score, which one such piece keeps.
+    centered = _centered_scores(pieces, np.array(scores)).tolist()
+    # Of equal pieces the last counts. The cost of unknown text derives from the lowest score, which one more keeps.
     last_ids = {piece: piece_id for piece_id, piece in enumerate(pieces)}
-    pieces = [p if p and last_ids[p] == piece_id else f" {piece_id}" for piece_id, p in enumerate(pieces)]
-    entries = [*zip(pieces, scores.tolist(), strict=True), (" lowest", _on_grid(min(model.scores)))]
-    messages = [_field(1, piece.encode()) + struct.pack("<Bf", 0x15, score) for piece, score in entries]
-    messages.append(_field(1, b" unknown") + bytes([0x18, _UNKNOWN_PIECE]))
+    counted = [piece if last_ids[piece] == piece_id else None for piece_id, piece in enumerate(pieces)]
+    return SentencePiece(_UNIGRAM, [*counted, None], [*centered, float(_on_grid(min(scores)))])
+
+
+def bpe_kernel(tokens: Sequence[str | None], ranks: Sequence[int]) -> tuple[SentencePiece, str, dict[int, str]]:
+    """The kernel; a character that is the piece after the tokens, and merges with none; and how to respell text."""
+    used = set("".join(filter(None, tokens)))
+    spare = next(char for char in map(chr, range(0x10FFFD, 0, -1)) if char not in used)
+    respelling = {}
+    if "\0" in used:  # No piece may have it. Its stand-in has one byte too, so that positions hold.
+        respelling[0] = next((char for char in map(chr, range(1, 0x80)) if char not in used), "")
+        if not respelling[0]:
+            raise ValueError("tensorpiece can't reproduce a BPE vocabulary of characters that has all of ASCII.")
+    pieces = [token and token.translate(respelling) for token in tokens]
+    return SentencePiece(_BPE, [*pieces, spare], [*(-rank for rank in ranks), 0]), spare, respelling
+
+
+def _model_proto(model_type: int, pieces: Sequence[str | None], scores: Sequence[float]) -> bytes:
+    # No text has the byte 0xFF, so a piece that starts with it only holds its place.
+    spelled = (piece.encode() if piece else b"\xff%d" % index for index, piece in enumerate(pieces))
+    messages = [
+        _field(1, piece) + struct.pack("<Bf", 0x15, score) for piece, score in zip(spelled, scores, strict=True)
+    ]
+    messages.append(_field(1, b"\xffunknown") + bytes([0x18, _UNKNOWN_PIECE]))
     # A trie with no keys, as the kernel logs a line when there is none. add_dummy_prefix,
     # remove_extra_whitespaces and escape_whitespaces are all off.
     no_rules = _field(2, struct.pack("<I", 1024) + bytes(1024 + 1))
     no_normalizer = _field(3, no_rules + bytes([0x18, 0, 0x20, 0, 0x28, 0]))
-    return b"".join(_field(1, message) for message in messages) + no_normalizer
+    return b"".join(_field(1, message) for message in messages) + _field(2, bytes([0x18, model_type])) + no_normalizer
 
 
 def _centered_scores(pieces: list[str], scores: np.ndarray) -> np.ndarray:

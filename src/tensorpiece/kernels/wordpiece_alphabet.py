@@ -6,10 +6,11 @@ An export then gives the same ids under any build of TF Text.
 """
 
 import unicodedata
+from collections.abc import Sequence
 
 from tensorpiece.kernels.character_table import CharacterTable
 from tensorpiece.kernels.longest_match import CONTINUATION, LONGEST_TOKEN_BYTES
-from tensorpiece.spec import Spec, WordPiece, from_ranges
+from tensorpiece.spec import Ranges, from_ranges
 
 # Characters that no token has all fail alike, so one byte stands for them.
 _UNKNOWN_CHARACTER = "\x01"
@@ -30,20 +31,17 @@ class _Spelling(dict[int, str]):
 
 
 class Alphabet:
-    def __init__(self, spec: Spec, model: WordPiece) -> None:
-        self._spec, self._model = spec, model
-        whitespace, punctuation = set(from_ranges(spec.whitespace)), set(from_ranges(model.punctuation))
-        ideographs = set(from_ranges(_IDEOGRAPHS))
-        characters = spec.normalizer.characters
-        in_words = {ord(char) for text in characters.replaced.values() if text != f" {text[1:2]} " for char in text}
+    def __init__(self, tokens: Sequence[str | None], spaces: Ranges, marks: Ranges, spaced_out: set[int]) -> None:
+        self._tokens = tokens
+        whitespace, punctuation, ideographs = (set(from_ranges(ranges)) for ranges in (spaces, marks, _IDEOGRAPHS))
         # Both sides make a word of each of these, so they can pass as they are.
-        self._isolated = ideographs.intersection(from_ranges(characters.spaced)) - in_words
+        self._isolated = ideographs & spaced_out
         self._isolated |= {code for code in punctuation if code < 0x80}
         self._separators = whitespace | punctuation | self._isolated
 
         self._spelling = _Spelling((code, chr(code)) for code in self._isolated)
         stand_ins = map(chr, from_ranges(_STAND_INS))
-        for code in sorted(set(map(ord, set("".join(filter(None, spec.tokens))))) - whitespace - self._isolated):
+        for code in sorted(set(map(ord, set("".join(filter(None, tokens))))) - whitespace - self._isolated):
             is_plain = unicodedata.category(chr(code))[0] in "LMN" and not (code in ideographs or code in punctuation)
             self._spelling[code] = chr(code) if is_plain else next(stand_ins, "")
             if not self._spelling[code]:
@@ -60,21 +58,48 @@ class Alphabet:
         }
         return CharacterTable(self._in_text | respelled, _UNKNOWN_CHARACTER)
 
-    def vocabulary(self) -> list[str]:
+    def vocabulary(self, prefix: str, word_limit: int) -> list[str]:
         """The kernel's tokens, with their ids unchanged."""
         tokens = []
-        for token_id, (token, opens_word) in enumerate(zip(self._spec.tokens, self._spec.opens_word, strict=False)):
-            body = (token or "") if opens_word else (token or "").removeprefix(self._model.prefix)
+        for token_id, token in enumerate(self._tokens):
+            body = (token or "").removeprefix(prefix) or token or ""
+            opens_word = body == (token or "")
             if len(body) == 1 and opens_word:
                 can_match = self._in_text[ord(body)] != " "
             else:
-                can_match = 0 < len(body) <= self._model.max_word_length and self._separators.isdisjoint(map(ord, body))
+                can_match = 0 < len(body) <= word_limit and self._separators.isdisjoint(map(ord, body))
             # The kernel ignores a token of this form, so it only holds the id's place.
             respelled = body.translate(self._spelling) if can_match else f"[{token_id}]"
-            if len(respelled.encode()) > LONGEST_TOKEN_BYTES:
-                raise ValueError(
-                    f"tensorpiece can't reproduce the token {token!r}: it has over {LONGEST_TOKEN_BYTES} bytes."
-                )
+            _require_short(token, respelled)
             tokens.append(respelled if opens_word else CONTINUATION + respelled)
         # The kernel refuses a vocabulary in which nothing can match. No respelled text has this character.
         return [*tokens, _UNUSED_CHARACTER]
+
+
+class WordAlphabet:
+    """The same for a kernel that gets one word a row, and so splits nothing.
+
+    A word may then begin like a continuation, so `##s` is both the start `##s` and the continuation `s`.
+    """
+
+    unknown_word = _UNKNOWN_CHARACTER
+
+    def __init__(self, tokens: Sequence[str | None], prefix: str, word_limit: int) -> None:
+        used = set("".join(filter(None, tokens)))
+        stand_ins = (char for char in map(chr, from_ranges(_STAND_INS)) if char not in used)
+        spelling = {ord(char): next(stand_ins) if char < " " or char == "#" else char for char in sorted(used)}
+        self.table = CharacterTable(spelling, _UNKNOWN_CHARACTER)
+        self.tokens: list[str] = []
+        self.ids: list[int] = []
+        for token_id, token in enumerate(token or "" for token in tokens):
+            for mark, body in (("", token), (CONTINUATION, token[len(prefix) :] if token.startswith(prefix) else "")):
+                if 0 < len(body) <= word_limit:
+                    _require_short(token, body.translate(spelling))
+                    self.tokens.append(mark + body.translate(spelling))
+                    self.ids.append(token_id)
+        self.tokens += ["\x03", _UNUSED_CHARACTER]  # The kernel's unknown token comes right after those with ids.
+
+
+def _require_short(token: str | None, respelled: str) -> None:
+    if len(respelled.encode()) > LONGEST_TOKEN_BYTES:
+        raise ValueError(f"tensorpiece can't reproduce the token {token!r}: it has over {LONGEST_TOKEN_BYTES} bytes.")

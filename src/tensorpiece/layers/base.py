@@ -1,18 +1,25 @@
 """What the layers have in common."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import keras
 import tensorflow as tf
 
 from tensorpiece import storage
-from tensorpiece.layers.runner import runner_for
 from tensorpiece.options import Options
+from tensorpiece.running.runner import runner_for
 from tensorpiece.spec import Spec
 
 LAYER_ARGUMENTS = ("name", "dtype", "trainable")
 KERAS_CALL_ARGUMENTS = ("training", "mask")
+
+
+class Definition(NamedTuple):
+    """All that a tokenizer layer is."""
+
+    spec: Spec
+    options: Options
 
 
 def pop_arguments(arguments: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
@@ -36,11 +43,11 @@ class VersionedLayer(keras.layers.Layer):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        with storage.reading(config, cls.__name__) as settings:
-            nested = [name for name, value in settings.items() if isinstance(value, dict) and "class_name" in value]
+        settings = storage.migrated(config, cls.__name__)
+        nested = [name for name, value in settings.items() if isinstance(value, dict) and "class_name" in value]
         # What goes wrong with these, such as a class that isn't registered, has a message of its own.
         settings |= {name: keras.saving.deserialize_keras_object(settings[name]) for name in nested}
-        with storage.reading(config, cls.__name__):
+        with storage.reading(cls.__name__):
             return cls._from_settings(settings)
 
     def _trace_output_spec(self, *inputs: Any) -> Any:
@@ -74,8 +81,9 @@ def _role_id(role: str) -> property:
 class SpecLayer(VersionedLayer):
     """A layer that is a spec and its options."""
 
-    def __init__(self, spec: Spec, options: Options, **kwargs: Any) -> None:
+    def __init__(self, definition: Definition, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        spec, options = definition
         options.check(spec)
         self._spec, self._options, self._runner = spec, options, runner_for(spec)
 
@@ -102,10 +110,13 @@ class SpecLayer(VersionedLayer):
     @classmethod
     def _from_settings(cls, settings: dict[str, Any]) -> Self:
         spec = storage.unpack(settings.pop("spec"))
-        return cls._assemble(spec, storage.options_from(settings), settings)
+        return cls._from_definition(Definition(spec, storage.options_from(settings)), settings)
 
     @classmethod
-    def _assemble(cls, spec: Spec, options: Options, layer_arguments: dict[str, Any]) -> Self:
-        layer = cls.__new__(cls)
-        SpecLayer.__init__(layer, spec, options, **layer_arguments)
-        return layer
+    def _from_definition(cls, definition: Definition, arguments: dict[str, Any]) -> Self:
+        return cls(definition, **arguments)
+
+
+def definition_of(layer: SpecLayer) -> Definition:
+    """For the rest of this package. It is no method, so that users don't come to rely on it."""
+    return Definition(layer._spec, layer._options)

@@ -8,13 +8,13 @@ import keras
 import tensorflow as tf
 
 from tensorpiece.graph import checked, plain_python
-from tensorpiece.layers.base import LAYER_ARGUMENTS, VersionedLayer, pop_arguments
-from tensorpiece.layers.examples import as_features
-from tensorpiece.layers.frozen import frozen_parts, restore_frozen
-from tensorpiece.layers.strings import as_strings
+from tensorpiece.layers.base import LAYER_ARGUMENTS, VersionedLayer, definition_of, pop_arguments
 from tensorpiece.layers.tokenizer import Tokenizer, require_positions, require_tokenizer, within_positions
 from tensorpiece.loading.backbone import import_keras_hub, load_backbone
 from tensorpiece.loading.checkpoint import Checkpoint
+from tensorpiece.running.features import as_features
+from tensorpiece.running.frozen import frozen_parts, restore_frozen
+from tensorpiece.running.strings import as_strings
 
 _NETWORK_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 
@@ -35,9 +35,9 @@ class BertEncoder(VersionedLayer):
 
     def __init__(self, tokenizer: Tokenizer, backbone: keras.Model, pooler: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        options = require_tokenizer(tokenizer)._options
+        options = definition_of(require_tokenizer(tokenizer)).options
         if tokenizer.vocab_size > backbone.vocabulary_size:
-            extra = tokenizer._spec.spellings()[backbone.vocabulary_size :][:5]
+            extra = definition_of(tokenizer).spec.spellings()[backbone.vocabulary_size :][:5]
             raise ValueError(
                 f"The tokenizer has {tokenizer.vocab_size} ids, and the embedding only {backbone.vocabulary_size} "
                 f"rows. The ids beyond it start with {extra}. Check the spelling of special tokens, or use a "
@@ -68,7 +68,7 @@ class BertEncoder(VersionedLayer):
     @plain_python
     def __call__(self, text: Any, text_pair: Any = None, **kwargs: Any) -> dict[str, Any]:
         kwargs.pop("mask", None)
-        as_words = self.tokenizer._options.is_split_into_words
+        as_words = definition_of(self.tokenizer).options.is_split_into_words
         if text_pair is not None:
             if isinstance(text, Mapping):
                 raise ValueError("`text_pair` goes with strings. To use tokenized pairs, pass their dict alone.")
@@ -133,7 +133,7 @@ class BertEncoder(VersionedLayer):
 
     @classmethod
     def _from_settings(cls, settings: dict[str, Any]) -> Self:
-        frozen = settings.pop("frozen", None)
+        frozen = settings.pop("frozen")
         layer = cls(**settings)
         if frozen is not None:
             restore_frozen(layer.backbone, frozen)

@@ -7,12 +7,13 @@ import keras
 import tensorflow as tf
 
 from tensorpiece.graph import plain_python
+from tensorpiece.layers.base import definition_of
 from tensorpiece.layers.collator_base import BaseCollator, packed
 from tensorpiece.layers.tokenizer import Tokenizer
 from tensorpiece.options import IGNORED_LABEL, integer
+from tensorpiece.outputs import token_fills
 from tensorpiece.sequence.collation import real_length
 from tensorpiece.sequence.features import Declared
-from tensorpiece.sequence.padding import token_fills
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
@@ -58,7 +59,7 @@ class Collator(BaseCollator):
     def call(self, features: dict[str, Any], y: Any = None, sample_weight: Any = None) -> Any:
         sources = self._sources(self._source, features)
         return packed(
-            sources.of_encoding(features, token_fills(self.tokenizer._spec), self._label_pad_id),
+            sources.of_encoding(features, token_fills(definition_of(self.tokenizer).spec), self._label_pad_id),
             None if y is None else sources.of_nest(("y",), y, self._label_pad_id),
             None if sample_weight is None else sources.of_nest(("sample_weight",), sample_weight, None),
         )

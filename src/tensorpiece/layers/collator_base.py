@@ -1,17 +1,17 @@
 """What the two collators share: their settings, their inputs and the source side of a batch."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import keras
 import tensorflow as tf
 
 from tensorpiece.graph import plain_python
-from tensorpiece.layers.base import VersionedLayer
-from tensorpiece.layers.examples import as_column, as_features
+from tensorpiece.layers.base import VersionedLayer, definition_of
 from tensorpiece.layers.tokenizer import Tokenizer, require_tokenizer
 from tensorpiece.notices import Notices
 from tensorpiece.options import one_of, optional_integer, padding_strategy, require_pad_token, require_room
+from tensorpiece.running.features import as_column, as_features
 from tensorpiece.sequence.collation import Collation, Sizing, real_inputs
 from tensorpiece.sequence.features import Declared, Features
 
@@ -22,14 +22,14 @@ class BaseCollator(VersionedLayer):
     ) -> None:
         super().__init__(**kwargs)
         self.tokenizer = require_tokenizer(tokenizer)
-        require_pad_token(tokenizer._spec)
+        require_pad_token(definition_of(tokenizer).spec)
         self._padding = one_of("padding", padding_strategy(padding), ("longest", "max_length"))
         self._multiple_of = optional_integer("pad_to_multiple_of", pad_to_multiple_of)
         self._declared, self._notices = declared, Notices()
 
     def _sizing(self, name: str, length: int | None, default: int | None) -> Sizing:
         """Only a length given to the collator cuts. The tokenizer's is just a width to pad to."""
-        spec, options = self.tokenizer._spec, self.tokenizer._options
+        spec, options = definition_of(self.tokenizer).spec, definition_of(self.tokenizer).options
         length = optional_integer(name, length)
         require_room(name, length, spec.template.frame(False, options.add_special_tokens).special_count)
         if self._padding == "longest":
@@ -67,9 +67,13 @@ class BaseCollator(VersionedLayer):
         raise NotImplementedError
 
     def _sources(self, sizing: Sizing, features: dict[str, Any]) -> Features:
-        spec, options = self.tokenizer._spec, self.tokenizer._options
+        spec, options = definition_of(self.tokenizer).spec, definition_of(self.tokenizer).options
         collation = Collation(spec, options, sizing, features, real_inputs(spec, options, features))
         return Features(collation, features["input_ids"], self._declared, self._notices)
+
+    @classmethod
+    def _from_settings(cls, settings: dict[str, Any]) -> Self:
+        return cls(per_example=settings.pop("per_example"), per_token=settings.pop("per_token"), **settings)
 
     def _settings(self) -> dict[str, Any]:
         return {
@@ -79,6 +83,11 @@ class BaseCollator(VersionedLayer):
             "per_example": list(self._declared.per_example),
             "per_token": list(self._declared.per_token),
         }
+
+
+def width_of(collator: BaseCollator, features: Mapping[str, Any], y: Any) -> tf.Tensor:
+    """For `batch`. It is no method, so that users don't come to rely on it."""
+    return collator._width(features, y)
 
 
 def packed(features: dict[str, Any], y: Any, sample_weight: Any) -> Any:

@@ -11,11 +11,13 @@ import tensorflow as tf
 
 from tensorpiece.conversion import widened
 from tensorpiece.graph import constant, plain_python
-from tensorpiece.layers.base import VersionedLayer
-from tensorpiece.layers.examples import as_features
+from tensorpiece.layers.base import VersionedLayer, definition_of
 from tensorpiece.layers.tokenizer import Tokenizer, require_tokenizer
 from tensorpiece.options import IGNORED_LABEL, one_of, optional_integer
-from tensorpiece.rows import previous, shaped_like, take
+from tensorpiece.rows import gather, previous, shaped_like
+from tensorpiece.running.features import as_features
+from tensorpiece.running.runner import runner_for
+from tensorpiece.text.word_starts import WordStarts
 
 _THIS_PROCESS = f"tensorpiece_{uuid.uuid4().hex}"
 
@@ -51,12 +53,12 @@ class Masker(VersionedLayer):
         self._rate: float = float(rate)
         self._whole_word: bool = one_of("whole_word", whole_word, (True, False))
         self._seed: int | None = optional_integer("seed", seed, least=0)
-        spec = tokenizer._spec
+        spec = definition_of(tokenizer).spec
         is_plain = np.array([token is not None for token in spec.spellings()])
         is_plain[list(spec.special_ids)] = False
         self._is_plain: tf.Tensor = constant(is_plain)
         self._plain_ids: tf.Tensor = constant(np.flatnonzero(is_plain))
-        self._opens_word: tf.Tensor = constant(np.array(spec.opens_word))
+        self._word_starts = WordStarts(spec, runner_for(spec).text.pipeline) if whole_word else None
         # A seeded op would restart with each epoch's iterator, and repeat its masks. A variable goes on.
         with tf.init_scope(), tf.device("CPU"):
             self._generator: tf.random.Generator = tf.random.Generator.from_seed(
@@ -78,7 +80,7 @@ class Masker(VersionedLayer):
 
         given = flat("input_ids")
         ids = tf.cast(given, tf.int32)
-        is_allowed = take(self._is_plain, ids)
+        is_allowed = gather(self._is_plain, ids)
         if "attention_mask" in features:
             is_allowed &= tf.cast(flat("attention_mask"), tf.bool)
         if "special_tokens_mask" in features:
@@ -87,15 +89,15 @@ class Masker(VersionedLayer):
             self._generator.skip(_jump_if_copied())
             choice, treatment = tf.unstack(self._generator.uniform([2, tf.size(ids)]), 2)
             picks = self._generator.uniform([tf.size(ids)], 0, len(self._plain_ids), tf.int32)
-        if self._whole_word:
+        if self._word_starts:
+            opens_row = tf.equal(_columns(features["input_ids"]), 0)
             if "word_ids" in features:
-                opens_word = tf.not_equal(flat("word_ids"), previous(flat("word_ids")))
+                opens_word = opens_row | tf.not_equal(flat("word_ids"), previous(flat("word_ids")))
             else:
-                opens_word = take(self._opens_word, ids)
-            opens_word |= tf.equal(_columns(features["input_ids"]), 0)
-            choice = take(choice, tf.cumsum(tf.cast(opens_word, tf.int32)) - 1)
+                opens_word = self._word_starts(ids, opens_row)
+            choice = gather(choice, tf.cumsum(tf.cast(opens_word, tf.int32)) - 1)
         is_chosen = is_allowed & (choice < self._rate)
-        random_ids = tf.cast(take(self._plain_ids, picks), ids.dtype)
+        random_ids = tf.cast(gather(self._plain_ids, picks), ids.dtype)
         mask_id = tf.constant(self.tokenizer.mask_token_id, ids.dtype)
         outputs = {
             "input_ids": tf.where(is_chosen & (treatment < 0.9), tf.where(treatment < 0.8, mask_id, random_ids), ids),

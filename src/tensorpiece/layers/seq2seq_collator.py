@@ -8,12 +8,13 @@ import keras
 import tensorflow as tf
 
 from tensorpiece.graph import plain_python
+from tensorpiece.layers.base import definition_of
 from tensorpiece.layers.collator_base import BaseCollator, packed
 from tensorpiece.layers.tokenizer import Tokenizer
 from tensorpiece.options import IGNORED_LABEL, optional_integer
+from tensorpiece.outputs import token_fills
 from tensorpiece.sequence.collation import Collation, real_decoder_inputs, real_length, real_targets, shifted_right
 from tensorpiece.sequence.features import Declared, Features
-from tensorpiece.sequence.padding import token_fills
 
 _DECODER_NAMES = ("decoder_input_ids", "decoder_attention_mask")
 
@@ -57,14 +58,14 @@ class Seq2SeqCollator(BaseCollator):
         **kwargs: Any,
     ) -> None:
         super().__init__(tokenizer, padding, pad_to_multiple_of, Declared(per_example, per_token), **kwargs)
-        self._target_options = tokenizer._options.for_targets()
+        self._target_options = definition_of(tokenizer).options.for_targets()
         self._source = self._sizing("max_source_length", max_source_length, tokenizer.max_length)
         self._target = self._sizing("max_target_length", max_target_length, self._target_options.max_length)
         self._start_id = optional_integer("decoder_start_token_id", decoder_start_token_id, least=0)
         if (
             max_source_length
             and self._target.pad_to
-            and not (max_target_length or tokenizer._options.max_target_length)
+            and not (max_target_length or definition_of(tokenizer).options.max_target_length)
         ):
             self._tell_width("labels", "max_target_length", self._target.pad_to)
         if max_target_length and self._source.pad_to and not max_source_length:
@@ -79,7 +80,7 @@ class Seq2SeqCollator(BaseCollator):
     @plain_python
     def call(self, features: dict[str, Any], y: Any = None, sample_weight: Any = None) -> Any:
         name, labels = ("labels", features["labels"]) if "labels" in features else ("y", y)
-        spec = self.tokenizer._spec
+        spec = definition_of(self.tokenizer).spec
         decoder = {key: features[key] for key in _DECODER_NAMES if key in features}
         inputs = {key: value for key, value in features.items() if key not in ("labels", *decoder)}
         followed = sources = self._sources(self._source, inputs)
@@ -111,12 +112,12 @@ class Seq2SeqCollator(BaseCollator):
     def _targets(self, name: str, labels: Any) -> Collation:
         if not tf.is_tensor(labels) or labels.shape.rank != 2 or not labels.dtype.is_integer:
             raise ValueError(f"`{name}` must be a batch of target ids, as `text_target=` makes. Received: {labels}")
-        spec, options = self.tokenizer._spec, self._target_options
+        spec, options = definition_of(self.tokenizer).spec, self._target_options
         real = real_targets(spec, options, labels)
         return Collation(spec, options, self._target, {"input_ids": labels}, real, may_be_pairs=False)
 
     def _decoder_inputs(self, labels: tf.Tensor, mask: tf.Tensor, supplied: dict[str, Any]) -> dict[str, tf.Tensor]:
-        ids = shifted_right(labels, mask, self._start_id or 0, self.tokenizer._spec.roles["pad"])
+        ids = shifted_right(labels, mask, self._start_id or 0, definition_of(self.tokenizer).spec.roles["pad"])
         if "decoder_input_ids" in supplied:
             same = tf.equal(tf.cast(supplied["decoder_input_ids"], ids.dtype), ids) | (mask < 1)
             if not (tf.executing_eagerly() and tf.reduce_all(same)):

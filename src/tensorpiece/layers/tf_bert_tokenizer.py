@@ -8,12 +8,13 @@ import keras
 import tensorflow as tf
 
 from tensorpiece.graph import checked, plain_python
-from tensorpiece.layers import shapes
-from tensorpiece.layers.base import KERAS_CALL_ARGUMENTS, LAYER_ARGUMENTS, SpecLayer, pop_arguments
-from tensorpiece.layers.strings import as_strings
+from tensorpiece.layers.base import KERAS_CALL_ARGUMENTS, LAYER_ARGUMENTS, Definition, SpecLayer, pop_arguments
 from tensorpiece.loading.loaded import Loaded
 from tensorpiece.options import Options, integer, one_of, optional_integer, refuse_unknown
+from tensorpiece.running import shapes
+from tensorpiece.running.strings import as_strings
 from tensorpiece.spec import Spec, bert_template
+from tensorpiece.text.models.wordpiece import WordPiece
 
 _DEFAULTS = Options(max_length=512)
 _ROLE_IDS = ("cls_token_id", "sep_token_id", "pad_token_id")
@@ -89,7 +90,7 @@ class TFBertTokenizer(SpecLayer):
             return_attention_mask,
         )
         options = _updated(_DEFAULTS, dict(zip(_CALL_ARGUMENTS, values, strict=True)))
-        super().__init__(_with_tf_text_settings(_with_ids(spec, ids), settings), options, **kwargs)
+        super().__init__(Definition(_with_tf_text_settings(_with_ids(spec, ids), settings), options), **kwargs)
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], **kwargs: Any) -> Self:
@@ -114,7 +115,13 @@ class TFBertTokenizer(SpecLayer):
         spec = _with_ids(loaded.spec, pop_arguments(arguments, _ROLE_IDS))
         spec = _with_tf_text_settings(spec, pop_arguments(arguments, _TF_TEXT_ARGUMENTS))
         options = _updated(_DEFAULTS, pop_arguments(arguments, _CALL_ARGUMENTS))
-        return cls._assemble(spec, options, pop_arguments(arguments, LAYER_ARGUMENTS))
+        return cls._from_definition(Definition(spec, options), pop_arguments(arguments, LAYER_ARGUMENTS))
+
+    @classmethod
+    def _from_definition(cls, definition: Definition, arguments: dict[str, Any]) -> Self:
+        layer = cls.__new__(cls)  # The old constructor's arguments can't describe every tokenizer.
+        SpecLayer.__init__(layer, definition, **arguments)
+        return layer
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
@@ -127,7 +134,7 @@ class TFBertTokenizer(SpecLayer):
 
     @property
     def do_lower_case(self) -> bool:
-        return "A" in self._spec.normalizer.characters.replaced
+        return "A" not in self._spec.longest_form("A")
 
     padding = property(lambda self: self._options.padding)
     truncation = property(lambda self: bool(self._options.truncation))
@@ -185,10 +192,16 @@ def _with_tf_text_settings(spec: Spec, settings: dict[str, Any]) -> Spec:
             raise ValueError(f"tensorpiece can't reproduce TF Text's `{name}={settings[name]!r:.40}`. Drop it.")
     if not settings.keys() & {"suffix_indicator", "max_bytes_per_word", "unknown_token"}:
         return spec
-    from tensorpiece.loading.components import with_wordpiece_settings
-
+    if not isinstance(spec.model, WordPiece):
+        raise ValueError(f"{sorted(settings)} are settings of WordPiece, and this tokenizer has another model.")
     limit = optional_integer("max_bytes_per_word", settings.get("max_bytes_per_word"))
-    return with_wordpiece_settings(spec, settings.get("suffix_indicator"), limit, settings.get("unknown_token"))
+    model = {
+        "vocab": {token: token_id for token_id, token in enumerate(spec.tokens)},
+        "continuing_subword_prefix": settings.get("suffix_indicator", spec.model.prefix),
+        "max_input_chars_per_word": limit or spec.model.max_word_length,
+        "unk_token": settings.get("unknown_token", spec.tokens[spec.model.unknown_id]),
+    }
+    return dataclasses.replace(spec, model=WordPiece.read(model))
 
 
 def _holds_pairs(text: Any, text_pair: Any) -> bool:

@@ -12,12 +12,19 @@ import numpy as np
 import tensorflow as tf
 
 from tensorpiece.conversion import as_tensor
-from tensorpiece.encoding import SAMPLE_MAPPING, Outputs
 from tensorpiece.graph import plain_python
-from tensorpiece.layers.base import KERAS_CALL_ARGUMENTS, LAYER_ARGUMENTS, SpecLayer, pop_arguments
-from tensorpiece.layers.strings import as_strings
+from tensorpiece.layers.base import (
+    KERAS_CALL_ARGUMENTS,
+    LAYER_ARGUMENTS,
+    Definition,
+    SpecLayer,
+    definition_of,
+    pop_arguments,
+)
 from tensorpiece.loading.loaded import Loaded
-from tensorpiece.options import OPTION_NAMES, Options, optional_integer, refuse_unknown
+from tensorpiece.options import OPTION_NAMES, Options, optional_integer, refuse_unknown, require_pad_token
+from tensorpiece.running.encoding import SAMPLE_MAPPING, Outputs
+from tensorpiece.running.strings import as_strings
 
 EXPORTED_OPTIONS = "assets.extra/tensorpiece_options.json"
 
@@ -34,42 +41,53 @@ class Tokenizer(SpecLayer):
     [101, 7592, 2088, 102]
     """
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        raise TypeError("Make a Tokenizer with `from_pretrained`, `from_tokenizer` or `from_vocab`.")
+    def __init__(self, definition: Definition | None = None, **kwargs: Any) -> None:
+        """The three constructors call this. A subclass passes `definition` on, and may add arguments of its own."""
+        if not isinstance(definition, Definition):
+            raise TypeError("Make a Tokenizer with `from_pretrained`, `from_tokenizer` or `from_vocab`.")
+        super().__init__(definition, **kwargs)
 
     @classmethod
     def from_pretrained(cls, name_or_folder: str | os.PathLike[str], **options: Any) -> Self:
-        """Loads a checkpoint's tokenizer. Hub arguments such as `revision` go to transformers."""
+        """Loads a checkpoint's tokenizer, or a `tokenizer.json`. It takes Hub arguments such as `revision`."""
         from tensorpiece.loading import sources
 
-        refuse_unknown(options, (*OPTION_NAMES, *LAYER_ARGUMENTS, *sources.PRETRAINED_ARGUMENTS))
+        refuse_unknown(options, (*OPTION_NAMES, *cls._layer_arguments(), *sources.PRETRAINED_ARGUMENTS))
         arguments = pop_arguments(options, sources.PRETRAINED_ARGUMENTS)
         return cls._from_loaded(sources.read_pretrained(name_or_folder, arguments), options)
 
     @classmethod
     def from_tokenizer(cls, transformers_tokenizer: Any, **options: Any) -> Self:
-        """Copies a transformers tokenizer as it is now, added tokens included."""
-        from tensorpiece.loading.reference import read_reference
+        """Copies a transformers tokenizer or a `tokenizers.Tokenizer` as it is now, with its added tokens."""
+        from tensorpiece.loading.reference import ROLE_ARGUMENTS, read_reference
 
-        return cls._from_loaded(read_reference(transformers_tokenizer), options)
+        refuse_unknown(options, (*OPTION_NAMES, *cls._layer_arguments(), *ROLE_ARGUMENTS))
+        return cls._from_loaded(read_reference(transformers_tokenizer, pop_arguments(options, ROLE_ARGUMENTS)), options)
 
     @classmethod
     def from_vocab(cls, path_or_tokens: Any, lowercase: bool = True, **options: Any) -> Self:
         """Makes a BERT tokenizer from a `vocab.txt` or a list of tokens. An id is a line number."""
         from tensorpiece.loading import sources
 
-        refuse_unknown(options, (*OPTION_NAMES, *LAYER_ARGUMENTS, *sources.VOCABULARY_ARGUMENTS))
+        refuse_unknown(options, (*OPTION_NAMES, *cls._layer_arguments(), *sources.VOCABULARY_ARGUMENTS))
         arguments = pop_arguments(options, sources.VOCABULARY_ARGUMENTS)
         needed = ["unk_token", *["cls_token", "sep_token"] * (options.get("add_special_tokens") is not False)]
         return cls._from_loaded(sources.read_bare_vocabulary(path_or_tokens, lowercase, arguments, needed), options)
 
     @classmethod
+    def _layer_arguments(cls) -> tuple[str, ...]:
+        """Keras's, and those that a subclass has added."""
+        _, *parameters = inspect.signature(cls.__init__).parameters.values()
+        named = (p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY))
+        return (*LAYER_ARGUMENTS, *(name for name in named if name != "definition"))
+
+    @classmethod
     def _from_loaded(cls, loaded: Loaded, arguments: dict[str, Any]) -> Self:
-        layer_arguments = pop_arguments(arguments, LAYER_ARGUMENTS)
+        layer_arguments = pop_arguments(arguments, cls._layer_arguments())
         options = loaded.options.updated(arguments)
         options.check_multiple()
         loaded.warn()
-        return cls._assemble(loaded.spec, options, layer_arguments)
+        return cls(Definition(loaded.spec, options), **layer_arguments)
 
     @plain_python
     def __call__(self, text: Any = None, text_pair: Any = None, *, text_target: Any = None, **options: Any) -> Outputs:
@@ -94,9 +112,6 @@ class Tokenizer(SpecLayer):
         # Keras saves the arguments of a call with the model, so they are passed on as plain values.
         options = {name: value.item() if isinstance(value, np.generic) else value for name, value in options.items()}
         return super().__call__(as_strings("text", text, resolved.is_split_into_words), **given, **options)
-
-    # What `tf.function(tokenizer)` sees. It would spend 70 µs on each unused parameter, in every call.
-    __call__.__signature__ = inspect.signature(lambda self, text, *pair, **options: None)  # type: ignore[attr-defined]
 
     @plain_python
     def call(self, text: Any, text_pair: Any = None, text_target: Any = None, **options: Any) -> Outputs:
@@ -131,6 +146,7 @@ class Tokenizer(SpecLayer):
         """Writes a SavedModel whose `serving_default` takes a string vector `text`, and with `pairs` a second."""
         if not self._options.padding:
             raise ValueError("A serving signature can't return ragged tensors. Export a tokenizer that pads.")
+        require_pad_token(self._spec)
         shape = [None, None] if self._options.is_split_into_words else [None]
         names = ["text", "text_pair"] if pairs else ["text"]
         module = tf.Module()
@@ -162,8 +178,8 @@ def require_positions(max_length: Any, positions: int) -> None:
 
 def within_positions(tokenizer: Tokenizer, positions: int) -> Tokenizer:
     """`tokenizer`, or a copy of it whose `max_length` fits a network with this many positions."""
-    options = tokenizer._options
+    options = definition_of(tokenizer).options
     if options.max_length and options.max_length <= positions:
         return tokenizer
     length = positions - positions % (options.pad_to_multiple_of or 1)
-    return type(tokenizer)._assemble(tokenizer._spec, options.updated({"max_length": length}), {})
+    return type(tokenizer).from_config(tokenizer.get_config() | {"max_length": length})

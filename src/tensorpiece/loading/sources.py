@@ -3,12 +3,13 @@
 import dataclasses
 import os
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 from tensorpiece.loading.cache import cached
 from tensorpiece.loading.checkpoint import HUB_ARGUMENTS, Checkpoint
 from tensorpiece.loading.loaded import Loaded
-from tensorpiece.loading.reference import ROLES, read_reference
+from tensorpiece.loading.reference import ROLE_ARGUMENTS, read_reference
 from tensorpiece.loading.vocabulary import VocabularySource, missing_token, read_vocabulary
 from tensorpiece.spec import bert_template
 
@@ -16,7 +17,7 @@ _BERT_TOKENS = {f"{role}_token": f"[{role.upper()}]" for role in ("unk", "cls", 
 VOCABULARY_ARGUMENTS = (*_BERT_TOKENS, "strip_accents", "tokenize_chinese_chars")
 PRETRAINED_ARGUMENTS = (
     *HUB_ARGUMENTS,
-    *(f"{role}_token" for role in ROLES),
+    *ROLE_ARGUMENTS,
     *("proxies", "trust_remote_code", "use_fast", "model_max_length", "clean_up_tokenization_spaces"),
     *("do_lower_case", "strip_accents", "tokenize_chinese_chars", "add_prefix_space"),
     *("additional_special_tokens", "extra_special_tokens"),
@@ -24,6 +25,8 @@ PRETRAINED_ARGUMENTS = (
 
 
 def read_pretrained(name_or_folder: str | os.PathLike[str], arguments: dict[str, Any]) -> Loaded:
+    if os.path.isfile(name_or_folder):
+        return _read_file(Path(name_or_folder), arguments)
     checkpoint = Checkpoint(name_or_folder, arguments)
     # Where one of these can't be had, transformers falls back on defaults without a word.
     for name in ("config.json", "tokenizer.json"):
@@ -32,6 +35,22 @@ def read_pretrained(name_or_folder: str | os.PathLike[str], arguments: dict[str,
         for name in ("special_tokens_map.json", "added_tokens.json"):
             checkpoint.file(name)
     return cached(checkpoint, arguments, lambda: read_reference(load_reference(checkpoint, arguments)))
+
+
+def _read_file(path: Path, arguments: dict[str, Any]) -> Loaded:
+    """A tokenizer.json, just as it is."""
+    import tokenizers
+
+    if others := sorted(arguments.keys() - {*ROLE_ARGUMENTS, *HUB_ARGUMENTS}):
+        raise ValueError(f"{others} can't change a tokenizer.json, which is read as it is. Load its folder instead.")
+    try:
+        backend = tokenizers.Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
+    except Exception as error:  # The reference raises nothing narrower.
+        raise ValueError(
+            f"{path} is not a tokenizer.json in UTF-8 ({error}). Name the checkpoint's folder, or for a vocab.txt "
+            "use `from_vocab`."
+        ) from error
+    return read_reference(backend, {name: arguments[name] for name in ROLE_ARGUMENTS if name in arguments})
 
 
 def load_reference(checkpoint: Checkpoint, arguments: dict[str, Any]) -> Any:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from tensorpiece.loading.probing import word_boundaries
+from tensorpiece.probing import word_boundaries
 from tensorpiece.spec import Spec, from_ranges
 
 VocabularySource = str | os.PathLike[str] | Iterable[str] | Mapping[str, int]

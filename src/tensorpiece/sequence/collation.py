@@ -11,7 +11,18 @@ import tensorflow as tf
 from tensorpiece.conversion import widened
 from tensorpiece.graph import checked
 from tensorpiece.options import IGNORED_LABEL, Options
-from tensorpiece.rows import Rows, flatten, lengths_of, previous, row_ids, row_sums, spans, take, totals_before
+from tensorpiece.rows import (
+    Rows,
+    flatten,
+    gather,
+    lengths_of,
+    opens_row,
+    previous,
+    row_ids,
+    row_sums,
+    spans,
+    totals_before,
+)
 from tensorpiece.sequence.layout import kept_spans
 from tensorpiece.sequence.padding import pad_rows, padded_width, rounded_up
 from tensorpiece.sequence.truncation import Span
@@ -79,8 +90,7 @@ class Collation:
 
     def apply_shifted(self, name: str, feature: Any, fill: Any) -> tf.Tensor:
         """The same for a decoder's inputs, each of which is the label before: they follow the kept labels."""
-        opens_row = tf.equal(tf.range(self._splits[-1]), take(self._splits, self._owners))
-        positions = tf.where(opens_row, 0, previous(self._positions) + 1)
+        positions = tf.where(opens_row(self._splits), 0, previous(self._positions) + 1)
         return self._padded(widened(self._kept(name, feature, positions), fill), fill)
 
     def mask(self) -> tf.Tensor:
@@ -88,7 +98,7 @@ class Collation:
 
     def moved(self, positions: list[tf.Tensor]) -> list[tf.Tensor]:
         """Moves `[rows]` or `[rows, answers]` positions. An answer that loses one points at the first token."""
-        old = self._padded(self._positions + take(self._real.starts, self._owners), -1)[:, None]
+        old = self._padded(self._positions + gather(self._real.starts, self._owners), -1)[:, None]
         columns = [p if p.shape.rank == 2 else p[:, None] for p in positions]
         hits = [tf.equal(old, tf.cast(column, tf.int32)[..., None]) for column in columns]
         all_kept = functools.reduce(operator.and_, [tf.reduce_any(hit, axis=2, keepdims=True) for hit in hits])
@@ -113,7 +123,7 @@ class Collation:
         )
         is_padded_alike = tf.equal(lengths_of(splits), self._stored_lengths)
         origins = splits[:-1] + tf.where(is_padded_alike, self._real.starts, 0)
-        return take(values, take(origins, self._owners) + positions)
+        return gather(values, gather(origins, self._owners) + positions)
 
     def _padded(self, values: tf.Tensor, fill: Any) -> tf.Tensor:
         dense = pad_rows(values, self._splits, self._width, fill, self._side)
@@ -178,14 +188,14 @@ def _less_pad_tokens(spec: Spec, ids: tf.Tensor, splits: tf.Tensor, leading: boo
     is_pad = tf.concat([tf.equal(ids, pad_id), [False]], 0)
     starts, ends = real.starts, real.starts + real.lengths
     if pad_id in (spec.roles.get("eos"), spec.roles.get("sep"), *tail):
-        ends += tf.cast((ends < lengths_of(splits)) & take(is_pad, splits[:-1] + ends), tf.int32)
+        ends += tf.cast((ends < lengths_of(splits)) & gather(is_pad, splits[:-1] + ends), tf.int32)
     if pad_id in head:
-        starts -= tf.cast((starts > 0) & take(is_pad, splits[:-1] + tf.maximum(starts - 1, 0)), tf.int32)
+        starts -= tf.cast((starts > 0) & gather(is_pad, splits[:-1] + tf.maximum(starts - 1, 0)), tf.int32)
     return Span(starts, ends - starts)
 
 
 def _between_padding(is_padding: tf.Tensor, splits: tf.Tensor, leading: bool) -> Span:
     real_before, owners = totals_before(tf.cast(~is_padding, tf.int32)), row_ids(splits)
-    is_trailing = tf.equal(real_before[:-1], take(real_before, take(splits, owners + 1)))
-    is_leading = tf.equal(real_before[1:], take(real_before, take(splits, owners))) & ~is_trailing & leading
+    is_trailing = tf.equal(real_before[:-1], gather(real_before, gather(splits, owners + 1)))
+    is_leading = tf.equal(real_before[1:], gather(real_before, gather(splits, owners))) & ~is_trailing & leading
     return Span(row_sums(is_leading, splits), row_sums(~is_leading & ~is_trailing, splits))

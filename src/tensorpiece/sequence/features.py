@@ -10,9 +10,10 @@ from tensorpiece.conversion import widened
 from tensorpiece.graph import checked
 from tensorpiece.notices import Notices
 from tensorpiece.options import IGNORED_LABEL
+from tensorpiece.outputs import TOKEN_OUTPUTS
 from tensorpiece.rows import flatten, lengths_of
 from tensorpiece.sequence.collation import Collation
-from tensorpiece.sequence.padding import TOKEN_FEATURES, pad
+from tensorpiece.sequence.padding import pad
 
 LABEL_NAMES = ("labels", "label", "label_ids")
 _ANSWER_NAMES = ("start_positions", "end_positions")
@@ -23,14 +24,14 @@ class Declared:
 
     def __init__(self, per_example: Any, per_token: Any) -> None:
         self.per_example, self.per_token = _names("per_example", per_example), _names("per_token", per_token)
-        if both := set(self.per_example) & {*self.per_token, *TOKEN_FEATURES}:
+        if both := set(self.per_example) & {*self.per_token, *TOKEN_OUTPUTS}:
             raise ValueError(f"`per_example` names {sorted(both)}, which have one entry for each token.")
 
     def check_spelling(self, present: Collection[str]) -> None:
         """A name may be absent, as labels are when predicting. But not beside one that is nearly the same."""
         names = {*self.per_example, *self.per_token}
         for name in names.difference(present):
-            if close := difflib.get_close_matches(name, set(present) - names - set(TOKEN_FEATURES), 1, 0.8):
+            if close := difflib.get_close_matches(name, set(present) - names - set(TOKEN_OUTPUTS), 1, 0.8):
                 raise ValueError(f"`per_example` or `per_token` names {name!r}. Did you mean {close[0]!r}?")
 
 

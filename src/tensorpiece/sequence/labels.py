@@ -10,11 +10,12 @@ from tensorpiece.graph import checked, plain_python
 from tensorpiece.options import IGNORED_LABEL, one_of
 from tensorpiece.rows import (
     flatten,
+    gather,
     lengths_of,
+    opens_row,
     previous,
     row_ids,
     shaped_like,
-    take,
     to_ragged,
     totals_before,
     true_indices,
@@ -53,16 +54,16 @@ def align_labels(
     words, owners = tf.cast(words, tf.int32), row_ids(splits)
     words = checked(
         words,
-        tf.reduce_all(words < take(lengths_of(label_splits), owners)),
+        tf.reduce_all(words < gather(lengths_of(label_splits), owners)),
         "There are too few labels for the words. Give one label for each word.",
     )
     ignored = tf.constant(IGNORED_LABEL, values.dtype)
-    indices = tf.where(words < 0, tf.size(values), take(label_splits, owners) + words)
-    first_labels = later_labels = take(tf.concat([values, [ignored]], 0), indices)
+    indices = tf.where(words < 0, tf.size(values), gather(label_splits, owners) + words)
+    first_labels = later_labels = gather(tf.concat([values, [ignored]], 0), indices)
     if strategy == "first":
         later_labels = ignored
     elif inside_labels is not None:
-        inside = take(tf.constant(inside_labels, values.dtype), tf.maximum(first_labels, 0))
+        inside = gather(tf.constant(inside_labels, values.dtype), tf.maximum(first_labels, 0))
         later_labels = tf.where(first_labels < 0, first_labels, inside)
     aligned = tf.where(_opens_word(words, splits), first_labels, later_labels)
     return shaped_like(word_ids, aligned)
@@ -93,14 +94,14 @@ def word_predictions(word_ids: Any, predictions: Any, word_counts: Any = None) -
     value_splits = checked(value_splits, tf.reduce_all(lengths_of(value_splits) >= lengths_of(splits)), problem)
 
     firsts = true_indices(_opens_word(words, splits) & (words >= 0))
-    rows, words = take(owners, firsts), take(words, firsts)
+    rows, words = gather(owners, firsts), gather(words, firsts)
     counts = tf.maximum(tf.math.unsorted_segment_max(words + 1, rows, tf.size(splits) - 1), 0)
     if word_counts is not None:
         given = tf.reshape(tf.cast(as_tensor(word_counts), tf.int32), [-1])
         given = checked(given, tf.equal(tf.size(given), tf.size(counts)), "word_counts needs one number a row.")
         counts = checked(given, tf.reduce_all(given >= counts), "word_ids has more words than word_counts says.")
     word_splits = totals_before(counts)
-    places = take(word_splits, rows) + words
+    places = gather(word_splits, rows) + words
     places = checked(
         places,
         tf.reduce_all(places[1:] > places[:-1]),
@@ -108,7 +109,7 @@ def word_predictions(word_ids: Any, predictions: Any, word_counts: Any = None) -
     )
     values = widened(values, IGNORED_LABEL)
     missing = as_fill("" if values.dtype == tf.string else IGNORED_LABEL, values.dtype)
-    chosen = take(values, firsts - take(splits, rows) + take(value_splits, rows))
+    chosen = gather(values, firsts - gather(splits, rows) + gather(value_splits, rows))
     blank = tf.fill(tf.concat([[word_splits[-1]], tf.shape(values)[1:]], 0), missing)
     result = tf.ensure_shape(tf.tensor_scatter_nd_update(blank, places[:, None], chosen), [None, *values.shape[1:]])
     return to_ragged(result, word_splits) if word_ids.shape.rank == 2 else result
@@ -153,7 +154,7 @@ def answer_positions(encoding: Mapping[str, Any], start: Any, end: Any) -> tuple
         value = tf.reshape(tf.cast(as_tensor(value), tf.int32), [-1])
         count = tf.maximum(tf.reduce_max(tf.cast(samples, tf.int32)) + 1, 0)
         value = checked(value, tf.equal(tf.size(value), count), f"`{name}` needs one number for each example.")
-        return take(value, samples)[:, None]
+        return gather(value, samples)[:, None]
 
     start, end = for_each_row("start", start), for_each_row("end", end)
     overlaps = in_second & (ends > start) & (starts < end) & (start < end) & (start >= 0)
@@ -180,8 +181,7 @@ def _flat_rows(name: str, value: Any, word_ids: Any, trailing: bool = False) -> 
 
 
 def _opens_word(words: tf.Tensor, splits: tf.Tensor) -> tf.Tensor:
-    opens_row = tf.equal(tf.range(tf.size(words)), take(splits, row_ids(splits)))
-    return opens_row | tf.not_equal(words, previous(words))
+    return opens_row(splits) | tf.not_equal(words, previous(words))
 
 
 def _inside_labels(label_names: Sequence[str] | None) -> list[int]:

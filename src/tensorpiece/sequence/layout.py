@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tensorpiece.graph import checked
 from tensorpiece.options import Options
-from tensorpiece.rows import Rows, lengths_of, row_ids, row_sums, take, totals_before
+from tensorpiece.rows import Rows, gather, lengths_of, row_ids, row_sums, totals_before
 from tensorpiece.sequence.truncation import Span, truncate
 from tensorpiece.spec import Template
 
@@ -21,7 +21,10 @@ class _Kind(NamedTuple):
 
 
 def kept_spans(rows: Rows, template: Template, options: Options, max_length: int, may_be_pairs: bool) -> list[Span]:
-    """The spans of each unpadded row that the tokenizer would have kept at `max_length`."""
+    """The spans of each unpadded row that the tokenizer would have kept at `max_length`.
+
+    `CLS a b c SEP d SEP` cut to 6 has five spans, which start at `0 1 4 5 6` and have `1 2 1 1 1` tokens.
+    """
     lengths = lengths_of(rows.splits)
     kind = _kind_of(rows, template, options.add_special_tokens)
     single_runs = (template.single.runs[0], (), template.single.runs[1])
@@ -49,7 +52,11 @@ def kept_spans(rows: Rows, template: Template, options: Options, max_length: int
 
 
 def _kind_of(rows: Rows, template: Template, add_special_tokens: bool) -> _Kind:
-    """Reads the most telling feature that the rows have."""
+    """Reads the most telling feature that the rows have.
+
+    For `CLS a SEP b SEP`, each of these shows a pair whose second text has one token: the sequence ids `-1 0 -1 1 -1`,
+    the type ids `0 0 0 1 1`, and the special-token mask `1 0 1 0 1`. The ids alone leave it in doubt.
+    """
     fields, splits = rows
     single, pair = template.single, template.pair
     never = tf.zeros_like(splits[1:], tf.bool)
@@ -79,13 +86,13 @@ def _kind_of(rows: Rows, template: Template, add_special_tokens: bool) -> _Kind:
     if mask is not None and pair.runs[1]:
         is_pair = counts_as_pair(row_sums(mask, splits))
         specials_before = totals_before(mask)
-        seen = specials_before[:-1] - take(specials_before, take(splits, row_ids(splits)))
+        seen = specials_before[:-1] - gather(specials_before, gather(splits, row_ids(splits)))
         after_middle = row_sums((mask < 1) & (seen > len(pair.runs[0])), splits)
         return _Kind(is_framed, is_pair, tf.where(is_pair, after_middle, 0), never)
 
     owners, positions = row_ids(splits), tf.range(splits[-1])
-    fits = positions >= take(splits, owners) + len(pair.runs[0])
-    fits &= positions + len(pair.runs[1] + pair.runs[2]) <= take(splits, owners + 1)
+    fits = positions >= gather(splits, owners) + len(pair.runs[0])
+    fits &= positions + len(pair.runs[1] + pair.runs[2]) <= gather(splits, owners + 1)
     has_middle = row_sums(fits & _run_starts_at(ids, positions, pair.runs[1]), splits) > 0
     return _Kind(is_framed, never, 0 * splits[1:], is_framed & has_middle & bool(pair.runs[1]))
 
@@ -98,5 +105,5 @@ def _has_ends(ids: tf.Tensor, splits: tf.Tensor, runs: tuple[tuple[int, ...], ..
 
 def _run_starts_at(ids: tf.Tensor, positions: tf.Tensor, run: tuple[int, ...]) -> tf.Tensor:
     indices = tf.clip_by_value(positions[:, None] + tf.range(len(run)), 0, tf.size(ids))
-    found = take(tf.concat([ids, [-1]], 0), indices)
+    found = gather(tf.concat([ids, [-1]], 0), indices)
     return tf.reduce_all(tf.equal(found, tf.constant(run, tf.int32)), axis=1)

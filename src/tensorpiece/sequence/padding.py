@@ -9,22 +9,9 @@ from tensorpiece.conversion import as_tensor, widened
 from tensorpiece.graph import checked, plain_python
 from tensorpiece.options import SIDES, one_of, optional_integer
 from tensorpiece.rows import flatten, lengths_of
-from tensorpiece.spec import Spec
 
 # One GiB of int32. A single huge row in a batch would otherwise make every row huge.
 MOST_POSITIONS = 2**28
-
-
-# The tokenizer's outputs that have one entry for each token.
-TOKEN_FEATURES = (
-    *("input_ids", "token_type_ids", "attention_mask", "special_tokens_mask"),
-    *("offset_mapping", "word_ids", "sequence_ids"),
-)
-
-
-def token_fills(spec: Spec) -> dict[str, int]:
-    """What pads each of the tokenizer's outputs."""
-    return dict(zip(TOKEN_FEATURES, (spec.roles.get("pad", 0), spec.pad_type_id, 0, 1, 0, -1, -1), strict=True))
 
 
 def rounded_up(length: Any, multiple_of: int | None) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 import tensorflow as tf
 
-from tensorpiece.rows import Rows, row_ids, spans, take
+from tensorpiece.rows import Rows, gather, opens_row, row_ids, spans
 from tensorpiece.sequence.truncation import Span
 from tensorpiece.spec import Frame
 
@@ -26,7 +26,8 @@ def apply_template(
         names: The outputs to make.
         text_types: For each text, a type id for each row, in place of the frame's.
     """
-    # A row is a few spans of one source, which has the frame's special tokens and then all others.
+    # A row is a few spans of one source, which has the frame's special tokens and then all others. With the source
+    # `CLS SEP a b c` and the texts `a b` and `c`, the spans start at `0 2 1, 0 4 1` and have `1 2 1, 1 1 1` tokens.
     count, parts = frame.special_count, 2 * len(texts) + 1
     run_lengths = np.array([size for run in frame.runs for size in (len(run), 0)][:parts], np.int32)
     starts, lengths = np.cumsum(run_lengths, dtype=np.int32) - run_lengths, run_lengths
@@ -38,22 +39,28 @@ def apply_template(
 
     def laid_out(of_specials: int | tuple[int, ...], values: tf.Tensor) -> tf.Tensor:
         specials = np.broadcast_to(np.array(of_specials, np.int32), [count, *values.shape[1:]])
-        return take(tf.concat([specials, values], 0), indices)
+        return gather(tf.concat([specials, values], 0), indices)
 
     def by_text(of_specials: int | tuple[int, ...], of_texts: list[tf.Tensor] | tuple[int, ...]) -> tf.Tensor:
         if isinstance(of_texts, tuple) and not any(of_texts) and not np.any(of_specials):
             return tf.zeros_like(indices)
         zeros = tf.zeros_like(texts[0].starts)
         columns = [zeros, *(part for value in of_texts for part in (zeros + value, zeros))]
-        values = take(tf.reshape(tf.stack(columns, 1), [-1]), row_ids(part_splits))
+        values = gather(tf.reshape(tf.stack(columns, 1), [-1]), row_ids(part_splits))
         return values + laid_out(of_specials, tf.zeros_like(tokens["ids"]))
+
+    def offsets() -> tf.Tensor:
+        spans = laid_out(0, tokens["offsets"])
+        if "opening_offsets" not in tokens:
+            return spans
+        return tf.where(opens_row(part_splits)[:, None], laid_out(0, tokens["opening_offsets"]), spans)
 
     outputs = {
         "input_ids": lambda: laid_out(sum(frame.runs, ()), tokens["ids"]),
         "token_type_ids": lambda: by_text(sum(frame.run_types, ()), text_types or frame.text_types),
         "attention_mask": lambda: tf.ones_like(indices),
         "special_tokens_mask": lambda: tf.cast(indices < count, tf.int32),
-        "offset_mapping": lambda: laid_out(0, tokens["offsets"]),
+        "offset_mapping": offsets,
         "word_ids": lambda: laid_out(-1, tokens["word_ids"]),
         "sequence_ids": lambda: by_text(-1, (0, 1)[: len(texts)]),
     }

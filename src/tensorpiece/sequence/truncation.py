@@ -5,7 +5,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tensorpiece.graph import checked
-from tensorpiece.rows import row_ids, take, totals_before
+from tensorpiece.rows import gather, row_ids, totals_before
 from tensorpiece.sequence.padding import MOST_POSITIONS
 
 
@@ -66,18 +66,18 @@ def windows(texts: list[Span], kept: list[Span], stride: int, side: str) -> Wind
     )
     splits = totals_before(tf.cast(rows, tf.int32))
     samples = row_ids(splits)
-    numbers = [tf.range(splits[-1]) - take(splits, samples)]
+    numbers = [tf.range(splits[-1]) - gather(splits, samples)]
     if len(texts) == 2:
-        numbers = _pair_numbers(numbers[0], take(counts[0], samples), take(counts[1], samples))
+        numbers = _pair_numbers(numbers[0], gather(counts[0], samples), gather(counts[1], samples))
 
     spans = []
     for text, first, number in zip(texts, kept, numbers, strict=True):
-        whole, size = take(text.lengths, samples), take(first.lengths, samples)
+        whole, size = gather(text.lengths, samples), gather(first.lengths, samples)
         skipped = number * tf.maximum(size - stride, 0)
         # A text that keeps nothing overflows whole, into one more row.
         lengths = tf.where(size > 0, tf.minimum(size, whole - skipped), number * whole)
         offsets = whole - skipped - lengths if side == "left" else skipped
-        spans.append(Span(take(text.starts, samples) + offsets, lengths))
+        spans.append(Span(gather(text.starts, samples) + offsets, lengths))
     return Windows(spans, numbers, samples)
 
 

@@ -10,9 +10,10 @@ from tensorpiece.graph import branch, constant
 from tensorpiece.kernels import patterns
 from tensorpiece.kernels.character_table import CharacterTable
 from tensorpiece.kernels.longest_match import LONGEST_TOKEN_BYTES, SubstringMatcher
-from tensorpiece.rows import Rows, previous, row_ids, select, slices, take, totals_before, true_indices
+from tensorpiece.rows import Rows, gather, opens_row, previous, row_ids, select, slices, totals_before, true_indices
 from tensorpiece.spec import CODE_POINTS, AddedToken, Spec, to_ranges
-from tensorpiece.text.tokens import Request, Tokenize, shift
+from tensorpiece.text.steps import Restore, Step, Texts
+from tensorpiece.text.tokens import Wanted, shift
 
 # Ends each text of a joined batch. Valid UTF-8 never has this byte, so no token reaches across it.
 _END_OF_TEXT = b"\xfe"
@@ -21,14 +22,17 @@ _FLAGS = ("special", "single_word", "lstrip", "rstrip")
 
 
 class _Pieces(NamedTuple):
-    """Each text as a gap, and one more gap after each of its matches."""
+    """Each text as a gap, and one more gap after each of its matches.
+
+    `["a[X]b", "c"]` has the gaps `a b c`, which start at `0 4 0`, and one match, with the splits `0 1 1`.
+    """
 
     gaps: tf.Tensor
     gap_starts: tf.Tensor | None  # Only for offsets.
     matches: Rows
 
 
-class AddedTokens:
+class AddedTokens(Step):
     """One pass of the reference: over the raw text, or over the normalized one."""
 
     def __init__(self, spec: Spec, tokens: Sequence[AddedToken], repair: CharacterTable | None) -> None:
@@ -59,29 +63,34 @@ class AddedTokens:
         region = f"{patterns.start_of_any(by_pattern, depth)}{patterns.any_of(alphabet)}*"
         self._region = region if depth > _TOO_COMMON_A_PREFIX else None
 
-    def tokenize(self, texts: tf.Tensor, request: Request, tokenize_rest: Tokenize) -> Rows:
+    def __call__(self, given: Texts, wanted: Wanted) -> tuple[Texts, Restore]:
+        texts, at_start = given
+
         def unsplit() -> _Pieces:
             nothing = tf.zeros([0], tf.int32)
             fields = dict.fromkeys(("ids", "opens_word", "first", "last"), nothing)
-            return _Pieces(texts, nothing if request.offsets else None, Rows(request.pick(fields), nothing))
+            return _Pieces(texts, nothing if wanted.offsets else None, Rows(wanted.pick(fields), nothing))
 
         suspected = patterns.found_in_any(texts, self.hint)
-        pieces = branch(suspected, lambda: self._split(texts, request), unsplit)
-        tokens = tokenize_rest(pieces.gaps)
-        return branch(suspected, lambda: _merge(pieces, tokens, request), lambda: tokens)
+        pieces = branch(suspected, lambda: self._split(texts, wanted), unsplit)
+        if at_start is not None:
+            at_start = branch(suspected, lambda: _of_first_gaps(given.at_start, pieces), lambda: given.at_start)
+        return Texts(pieces.gaps, at_start), lambda tokens: branch(
+            suspected, lambda: _merge(pieces, tokens, wanted), lambda: tokens
+        )
 
-    def _split(self, texts: tf.Tensor, request: Request) -> _Pieces:
+    def _split(self, texts: tf.Tensor, wanted: Wanted) -> _Pieces:
         if self._repair is not None:
             texts = self._repair.apply(texts)
         joined = tf.strings.join([tf.strings.reduce_join(texts, separator=_END_OF_TEXT), _END_OF_TEXT])
         text_starts = totals_before(tf.strings.length(texts) + 1)
-        found, splits = self._accepted(joined, self._find(joined, text_starts), request)
+        found, splits = self._accepted(joined, self._find(joined, text_starts), wanted)
         index, starts, ends = found["index"], found["start"], found["end"]
         rows = row_ids(splits)
         gaps_before = tf.range(tf.size(index)) + rows
         first_gaps = splits + tf.range(tf.size(splits))
 
-        fields = {"ids": take(self._ids, index), "opens_word": tf.ones_like(index)}
+        fields = {"ids": gather(self._ids, index), "opens_word": tf.ones_like(index)}
         # White space between two tokens goes to the earlier one, even that which opens the later one.
         if "rstrip" in self._flags:
             next_ends = tf.concat([ends, text_starts[-1:]], 0)[1:]
@@ -91,30 +100,31 @@ class AddedTokens:
             floors = tf.minimum(previous(ends), ends - 1)
             neighbours = slices(joined, floors, tf.maximum(starts, floors))
             size, fields["grown_left"] = self._strip("lstrip", index, neighbours)
-            starts = tf.where(take(self._flags["lstrip"], index), tf.maximum(starts - size, floors), starts)
+            starts = tf.where(gather(self._flags["lstrip"], index), tf.maximum(starts - size, floors), starts)
         gap_starts = tf.dynamic_stitch([gaps_before + 1, first_gaps[:-1]], [ends, text_starts[:-1]])
         gap_ends = tf.dynamic_stitch([gaps_before, first_gaps[1:] - 1], [starts, text_starts[1:] - 1])
         gaps = slices(joined, gap_starts, tf.maximum(gap_ends, gap_starts))
-        if request.offsets:
-            fields |= {"first": starts - take(text_starts, rows), "last": ends - 1 - take(text_starts, rows)}
-            gap_starts -= take(text_starts, row_ids(first_gaps))
-        return _Pieces(gaps, gap_starts if request.offsets else None, Rows(request.pick(fields), splits))
+        if wanted.offsets:
+            fields |= {"first": starts - gather(text_starts, rows), "last": ends - 1 - gather(text_starts, rows)}
+            gap_starts -= gather(text_starts, row_ids(first_gaps))
+        return _Pieces(gaps, gap_starts if wanted.offsets else None, Rows(wanted.pick(fields), splits))
 
     def _find(self, joined: tf.Tensor, text_starts: tf.Tensor) -> Rows:
+        """In `a[X]b|c|`, with the texts at `0 6 8`: `[X]` starts at 1 and ends at 4, and the splits are `0 1 1`."""
         region_starts, region_ends = text_starts[:-1], text_starts[1:]
         if self._region:
             region_starts, region_ends = patterns.find_all(joined, self._region)
         found = self._kernel(joined, region_starts, region_ends)
         hits = true_indices(found.indices < self._count)
-        origins = take(region_starts, tf.searchsorted(found.splits, hits, side="right") - 1)
-        starts, ends = origins + take(found.starts, hits), origins + take(found.ends, hits)
-        fields = {"index": take(found.indices, hits), "start": starts, "end": ends}
+        origins = gather(region_starts, tf.searchsorted(found.splits, hits, side="right") - 1)
+        starts, ends = origins + gather(found.starts, hits), origins + gather(found.ends, hits)
+        fields = {"index": gather(found.indices, hits), "start": starts, "end": ends}
         return Rows(fields, tf.searchsorted(starts, text_starts))
 
-    def _accepted(self, joined: tf.Tensor, found: Rows, request: Request) -> Rows:
+    def _accepted(self, joined: tf.Tensor, found: Rows, wanted: Wanted) -> Rows:
         """Flags are checked after matching, so a rejected match still hides the tokens within it."""
-        if request.split_special_tokens and "special" in self._flags:
-            found = select(found, ~take(self._flags["special"], found.fields["index"]))
+        if wanted.split_special_tokens and "special" in self._flags:
+            found = select(found, ~gather(self._flags["special"], found.fields["index"]))
         if "single_word" in self._flags:
             index, starts, ends = (found.fields[name] for name in ("index", "start", "end"))
             before, after = (
@@ -123,26 +133,35 @@ class AddedTokens:
             )
             touches_word = tf.strings.regex_full_match(before, rf"\C*{self._word_character}")
             touches_word |= tf.strings.regex_full_match(after, rf"{self._word_character}\C*")
-            found = select(found, ~(touches_word & take(self._flags["single_word"], index)))
+            found = select(found, ~(touches_word & gather(self._flags["single_word"], index)))
         return found
 
     def _strip(self, flag: str, index: tf.Tensor, neighbours: tf.Tensor) -> list[tf.Tensor]:
         """The bytes and the characters of white space that each match takes from its neighbour."""
         pattern = f"^{self._whitespace}+" if flag == "rstrip" else f"{self._whitespace}+$"
-        neighbours = tf.where(take(self._flags[flag], index), neighbours, b"")
+        neighbours = tf.where(gather(self._flags[flag], index), neighbours, b"")
         stripped = tf.strings.regex_replace(neighbours, pattern, "", replace_global=False)
         return [
             tf.strings.length(neighbours, unit) - tf.strings.length(stripped, unit) for unit in ("BYTE", "UTF8_CHAR")
         ]
 
 
-def _merge(pieces: _Pieces, gap_tokens: Rows, request: Request) -> Rows:
-    """Puts each match back after the tokens of the gap before it."""
-    if request.offsets:
+def _of_first_gaps(flags: tf.Tensor, pieces: _Pieces) -> tf.Tensor:
+    """Each text's flag for its first gap, and False for the others."""
+    first_gaps = pieces.matches.splits + tf.range(tf.size(pieces.matches.splits))
+    return gather(flags, row_ids(first_gaps)) & opens_row(first_gaps)
+
+
+def _merge(pieces: _Pieces, gap_tokens: Rows, wanted: Wanted) -> Rows:
+    """Puts each match back after the tokens of the gap before it.
+
+    If the gaps `a b c` have the tokens `1 2`, `3` and `4`, and `[X]` is 9, the rows are `1 2 9 3` and `4`.
+    """
+    if wanted.offsets:
         gap_tokens = shift(gap_tokens, pieces.gap_starts)
     match_splits = pieces.matches.splits
     match_numbers = tf.range(match_splits[-1])
-    tokens_before = take(gap_tokens.splits, match_numbers + row_ids(match_splits) + 1)
+    tokens_before = gather(gap_tokens.splits, match_numbers + row_ids(match_splits) + 1)
     matches_before = row_ids(tf.concat([[0], tokens_before, gap_tokens.splits[-1:]], 0))
     positions = [tf.range(tf.size(matches_before)) + matches_before, tokens_before + match_numbers]
     fields = {
@@ -150,4 +169,4 @@ def _merge(pieces: _Pieces, gap_tokens: Rows, request: Request) -> Rows:
         for name, values in gap_tokens.fields.items()
     }
     first_gaps = match_splits + tf.range(tf.size(match_splits))
-    return Rows(fields, take(gap_tokens.splits, first_gaps) + match_splits)
+    return Rows(fields, gather(gap_tokens.splits, first_gaps) + match_splits)

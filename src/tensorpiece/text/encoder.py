@@ -6,46 +6,48 @@ import tensorflow as tf
 
 from tensorpiece.graph import traced
 from tensorpiece.options import Options
-from tensorpiece.rows import Rows, row_ids, take
+from tensorpiece.rows import Rows, gather, row_ids
 from tensorpiece.spec import Spec
-from tensorpiece.text.cutting import Cutter, Need
+from tensorpiece.text.cutting import Cutter, Truncation
 from tensorpiece.text.pipeline import Pipeline
+from tensorpiece.text.reach import Reach
 from tensorpiece.text.routing import Limits, Router
-from tensorpiece.text.tokens import TEXTS
+from tensorpiece.text.tokens import TEXTS, Wanted
 
 
 class TextEncoder:
     def __init__(self, spec: Spec) -> None:
-        self._pipeline = Pipeline(spec)
-        self._cutter = Cutter(spec, self._pipeline)
+        self.pipeline = Pipeline(spec)
+        self._reach = Reach(spec, self.pipeline)
+        self._cutter = Cutter(self._reach, self.pipeline.model.opens_word)
         # Most options don't reach the text stages, so their traces are shared.
         self._traced_pipeline = functools.cache(
-            lambda request: traced(lambda texts: self._pipeline(texts, *request), TEXTS)
+            lambda *asked: traced(lambda texts: self.pipeline(texts, *asked), TEXTS)
         )
         self._router = functools.cache(Router)
 
-    def encode_texts(self, texts: tf.Tensor, options: Options, need: Need | None) -> Rows:
-        """Rows with `ids`, and `word_ids` and `offsets` if the options ask. `need` allows cutting long texts."""
+    def encode_texts(self, texts: tf.Tensor, options: Options, truncation: Truncation | None) -> Rows:
+        """Rows with `ids`, and `word_ids` and `offsets` if the options ask. `truncation` allows cutting long texts."""
         counts_from_start = options.return_word_ids or options.return_offsets_mapping
-        if not self._cutter.reach_is_bounded or (need and need.side == "left" and counts_from_start):
-            need = None
-        tokens = self._tokenize(texts, options, options.return_word_ids, need)
-        if not options.return_word_ids:
-            return tokens
-        words = tf.cumsum(tokens.fields["opens_word"])
-        word_ids = words - take(words, take(tokens.splits, row_ids(tokens.splits)))
-        return Rows(tokens.fields | {"word_ids": word_ids}, tokens.splits)
+        if truncation and (
+            truncation.side not in self._reach.sides or (truncation.side == "left" and counts_from_start)
+        ):
+            truncation = None
+        return self._tokenize(texts, options, options.return_word_ids, truncation)
 
     def encode_words(self, words: tf.Tensor, word_splits: tf.Tensor, options: Options) -> Rows:
         """The same for texts that are split into words. Each word is tokenized alone."""
         tokens = self._tokenize(words, options, False, None)
         if options.return_word_ids:
-            positions = tf.range(tf.size(words)) - take(word_splits, row_ids(word_splits))
-            tokens.fields["word_ids"] = take(positions, row_ids(tokens.splits))
-        return Rows(tokens.fields, take(tokens.splits, word_splits))
+            positions = tf.range(tf.size(words)) - gather(word_splits, row_ids(word_splits))
+            tokens.fields["word_ids"] = gather(positions, row_ids(tokens.splits))
+        return Rows(tokens.fields, gather(tokens.splits, word_splits))
 
-    def _tokenize(self, texts: tf.Tensor, options: Options, words: bool, need: Need | None) -> Rows:
-        offset_unit = options.offset_unit if options.return_offsets_mapping else None
-        tokenize = self._traced_pipeline((options.split_special_tokens, words, offset_unit))
+    def _tokenize(self, texts: tf.Tensor, options: Options, word_ids: bool, truncation: Truncation | None) -> Rows:
+        counts_words = truncation is not None and self.pipeline.model.opens_word is None
+        wanted = Wanted(options.split_special_tokens, counts_words, max_word_bytes=options.max_word_bytes)
+        tokenize = self._traced_pipeline(
+            wanted, word_ids, options.offset_unit if options.return_offsets_mapping else None
+        )
         limits = Limits(options.max_text_bytes, options.max_batch_bytes)
-        return self._router(tokenize, self._cutter, limits, not self._pipeline.uses_all_cores)(texts, need)
+        return self._router(tokenize, self._cutter, limits, not self.pipeline.model.uses_all_cores)(texts, truncation)

@@ -11,18 +11,21 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tensorpiece.rows import Rows, row_ids, take
+from tensorpiece.rows import Rows, gather, row_ids
 
 TEXTS = tf.TensorSpec([None], tf.string)
 Tokenize = Callable[[tf.Tensor], Rows]
+# Stands for a word that has no token, until words have been counted.
+NO_TOKEN = -1
 
 
-class Request(NamedTuple):
-    """What to compute. A field that nobody asks for costs nothing."""
+class Wanted(NamedTuple):
+    """What to compute, and how. A field that nobody asks for costs nothing."""
 
-    split_special_tokens: bool
-    words: bool
-    offsets: bool
+    split_special_tokens: bool = False
+    words: bool = False
+    offsets: bool = False
+    max_word_bytes: int = 2**31 - 1
 
     def pick(self, fields: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         names = ["ids", *["opens_word"] * self.words, *["first", "last"] * self.offsets]
@@ -33,22 +36,24 @@ class Request(NamedTuple):
 
 
 class Rewritten(NamedTuple):
-    """New texts, and for each of their bytes its position in the old text."""
+    """New texts, and on request for each of their bytes its position in the old text."""
 
     texts: tf.Tensor
-    sources: tf.Tensor
-    splits: tf.Tensor
+    sources: tf.Tensor | None = None
+    splits: tf.Tensor | None = None
 
 
 def shift(tokens: Rows, amounts: tf.Tensor) -> Rows:
     """Adds each row's amount to the positions of its tokens."""
-    amounts = take(amounts, row_ids(tokens.splits))
+    amounts = gather(amounts, row_ids(tokens.splits))
     moved = {name: tokens.fields[name] + amounts for name in ("first", "last")}
     return Rows(tokens.fields | moved, tokens.splits)
 
 
 def trace_back(tokens: Rows, rewritten: Rewritten) -> Rows:
     """Turns positions in the rewritten texts into positions in the old ones."""
+    if rewritten.sources is None:
+        return tokens
     fields = shift(tokens, rewritten.splits).fields
-    moved = {name: take(rewritten.sources, fields[name]) for name in ("first", "last")}
+    moved = {name: gather(rewritten.sources, fields[name]) for name in ("first", "last")}
     return Rows(fields | moved, tokens.splits)

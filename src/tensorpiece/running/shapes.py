@@ -4,9 +4,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tensorpiece.encoding import SAMPLE_MAPPING, FlatTexts
 from tensorpiece.graph import checked
 from tensorpiece.options import Options
+from tensorpiece.running.encoding import SAMPLE_MAPPING, FlatTexts
 from tensorpiece.sequence.padding import rounded_up
 
 

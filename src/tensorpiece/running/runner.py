@@ -9,19 +9,19 @@ from typing import Any
 
 import tensorflow as tf
 
-from tensorpiece.encoding import Outputs, encode
 from tensorpiece.graph import checked, traced
-from tensorpiece.layers import shapes
 from tensorpiece.options import IGNORED_LABEL, NO_PAD_TOKEN, Options, require_pad_token
+from tensorpiece.running import shapes
+from tensorpiece.running.encoding import Outputs, encode
 from tensorpiece.spec import Spec
-from tensorpiece.text.decoding import Decoder
+from tensorpiece.text.decoding import Decoding
 from tensorpiece.text.encoder import TextEncoder
 
 
 class Runner:
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
-        self._encoder = TextEncoder(spec)
+        self.text = TextEncoder(spec)
         self._traces: dict[object, Callable[..., Any]] = {}
         self._tracing = threading.RLock()
 
@@ -52,8 +52,8 @@ class Runner:
         return texts
 
     @functools.cached_property
-    def _decoder(self) -> Decoder:
-        return Decoder(self.spec)
+    def _decoder(self) -> Decoding:
+        return Decoding(self.spec)
 
     def _run(self, method: Callable[..., Any], settings: tuple[Any, ...], *tensors: Any) -> Any:
         if not tf.executing_eagerly():
@@ -78,11 +78,11 @@ class Runner:
             as_words = options.is_split_into_words and name != "text_target"
             flat[name] = shapes.matching(name, *shapes.flatten_texts(value, as_words), batch_shape)
         targets = flat.pop("text_target", None)
-        outputs = encode(self.spec, self._encoder, options, lengths[0], list(flat.values()))
+        outputs = encode(self.spec, self.text, options, lengths[0], list(flat.values()))
         if options.return_overflowing_tokens:
             return outputs
         if targets:
-            encoded = encode(self.spec, self._encoder, options.for_targets(), lengths[1], [targets], IGNORED_LABEL)
+            encoded = encode(self.spec, self.text, options.for_targets(), lengths[1], [targets], IGNORED_LABEL)
             outputs["labels"] = encoded["input_ids"]
         rank = shapes.output_shapes(options, dict(zip(names, values, strict=True)))["input_ids"].rank
         return {name: shapes.unflatten(rows, batch_shape, rank and rank - 1) for name, rows in outputs.items()}

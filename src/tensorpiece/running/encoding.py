@@ -5,12 +5,13 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tensorpiece.options import Options
+from tensorpiece.outputs import token_fills
 from tensorpiece.rows import Rows, lengths_of, to_ragged
-from tensorpiece.sequence.padding import pad_rows, padded_width, rounded_up, token_fills
+from tensorpiece.sequence.padding import pad_rows, padded_width, rounded_up
 from tensorpiece.sequence.template import apply_template
 from tensorpiece.sequence.truncation import Span, truncate, windows
 from tensorpiece.spec import Spec
-from tensorpiece.text.cutting import Need
+from tensorpiece.text.cutting import Truncation
 from tensorpiece.text.encoder import TextEncoder
 
 SAMPLE_MAPPING = "overflow_to_sample_mapping"
@@ -38,10 +39,10 @@ def encode(
     frame = spec.template.frame(pair, options.add_special_tokens)
     truncates = bool(options.truncation) and options.max_length is not None
     budget = max_length - frame.special_count
-    need = None
+    truncation = None
     if truncates and not options.return_overflowing_tokens:
-        need = Need(budget, options.truncation_side, pair and options.truncation == "longest_first")
-    tokens = _tokenize(encoder, options, texts, need)
+        truncation = Truncation(budget, options.truncation_side, pair and options.truncation == "longest_first")
+    tokens = _tokenize(encoder, options, texts, truncation)
 
     whole = [Span(tokens.splits[:-1], lengths_of(tokens.splits))]
     if pair:
@@ -67,11 +68,11 @@ def encode(
     return padded | per_row
 
 
-def _tokenize(encoder: TextEncoder, options: Options, texts: list[FlatTexts], need: Need | None) -> Rows:
+def _tokenize(encoder: TextEncoder, options: Options, texts: list[FlatTexts], truncation: Truncation | None) -> Rows:
     """The rows of the first texts, and then those of the second."""
     strings = tf.concat([text.strings for text in texts], 0) if len(texts) == 2 else texts[0].strings
     if not options.is_split_into_words:
-        return encoder.encode_texts(strings, options, need)
+        return encoder.encode_texts(strings, options, truncation)
     word_splits = texts[0].word_splits
     if len(texts) == 2:
         word_splits = tf.concat([word_splits[:-1], texts[1].word_splits + word_splits[-1]], 0)  # type: ignore[index]

@@ -6,8 +6,8 @@ from typing import Any
 import tensorflow as tf
 
 from tensorpiece.graph import checked
+from tensorpiece.outputs import TOKEN_OUTPUTS
 from tensorpiece.sequence.collation import real_length
-from tensorpiece.sequence.padding import TOKEN_FEATURES
 
 Path = tuple[str | int, ...]
 
@@ -72,7 +72,7 @@ def sequence_lengths(element: Any) -> dict[Path, tf.Tensor]:
     """The length of each sequence, less any padding that an attention mask shows. Strings count in bytes."""
     lengths = {}
     token_features = {
-        id(encoding[name]): encoding for encoding in encodings(element) for name in encoding.keys() & TOKEN_FEATURES
+        id(encoding[name]): encoding for encoding in encodings(element) for name in encoding.keys() & TOKEN_OUTPUTS
     }
     for path, value in leaves(element):
         if id(value) in token_features:

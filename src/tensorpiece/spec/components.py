@@ -1,0 +1,84 @@
+"""The four sorts of component in a tokenizer's pipeline.
+
+A component is a frozen dataclass. Its class name is its stored `kind`, and its fields are the stored format.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Self
+
+# A component as the reference's tokenizer.json has it.
+Settings = dict[str, Any]
+
+
+def unsupported(what: str) -> ValueError:
+    return ValueError(f"tensorpiece can't reproduce {what}. Its page on supported tokenizers lists what it can.")
+
+
+class Component:
+    reads: ClassVar[tuple[str, ...]] = ()  # The reference's types that this stands for.
+
+    @classmethod
+    def read(cls, settings: Settings) -> Self:
+        """Asks the reference whatever is needed to do without it later, or raises `unsupported`."""
+        return cls()
+
+
+class _TextComponent(Component):
+    def steps(self) -> list[Any]:
+        """What runs in the graph: tables, rewriters and splitters. See `text.steps`."""
+        raise NotImplementedError
+
+    def can_prove_cut(self, side: str) -> bool:
+        """Whether dropping this side of a text changes only the words near the cut."""
+        return True
+
+
+class Normalizer(_TextComponent):
+    strips_whitespace: ClassVar[bool] = False
+
+    def longest_form(self, text: str) -> str:
+        return text
+
+    def growing_characters(self) -> Iterable[str]:
+        return ()
+
+    def spoiled_by_cut(self) -> str:
+        """The most text that comes out differently at a cut."""
+        return ""
+
+    def table(self) -> dict[int, str]:
+        """What becomes of single characters, at worst."""
+        return {}
+
+
+class PreTokenizer(_TextComponent):
+    drops_whitespace: ClassVar[bool] = False
+
+
+class Model(Component):
+    @classmethod
+    def read_tokens(cls, settings: Settings) -> tuple[str | None, ...]:
+        tokens: list[str | None] = [None] * (max(settings["vocab"].values(), default=-1) + 1)
+        for token, token_id in settings["vocab"].items():
+            tokens[token_id] = token
+        if len(tokens) - tokens.count(None) < len(settings["vocab"]):
+            raise unsupported("a vocabulary in which two tokens have one id")
+        return tuple(tokens)
+
+    def check(self, tokens: Sequence[str | None]) -> None:
+        """Raises if the model doesn't go with these tokens."""
+        raise NotImplementedError
+
+    def tokenizer(self, spec: Any) -> Any:
+        """What runs in the graph: a `text.steps.WordTokenizer`."""
+        raise NotImplementedError
+
+
+class Decoder(Component):
+    def spell(self, token: bytes, is_first: bool) -> bytes:
+        """A token's part of the text."""
+        return token
+
+    def finish(self, texts: Any) -> Any:
+        """Works on the joined texts, in the graph."""
+        return texts

@@ -1,0 +1,6 @@
+"""Components that turn words into tokens."""
+
+from tensorpiece.spec import Model
+from tensorpiece.text.models import bpe, unigram, wordpiece
+
+MODELS: tuple[type[Model], ...] = (bpe.BPE, unigram.Unigram, wordpiece.WordPiece)

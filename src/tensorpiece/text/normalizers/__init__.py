@@ -1,0 +1,13 @@
+"""Components that rewrite text before it is split."""
+
+from tensorpiece.spec import Normalizer
+from tensorpiece.text.normalizers import characters, composition, precompiled, prepend, replace, strip
+
+NORMALIZERS: tuple[type[Normalizer], ...] = (
+    characters.Characters,
+    composition.Composition,
+    precompiled.Precompiled,
+    prepend.Prepend,
+    replace.Replace,
+    strip.Strip,
+)

@@ -1,0 +1,24 @@
+"""Components that split normalized text into words."""
+
+from tensorpiece.spec import PreTokenizer
+from tensorpiece.text.pre_tokenizers import (
+    bert,
+    byte_level,
+    digits,
+    metaspace,
+    punctuation,
+    split,
+    whitespace,
+    whitespace_split,
+)
+
+PRE_TOKENIZERS: tuple[type[PreTokenizer], ...] = (
+    bert.BertPreTokenizer,
+    byte_level.ByteLevel,
+    digits.Digits,
+    metaspace.Metaspace,
+    punctuation.Punctuation,
+    split.Split,
+    whitespace.Whitespace,
+    whitespace_split.WhitespaceSplit,
+)
