@@ -35,7 +35,7 @@ $(VENV)/installed: pyproject.toml
 	touch $@
 
 # transformers can't share an environment with tokenizers 1.0.
-$(PEERS)/installed:
+$(PEERS)/installed: Makefile
 	$(PYTHON) -m venv $(PEERS)
-	$(PEERS)/bin/pip install "tokenizers==1.0.*" tokie numpy
+	$(PEERS)/bin/pip install "tokenizers==1.0.*" tokie tiktoken numpy
 	touch $@

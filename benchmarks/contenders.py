@@ -37,7 +37,9 @@ def draw(texts: list[Any], size: int) -> list[Batch]:
 
 @functools.cache
 def reference(name: str) -> Any:
-    return transformers.AutoTokenizer.from_pretrained(name)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    return tokenizer
 
 
 def in_graph(function: Callable[..., Any], batches: list[Batch], key: str | None = "input_ids") -> Contender:
@@ -47,7 +49,10 @@ def in_graph(function: Callable[..., Any], batches: list[Batch], key: str | None
 
 
 def ours(name: str, length: int, batches: list[Batch], **options: Any) -> Contender:
-    return in_graph(tp.Tokenizer.from_pretrained(name, max_length=length, padding="max_length", **options), batches)
+    options |= {"max_length": length, "padding": "max_length", "pad_token": reference(name).pad_token}
+    tokenizer = tp.Tokenizer.from_pretrained(name, **options)
+    # As a model or a map calls it. `tf.function(tokenizer)` would spend time on each argument that is left out.
+    return in_graph(lambda *texts: tokenizer(*texts), batches)
 
 
 def auto_tokenizer(name: str, length: int, batches: list[Batch], **options: Any) -> Contender:
@@ -82,10 +87,21 @@ def keras_hub_preprocessor(name: str, length: int, batches: list[Batch]) -> Cont
     return in_graph(lambda *texts: preprocessor(x=texts if texts[1:] else texts[0]), batches, "token_ids")
 
 
+def keras_hub_gpt2(name: str, length: int, batches: list[Batch]) -> Contender:
+    model = json.loads(reference(name).backend_tokenizer.to_str())["model"]
+    tokenizer = keras_hub.models.GPT2Tokenizer(model["vocab"], [" ".join(pair) for pair in model["merges"]])
+
+    def encode(texts: tf.Tensor) -> dict[str, tf.Tensor]:
+        ids, mask = text.pad_model_inputs(tokenizer(texts), length, reference(name).pad_token_id)
+        return {"input_ids": ids, "attention_mask": mask}
+
+    return in_graph(encode, batches)
+
+
 def bare_kernels(name: str, batches: list[Batch]) -> Contender:
     """tensorpiece's two kernels on whole texts and one thread, with nothing around them."""
-    pipeline = tp.Tokenizer.from_pretrained(name)._runner._encoder._pipeline
-    return in_graph(lambda texts: pipeline._model._text_kernel(pipeline._model_table.apply(texts))[:2], batches, None)
+    pipeline = tp.Tokenizer.from_pretrained(name)._runner.text.pipeline
+    return in_graph(lambda texts: pipeline.model._text_kernel(pipeline.steps[-1].table.apply(texts))[:2], batches, None)
 
 
 class OutsidePeer:

@@ -14,6 +14,7 @@ os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
 
 BERT = "google-bert/bert-base-uncased"
 MULTILINGUAL = "google-bert/bert-base-multilingual-cased"
+GPT2 = "openai-community/gpt2"
 T5 = "google-t5/t5-small"
 _HERE = Path(__file__).parent
 

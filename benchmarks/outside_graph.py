@@ -1,7 +1,8 @@
-"""Runs tokenizers 1.0 or tokie for speed.py, in their own environment: one JSON request and answer a line."""
+"""Runs a peer for speed.py, in its own environment: one JSON request and answer a line."""
 
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 from timing import timer
@@ -35,8 +36,29 @@ def tokie(path, length):
     return encode
 
 
+def tiktoken(path, length):
+    import tiktoken
+
+    # GPT-2 spells the unprintable bytes, in order, as the characters from U+0100.
+    unprintable = dict(enumerate([*range(0x21), *range(0x7F, 0xA1), 0xAD], 0x100))
+    vocabulary = json.loads(Path(path).read_text(encoding="utf-8"))["model"]["vocab"]
+    end = vocabulary.pop("<|endoftext|>")
+    ranks = {token.translate(unprintable).encode("latin-1"): rank for token, rank in vocabulary.items()}
+    pattern = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+    encoding = tiktoken.Encoding("gpt2", pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
+
+    def encode(texts):
+        ids = np.full((len(texts), length), end)
+        for row, text in zip(ids, texts, strict=True):
+            tokens = encoding.encode_ordinary(text)[:length]
+            row[: len(tokens)] = tokens
+        return ids, ids != end
+
+    return encode
+
+
 def main():
-    make = {"tokenizers 1.0": tokenizers_1, "tokie": tokie}[sys.argv[1]]
+    make = {"tokenizers 1.0": tokenizers_1, "tokie": tokie, "tiktoken": tiktoken}[sys.argv[1]]
     for line in sys.stdin:
         request = json.loads(line)
         if "batches" in request:

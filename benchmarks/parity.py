@@ -1,4 +1,4 @@
-"""Counts the texts on which tensorpiece and the reference differ. Exits with 1 if a WordPiece one does."""
+"""Counts the texts on which tensorpiece and the reference differ. Exits with 1 if any but a Unigram one does."""
 
 import sys
 from typing import Any
@@ -20,7 +20,15 @@ WORDPIECE = [
     "sentence-transformers/all-mpnet-base-v2",
     "dslim/bert-base-NER",
 ]
+BPE = [
+    corpora.GPT2,
+    "FacebookAI/roberta-base",
+    "facebook/bart-large-cnn",
+    "answerdotai/ModernBERT-base",
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+]
 UNIGRAM = [
+    "albert/albert-base-v2",
     corpora.T5,
     "google/flan-t5-small",
     "FacebookAI/xlm-roberta-base",
@@ -31,7 +39,7 @@ WINDOWS = {"max_length": 384, "stride": 64, "truncation": "only_second", "return
 
 
 def count_differences(ours: tp.Tokenizer, reference: Any, columns: list[list[Any]], **options: Any) -> int:
-    """The examples with a difference in any output, word and sequence ids among them if offsets are."""
+    """The examples that differ in any output: word and sequence ids too with offsets, or else the decoded text."""
     options = {"padding": False, "truncation": False} | options
     extras = ["word_ids", "sequence_ids"] if options.get("return_offsets_mapping") else []
     different = 0
@@ -42,7 +50,11 @@ def count_differences(ours: tp.Tokenizer, reference: Any, columns: list[list[Any
         for name in extras:
             wanted[name] = [[-1 if n is None else n for n in getattr(encoding, name)(row)] for row in rows]
             wanted["offset_mapping"] = [list(map(list, row)) for row in encoding["offset_mapping"]]
+        if not extras:
+            wanted["text"] = [text.encode() for text in reference.decode(encoding["input_ids"])]
         outputs = ours(*batch, **options, **{f"return_{name}": True for name in extras})
+        if not extras:
+            outputs["text"] = ours.decode(outputs["input_ids"])
         got = {name: v.numpy().tolist() if v.shape.rank == 1 else v.to_list() for name, v in outputs.items()}
         pairs = zip(by_example(got, len(batch[0])), by_example(wanted, len(batch[0])), strict=True)
         different += sum(left != right for left, right in pairs)
@@ -58,7 +70,7 @@ def by_example(outputs: dict[str, list[Any]], count: int) -> list[list[Any]]:
 
 def main() -> int:
     parser = corpora.argument_parser(__doc__)
-    parser.add_argument("--models", nargs="+", default=WORDPIECE + UNIGRAM)
+    parser.add_argument("--models", nargs="+", default=WORDPIECE + BPE + UNIGRAM)
     arguments = parser.parse_args()
     data = corpora.load(arguments.data)
     texts = data.multilingual + data.queries + data.test_queries + [" ".join(words) for words in data.sentences]
@@ -66,11 +78,12 @@ def main() -> int:
     blocks = [" ".join(f"{char} a{char}b" for char in characters[i : i + 64]) for i in range(0, len(characters), 64)]
     pairs = [list(column) for column in zip(*data.question_pairs, strict=True)]
     checks = {
-        f"Ids, {len(texts):,} texts": ([texts], {}),
+        f"Ids and decoding, {len(texts):,} texts": ([texts], {}),
         "With offsets and word ids": ([texts], SPANS),
         f"Windows, {len(pairs[0]):,} pairs": (pairs, SPANS | WINDOWS),
         f"Split into words, {len(data.sentences):,}": ([data.sentences], SPANS | {"is_split_into_words": True}),
         "Every code point, in blocks of 64": ([blocks], {}),
+        "The same with offsets": ([blocks], SPANS),
     }
     rows, failed = [], False
     for name in arguments.models:

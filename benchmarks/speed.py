@@ -1,6 +1,7 @@
 """Times tensorpiece beside its peers, on the same batches, after checking its ids against the reference."""
 
 import time
+from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import tensorflow as tf
 from contenders import FLOOR, KERAS_HUB, OURS, RECIPE, REFERENCE, Batch, Contender, draw
-from corpora import BERT, MULTILINGUAL, T5
+from corpora import BERT, GPT2, MULTILINGUAL, T5
 from timing import medians, print_table
 
 import tensorpiece as tp
@@ -94,41 +95,66 @@ def dataset_throughput(data: corpora.Corpora) -> list[dict[str, str]]:
     return rows
 
 
-def main() -> None:
-    parser = corpora.argument_parser(__doc__)
-    parser.add_argument("--peers-python", type=Path, help="a Python that has tokenizers 1.0 and tokie")
-    parser.add_argument("--chart", type=Path, default=Path("build/speed.png"))
-    arguments = parser.parse_args()
-    data = corpora.load(arguments.data)
-    names = ["tokenizers 1.0", "tokie"] if arguments.peers_python else []
-    outside = {name: contenders.OutsidePeer(arguments.peers_python, name, BERT) for name in names}
-    print(f"{corpora.machine()}. Data: {arguments.data or 'the bundled sample'}.")
-
-    paragraphs, mixed = draw(data.paragraphs, 32), draw(data.multilingual, 256)
-    workloads = [
+def workloads(data: corpora.Corpora) -> list[tuple[str, int, list[Batch]]]:
+    return [
         ("1 query, length 128", 128, draw(data.queries, 1)),
         ("32 queries, length 128", 128, draw(data.queries, 32)),
-        ("32 paragraphs, length 512", 512, paragraphs),
-        ("256 texts in 12 languages, length 512", 512, mixed),
+        ("32 paragraphs, length 512", 512, draw(data.paragraphs, 32)),
+        ("256 texts in 12 languages, length 512", 512, draw(data.multilingual, 256)),
         ("32 documents of 30 KB, length 128", 128, draw(data.documents(128, 30_000), 32)),
     ]
-    results = []
-    for workload, length, batches in workloads:
+
+
+def outside_peers(arguments: Namespace, names: list[str], checkpoint: str) -> dict[str, contenders.OutsidePeer]:
+    python = arguments.peers_python
+    return {name: contenders.OutsidePeer(python, name, checkpoint) for name in names} if python else {}
+
+
+def bert(data: corpora.Corpora, arguments: Namespace) -> None:
+    outside, results = outside_peers(arguments, ["tokenizers 1.0", "tokie"], BERT), []
+    for workload, length, batches in workloads(data):
         field = graph_peers(BERT, length, batches)
         field |= {name: peer.contender(length, batches) for name, peer in outside.items()}
         results.append(race(workload, field | {FLOOR: contenders.bare_kernels(BERT, batches)}))
     print_table("bert-base-uncased: each peer's time over ours", list(map(cells, results)))
     chart(results, arguments.chart)
+    print(f"\nThe chart is in {arguments.chart}.")
 
-    others = {
+
+def gpt2(data: corpora.Corpora, arguments: Namespace) -> None:
+    outside, rows = outside_peers(arguments, ["tiktoken"], GPT2), []
+    for workload, length, batches in workloads(data)[:4]:
+        field = with_reference(GPT2, length, batches) | {KERAS_HUB: contenders.keras_hub_gpt2(GPT2, length, batches)}
+        rows.append(cells(race(workload, field | {name: p.contender(length, batches) for name, p in outside.items()})))
+    print_table("GPT-2: each peer's time over ours", rows)
+
+
+def others(data: corpora.Corpora, arguments: Namespace) -> None:
+    paragraphs, mixed = draw(data.paragraphs, 32), draw(data.multilingual, 256)
+    fields = {
         "32 pairs in 12 languages, length 384": lambda: graph_peers(BERT, 384, draw(data.question_pairs, 32)),
         "32 paragraphs with offsets": lambda: with_reference(BERT, 512, paragraphs, return_offsets_mapping=True),
         "256 texts, multilingual cased BERT": lambda: graph_peers(MULTILINGUAL, 512, mixed),
         "32 paragraphs, T5": lambda: with_reference(T5, 512, paragraphs),
     }
-    print_table("Other workloads", [cells(race(workload, field())) for workload, field in others.items()])
+    print_table("Other workloads", [cells(race(workload, field())) for workload, field in fields.items()])
+
+
+def mapped(data: corpora.Corpora, arguments: Namespace) -> None:
     print_table("Through Dataset.map", dataset_throughput(data))
-    print(f"\nThe chart is in {arguments.chart}.")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (bert, gpt2, others, mapped)}
+    parser = corpora.argument_parser(__doc__)
+    parser.add_argument("--peers-python", type=Path, help="a Python that has tokenizers 1.0, tokie and tiktoken")
+    parser.add_argument("--chart", type=Path, default=Path("build/speed.png"))
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    arguments = parser.parse_args()
+    data = corpora.load(arguments.data)
+    print(f"{corpora.machine()}. Data: {arguments.data or 'the bundled sample'}.")
+    for name in arguments.only:
+        parts[name](data, arguments)
 
 
 if __name__ == "__main__":

@@ -14,13 +14,14 @@ from timing import medians, print_table
 import tensorpiece as tp
 from tensorpiece.rows import Rows
 from tensorpiece.text.sharding import in_halves
+from tensorpiece.text.tokens import Wanted
 
 Stages = dict[str, Callable[[tf.Tensor], Any]]
 
 
 def wordpiece_stages(pipeline: Any) -> Stages:
     def kernels(texts: tf.Tensor) -> Rows:
-        pieces = pipeline._model._text_kernel(pipeline._model_table.apply(texts))
+        pieces = pipeline.model._text_kernel(pipeline.steps[-1].table.apply(texts))
         return Rows({"ids": pieces.indices}, pieces.splits)
 
     return {"WordPiece kernel": kernels, "The same in halves": lambda texts: in_halves(kernels, texts)}
@@ -28,21 +29,21 @@ def wordpiece_stages(pipeline: Any) -> Stages:
 
 def unigram_stages(pipeline: Any) -> Stages:
     def segments(texts: tf.Tensor) -> tf.Tensor:
-        return pipeline._model._splitter(pipeline._model_table.apply(texts)).strings
+        return pipeline.model.segments(pipeline.steps[-1].table.apply(texts), Wanted()).strings
 
     return {
         "Splitting into segments": segments,
-        "Looking up whole segments": lambda texts: pipeline._model._whole_segments(segments(texts)),
+        "Looking up whole segments": lambda texts: pipeline.model.whole_segments(segments(texts)),
     }
 
 
 def profile(name: str, length: int, batches: list[Batch], model_stages: Callable[[Any], Stages]) -> dict[str, float]:
     tokenizer = tp.Tokenizer.from_pretrained(name, max_length=length, padding="max_length")
-    encoder = tokenizer._runner._encoder
+    encoder = tokenizer._runner.text
     stages: Stages = {
         "An empty call": tf.identity,
-        "Normalizing kernel": encoder._pipeline._model_table.apply,
-        **model_stages(encoder._pipeline),
+        "Normalizing kernel": encoder.pipeline.steps[-1].table.apply,
+        **model_stages(encoder.pipeline),
         "All text stages": lambda texts: encoder.encode_texts(texts, tokenizer._options, None),
         "Truncation, template and padding": tokenizer,
     }

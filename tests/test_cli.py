@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 import tensorflow as tf
-from support import BERT, CASED, T5, TEXTS, plain, run_python, tokenizer
+import transformers
+from support import BERT, CASED, GPT2, T5, TEXTS, plain, run_python, tokenizer
 
 import tensorpiece as tp
 from tensorpiece.options import OPTION_NAMES
@@ -49,11 +50,11 @@ print(json.dumps("tensorflow" in sys.modules))
     assert run_python(script) is False
 
 
-def test_installed_command_reports_a_mistake_in_one_line():
-    command = [Path(sys.executable).with_name("tensorpiece"), "encode", "distilbert/distilgpt2", "a"]
+def test_installed_command_reports_a_mistake_in_one_line(tmp_path):
+    command = [Path(sys.executable).with_name("tensorpiece"), "export", GPT2, tmp_path]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1), done.stderr
-    assert "byte-level BPE" in done.stderr
+    assert "--pad-token" in done.stderr
 
 
 def test_encode(run):
@@ -71,6 +72,12 @@ def test_files_as_people_save_them(run, monkeypatch, tmp_path, content):
     assert [json.loads(line)["text"] for line in run("encode", BERT, "--json")[1].splitlines()] == ["Hello", "b"]
     (tmp_path / "texts.txt").write_bytes(content)
     assert run("verify", BERT, tmp_path / "texts.txt")[:2] == (0, "All 2 texts have the same ids.\n")
+
+
+def test_a_tokenizer_json_with_no_pad_token(run, tmp_path, corpus):
+    file = transformers.utils.cached_file(GPT2, "tokenizer.json")
+    assert run("export", file, tmp_path / "out", "--pad-token", "<|endoftext|>")[0] == 0
+    assert run("verify", file, corpus, "--saved-model", tmp_path / "out")[0] == run("verify", GPT2, corpus)[0] == 0
 
 
 def test_every_option_for_text_is_a_flag():

@@ -140,16 +140,9 @@ def test_folder_with_no_vocabulary(tmp_path):
         tp.Tokenizer.from_pretrained(tmp_path)
 
 
-def test_byte_level_bpe_is_refused():
-    with pytest.raises(ValueError, match="byte-level BPE"):
-        tp.Tokenizer.from_pretrained("distilbert/distilgpt2")
-
-
 @pytest.mark.parametrize(
     ("name", "stage", "change", "message"),
     [
-        (BERT, None, {"normalizer": {"type": "NFKC"}}, "normalizer NFKC"),
-        (BERT, None, {"pre_tokenizer": {"type": "Whitespace"}}, "pre-tokenizer Whitespace"),
         (BERT, None, {"decoder": {"type": "Fuse"}}, "decoder .*Fuse"),
         (BERT, "model", {"continuing_subword_prefix": ""}, "continuing_subword_prefix"),
         (BERT, "model", {"unk_token": "<unk>"}, "unknown token '<unk>'"),
@@ -177,6 +170,22 @@ def test_wrong_ways_to_make_one():
         tp.Tokenizer(BERT)
 
 
+def test_a_subclass_with_arguments_of_its_own():
+    class Doubling(tp.Tokenizer):
+        def __init__(self, *arguments, times=1, **options):
+            super().__init__(*arguments, **options)
+            self.times = times
+
+        def call(self, text, **options):
+            return super().call(tf.strings.join([text] * self.times, " "), **options)
+
+        def get_config(self):
+            return super().get_config() | {"times": self.times}
+
+    layer = Doubling.from_config(Doubling.from_vocab(TOKENS, times=2, max_length=9).get_config())
+    assert (plain(layer("hello")["input_ids"]), layer.max_length) == ([2, 5, 5, 3], 9)
+
+
 def test_import_is_light():
-    script = "import sys, json, tensorpiece; print(json.dumps([*{'transformers', 'keras_hub'} & {*sys.modules}]))"
-    assert run_python(script) == []
+    script = "import sys, json, tensorpiece; print(json.dumps([*sys.modules]))"
+    assert not {"transformers", "tokenizers", "keras_hub"} & set(run_python(script))

@@ -11,7 +11,7 @@ import zlib
 import keras
 import pytest
 import tensorflow as tf
-from support import BERT, MPNET, ROOT, SPECIALS, T5, TEXTS, TINY, plain, reference, run_python, tokenizer
+from support import BERT, MODERN, MPNET, ROOT, SPECIALS, T5, TEXTS, TINY, plain, reference, run_python, tokenizer
 from tensorflow.core.protobuf import saved_model_pb2
 
 import tensorpiece as tp
@@ -37,6 +37,7 @@ def ragged_tokens(name, text, **options):
 CASES = {
     "wordpiece": lambda text: tp.Tokenizer.from_tokenizer(reference(MPNET), **OPTIONS)(text, text, max_length=9),
     "unigram": lambda text: tp.Tokenizer.from_tokenizer(reference(T5), **OPTIONS)(text, text_target=text),
+    "bpe": lambda text: tokenizer(MODERN)(text, **OPTIONS),
     "windows": lambda text: tokenizer(BERT)(text, max_length=8, stride=2, return_overflowing_tokens=True),
     "tf_bert": lambda text: tp.TFBertTokenizer([*SPECIALS, "a"], False, pad_token_id=4, max_length=6)(text),
     "collator": lambda text: tp.Collator(tokenizer(BERT), 7, "max_length", 4)(ragged_tokens(BERT, text)),
@@ -153,6 +154,39 @@ def test_format_1_still_loads():
     assert plain(layer(texts)["input_ids"]) == wanted["wordpiece"]
 
 
+FROM_FIXTURE = """
+import json, sys
+sys.modules["transformers"] = sys.modules["tokenizers"] = None
+import keras, tensorpiece
+stored = json.load(open(sys.argv[1]))
+for entry in stored["layers"].values():
+    layer = keras.saving.deserialize_keras_object(entry["layer"])
+    outputs = layer(entry.get("inputs", stored["texts"]))
+    entry["outputs"] = {name: value.to_list() if hasattr(value, "to_list") else value.numpy().tolist()
+                        for name, value in outputs.items()}
+    if "decoded" in entry:
+        entry["decoded"] = [text.decode() for text in layer.decode(outputs["input_ids"]).numpy()]
+print(json.dumps(stored))
+"""
+
+
+@pytest.mark.parametrize("version", [1])
+def test_every_kind_of_layer_still_loads_offline(version):
+    path = FIXTURES / f"format_{version}_layers.json"
+    assert run_python(FROM_FIXTURE, path, HF_HUB_OFFLINE="1") == json.loads(path.read_text())
+
+
+def test_a_failed_tflite_conversion_leaves_the_tokenizer_usable():
+    layer = tp.Tokenizer.from_vocab([*SPECIALS, "a"])
+    wanted = plain(layer(["a"]))
+    traced = tf.function(layer).get_concrete_function(tf.TensorSpec([None], tf.string))
+    with pytest.raises(Exception, match=r"tf\.|node"):
+        tf.lite.TFLiteConverter.from_concrete_functions([traced], layer).convert()
+    del traced
+    gc.collect()
+    assert plain(layer(["a"])) == plain(tf.function(layer)(["a"])) == wanted
+
+
 def test_format_1_encoder_still_loads():
     model = keras.saving.load_model(FIXTURES / "format_1_encoder.keras")
     pooled = plain(model(tf.constant(["the cats sat"])))[0]
@@ -197,9 +231,24 @@ def test_damaged_config(damage):
 def test_config_from_a_newer_format():
     config = tp.Collator(tokenizer(BERT)).get_config()
     with pytest.raises(ValueError, match="Upgrade tensorpiece"):
-        tp.Tokenizer.from_config(config["tokenizer"]["config"] | {"format_version": 2})
+        tp.Tokenizer.from_config(config["tokenizer"]["config"] | {"format_version": 3})
     with pytest.raises(ValueError, match="Upgrade tensorpiece"):
-        tp.Collator.from_config(config | {"format_version": 2})
+        tp.Collator.from_config(config | {"format_version": 3})
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda spec: spec["model"].update(kind="WordLevel"),
+        lambda spec: spec["model"].pop("prefix"),
+        lambda spec: spec["normalizers"][0].pop("kind"),
+        lambda spec: spec["normalizers"][0]["characters"].pop("spaced"),
+        lambda spec: spec["pre_tokenizers"].append({"kind": "Spaces"}),
+    ],
+)
+def test_damaged_components(edit):
+    with pytest.raises(ValueError, match="is damaged"):
+        tp.Tokenizer.from_config(with_spec(tp.Tokenizer.from_vocab(SPECIALS).get_config(), edit))
 
 
 def test_a_nested_class_that_is_not_registered():

@@ -44,7 +44,9 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         subparser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        subparser.add_argument("model", metavar="MODEL", help="a checkpoint's name on the Hub, or its folder")
+        subparser.add_argument(
+            "model", metavar="MODEL", help="a checkpoint's name on the Hub, its folder, or a tokenizer.json"
+        )
         subparser.add_argument("--revision", help="a branch, tag or commit on the Hub")
         return subparser
 
@@ -57,6 +59,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     export.add_argument("--pairs", action="store_true", help="take `text` and `text_pair`")
     export.add_argument("--overwrite", "--force", action="store_true", help="replace a SavedModel in DIR")
     options = export.add_argument_group("tokenizer options")
+    options.add_argument("--pad-token", metavar="TOKEN", help="pad with this token, where the checkpoint has none")
     for name, settings in EXPORT_OPTIONS.items():
         options.add_argument("--" + name.replace("_", "-"), **settings)
     options.add_argument("--no-truncation", dest="truncation", action="store_const", const="do_not_truncate")

@@ -18,7 +18,10 @@ def run(arguments: argparse.Namespace) -> int:
     import tensorpiece as tp
 
     options = {name: getattr(arguments, name) for name in EXPORT_OPTIONS}
-    tokenizer = tp.Tokenizer.from_pretrained(arguments.model, **options, **hub_arguments(arguments))
+    options |= hub_arguments(arguments) | ({} if arguments.pad_token is None else {"pad_token": arguments.pad_token})
+    tokenizer = tp.Tokenizer.from_pretrained(arguments.model, **options)
+    if tokenizer.pad_token_id is None:
+        raise ValueError(f"{arguments.model} has no padding token, which batches need. Name one with --pad-token.")
     with contextlib.ExitStack() as undo:
         if not folder.exists():
             folder.mkdir(parents=True)

@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
@@ -34,9 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
         if first_batch is None:
             raise ValueError(f"{arguments.file} has no text to compare.")
 
-        import transformers
-
-        reference = transformers.AutoTokenizer.from_pretrained(arguments.model, **hub_arguments(arguments))
+        reference = _reference(arguments)
         ours, theirs = (_exported if arguments.saved_model else _live)(arguments, reference)
         checked = different = 0
         with tqdm(total=size or None, unit="B", unit_scale=True, leave=False, desc="Comparing") as progress:
@@ -50,6 +49,17 @@ def run(arguments: argparse.Namespace) -> int:
                 progress.update(sum(len(text.encode()) + 1 for text in texts))
     print(f"{different:,} of {checked:,} texts differ." if different else f"All {checked:,} texts have the same ids.")
     return 1 if different else 0
+
+
+def _reference(arguments: argparse.Namespace) -> Any:
+    import transformers
+
+    from tensorpiece.loading.checkpoint import Checkpoint
+    from tensorpiece.loading.sources import load_reference, read_backend
+
+    if os.path.isfile(arguments.model):
+        return transformers.TokenizersBackend(tokenizer_object=read_backend(Path(arguments.model)))
+    return load_reference(Checkpoint(arguments.model, hub_arguments(arguments)), {})
 
 
 def _batches(lines: Iterable[tuple[int, str]]) -> Iterator[list[tuple[int, str]]]:
@@ -89,6 +99,8 @@ def _exported(arguments: argparse.Namespace, reference: Any) -> tuple[Encode, En
         recorded = json.loads((arguments.saved_model / EXPORTED_OPTIONS).read_text())
         options = {name: recorded[name] for name in _OPTIONS_THAT_CHANGE_IDS}
         reference.truncation_side = recorded["truncation_side"]
+        if reference.pad_token is None and "pad_token_id" in recorded:
+            reference.pad_token = reference.convert_ids_to_tokens(recorded["pad_token_id"])
 
     def prepared(texts: list[str]) -> Any:
         return [text.split() for text in texts] if options.get("is_split_into_words") else texts

@@ -159,7 +159,7 @@ class Tokenizer(SpecLayer):
         # `tensorpiece verify` asks the reference for the same.
         record = Path(path, EXPORTED_OPTIONS)
         record.parent.mkdir(exist_ok=True)
-        record.write_text(json.dumps(dataclasses.asdict(self._options), indent=2))
+        record.write_text(json.dumps(dataclasses.asdict(self._options) | {"pad_token_id": self.pad_token_id}, indent=2))
 
 
 def require_tokenizer(tokenizer: Any) -> Tokenizer:

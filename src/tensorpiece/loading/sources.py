@@ -26,36 +26,43 @@ PRETRAINED_ARGUMENTS = (
 
 def read_pretrained(name_or_folder: str | os.PathLike[str], arguments: dict[str, Any]) -> Loaded:
     if os.path.isfile(name_or_folder):
-        return _read_file(Path(name_or_folder), arguments)
+        if others := sorted(arguments.keys() - {*ROLE_ARGUMENTS, *HUB_ARGUMENTS}):
+            raise ValueError(
+                f"{others} can't change a tokenizer.json, which is read as it is. Load its folder instead."
+            )
+        named = {name: arguments[name] for name in ROLE_ARGUMENTS if name in arguments}
+        return read_reference(read_backend(Path(name_or_folder)), named)
     checkpoint = Checkpoint(name_or_folder, arguments)
-    # Where one of these can't be had, transformers falls back on defaults without a word.
+    _fetch_settings(checkpoint)
+    return cached(checkpoint, arguments, lambda: read_reference(load_reference(checkpoint, arguments)))
+
+
+def _fetch_settings(checkpoint: Checkpoint) -> None:
+    """Where one of these can't be had, transformers falls back on defaults without a word."""
     for name in ("config.json", "tokenizer.json"):
         checkpoint.file(name)
     if "added_tokens_decoder" not in (checkpoint.json("tokenizer_config.json") or {}):
         for name in ("special_tokens_map.json", "added_tokens.json"):
             checkpoint.file(name)
-    return cached(checkpoint, arguments, lambda: read_reference(load_reference(checkpoint, arguments)))
 
 
-def _read_file(path: Path, arguments: dict[str, Any]) -> Loaded:
+def read_backend(path: Path) -> Any:
     """A tokenizer.json, just as it is."""
     import tokenizers
 
-    if others := sorted(arguments.keys() - {*ROLE_ARGUMENTS, *HUB_ARGUMENTS}):
-        raise ValueError(f"{others} can't change a tokenizer.json, which is read as it is. Load its folder instead.")
     try:
-        backend = tokenizers.Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
+        return tokenizers.Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
     except Exception as error:  # The reference raises nothing narrower.
         raise ValueError(
             f"{path} is not a tokenizer.json in UTF-8 ({error}). Name the checkpoint's folder, or for a vocab.txt "
             "use `from_vocab`."
         ) from error
-    return read_reference(backend, {name: arguments[name] for name in ROLE_ARGUMENTS if name in arguments})
 
 
 def load_reference(checkpoint: Checkpoint, arguments: dict[str, Any]) -> Any:
     import transformers
 
+    _fetch_settings(checkpoint)
     arguments = arguments | checkpoint.arguments
     has_pipeline, loader = checkpoint.file("tokenizer.json"), transformers.AutoTokenizer
     has_config = checkpoint.file("config.json") or checkpoint.file("tokenizer_config.json")

@@ -10,7 +10,7 @@ from tensorpiece.graph import branch, constant
 from tensorpiece.kernels import patterns
 from tensorpiece.kernels.character_table import CharacterTable
 from tensorpiece.kernels.longest_match import LONGEST_TOKEN_BYTES, SubstringMatcher
-from tensorpiece.rows import Rows, gather, opens_row, previous, row_ids, select, slices, totals_before, true_indices
+from tensorpiece.rows import Rows, gather, previous, row_ids, select, slices, totals_before, true_indices
 from tensorpiece.spec import CODE_POINTS, AddedToken, Spec, to_ranges
 from tensorpiece.text.steps import Restore, Step, Texts
 from tensorpiece.text.tokens import Wanted, shift
@@ -64,7 +64,7 @@ class AddedTokens(Step):
         self._region = region if depth > _TOO_COMMON_A_PREFIX else None
 
     def __call__(self, given: Texts, wanted: Wanted) -> tuple[Texts, Restore]:
-        texts, at_start = given
+        texts = given.strings
 
         def unsplit() -> _Pieces:
             nothing = tf.zeros([0], tf.int32)
@@ -73,11 +73,13 @@ class AddedTokens(Step):
 
         suspected = patterns.found_in_any(texts, self.hint)
         pieces = branch(suspected, lambda: self._split(texts, wanted), unsplit)
-        if at_start is not None:
-            at_start = branch(suspected, lambda: _of_first_gaps(given.at_start, pieces), lambda: given.at_start)
-        return Texts(pieces.gaps, at_start), lambda tokens: branch(
-            suspected, lambda: _merge(pieces, tokens, wanted), lambda: tokens
-        )
+        gaps = Texts(pieces.gaps)
+        if given.heads is not None:
+            splits = pieces.matches.splits
+            gaps = branch(
+                suspected, lambda: given.parts(*pieces[:2], splits + tf.range(tf.size(splits))), lambda: given
+            )
+        return gaps, lambda tokens: branch(suspected, lambda: _merge(pieces, tokens, wanted), lambda: tokens)
 
     def _split(self, texts: tf.Tensor, wanted: Wanted) -> _Pieces:
         if self._repair is not None:
@@ -144,12 +146,6 @@ class AddedTokens(Step):
         return [
             tf.strings.length(neighbours, unit) - tf.strings.length(stripped, unit) for unit in ("BYTE", "UTF8_CHAR")
         ]
-
-
-def _of_first_gaps(flags: tf.Tensor, pieces: _Pieces) -> tf.Tensor:
-    """Each text's flag for its first gap, and False for the others."""
-    first_gaps = pieces.matches.splits + tf.range(tf.size(pieces.matches.splits))
-    return gather(flags, row_ids(first_gaps)) & opens_row(first_gaps)
 
 
 def _merge(pieces: _Pieces, gap_tokens: Rows, wanted: Wanted) -> Rows:

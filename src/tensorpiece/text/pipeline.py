@@ -45,10 +45,11 @@ class Pipeline:
         self, texts: tf.Tensor, wanted: Wanted, word_ids: bool = False, offset_unit: str | None = None
     ) -> Rows:
         """Tokens with `ids`, and on request `opens_word`, `word_ids` and the fields of `Offsets`."""
-        follows_starts = any(step.needs_start for step in self.steps)
-        inner = wanted._replace(words=wanted.words or word_ids, offsets=bool(offset_unit) or follows_starts)
+        follows_heads = any(step.needs_heads for step in self.steps)
+        inner = wanted._replace(words=wanted.words or word_ids, offsets=bool(offset_unit) or follows_heads)
         repaired = Rewritten(*repair_table().apply_with_sources(texts)) if inner.offsets else Rewritten(texts)
-        tokens = self._tokenize(Texts(repaired.texts, tf.ones_like(texts, tf.bool) if follows_starts else None), inner)
+        heads = tf.strings.length(tf.strings.substr(repaired.texts, 0, 1, unit="UTF8_CHAR")) if follows_heads else None
+        tokens = self._tokenize(Texts(repaired.texts, heads), inner)
         if word_ids:
             words = tf.cumsum(tokens.fields["opens_word"])
             tokens.fields["word_ids"] = words - gather(words, gather(tokens.splits, row_ids(tokens.splits)))

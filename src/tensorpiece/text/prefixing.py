@@ -11,15 +11,15 @@ class Prefixer(Rewriter):
     """An empty text gets no prefix. With `once`, nor does one that has it, and with `first_only`, any but the first."""
 
     def __init__(self, prefix: str, once: bool, first_only: bool = False) -> None:
-        self._prefix, self._once, self.needs_start = prefix.encode(), once, first_only
+        self._prefix, self._once, self.needs_heads = prefix.encode(), once, first_only
 
     def rewrite(self, texts: Texts, with_sources: bool) -> Rewritten:
         head = tf.strings.substr(texts.strings, 0, len(self._prefix))
         gets_prefix = tf.not_equal(head, b"")
         if self._once:
             gets_prefix &= tf.not_equal(head, self._prefix)
-        if self.needs_start:
-            gets_prefix &= texts.at_start
+        if self.needs_heads:
+            gets_prefix &= texts.heads > 0
         prefixed = tf.strings.join([tf.where(gets_prefix, self._prefix, b""), texts.strings])
         if not with_sources:
             return Rewritten(prefixed)

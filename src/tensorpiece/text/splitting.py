@@ -72,10 +72,8 @@ class Splitter(Step):
         return cls(classes, Neighbourhood(lambda a, b: EDGE in (a, b) or opens(a, b), count, 1, 0), dropped)
 
     def __call__(self, texts: Texts, wanted: Wanted) -> tuple[Texts, Restore]:
-        words, at_start = self.segments(texts.strings), texts.at_start
-        if at_start is not None:
-            at_start = gather(at_start, row_ids(words.splits)) & (words.starts < 1)
-        return Texts(words.strings, at_start), lambda tokens: by_text(tokens, words, wanted)
+        words = self.segments(texts.strings)
+        return texts.parts(words.strings, words.starts, words.splits), lambda tokens: by_text(tokens, words, wanted)
 
     def segments(self, texts: tf.Tensor, can_cut: tf.Tensor | None = None) -> Segments:
         """The words of valid UTF-8. `can_cut[256 * a + b]` also cuts them between characters with these bytes.

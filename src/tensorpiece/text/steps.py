@@ -10,7 +10,7 @@ import tensorflow as tf
 from tensorpiece.graph import branch
 from tensorpiece.kernels import patterns
 from tensorpiece.kernels.character_table import CharacterTable
-from tensorpiece.rows import Rows, gather, spans
+from tensorpiece.rows import Rows, gather, row_ids, row_sums, spans
 from tensorpiece.spec import Normalizer, PreTokenizer
 from tensorpiece.text.tokens import Rewritten, Wanted, trace_back
 
@@ -20,15 +20,19 @@ Table = dict[int, str]
 
 class Texts(NamedTuple):
     strings: tf.Tensor
-    # Whether each begins at the first character of the user's text. Followed only if a step needs to know.
-    at_start: tf.Tensor | None = None
+    # How many bytes of each stem from the first character of the user's text. Followed only if a step needs it.
+    heads: tf.Tensor | None = None
+
+    def parts(self, strings: tf.Tensor, starts: tf.Tensor, splits: tf.Tensor) -> "Texts":
+        """`strings`, which are parts of these texts that begin at `starts`."""
+        return Texts(strings, None if self.heads is None else gather(self.heads, row_ids(splits)) - starts)
 
 
 Restore = Callable[[Rows], Rows]
 
 
 class Step:
-    needs_start = False
+    needs_heads = False
 
     def __call__(self, texts: Texts, wanted: Wanted) -> tuple[Texts, Restore]:
         """The texts for the next step, and what turns their tokens into those of `texts`."""
@@ -42,10 +46,10 @@ class Rewriter(Step):
         raise NotImplementedError
 
     def __call__(self, texts: Texts, wanted: Wanted) -> tuple[Texts, Restore]:
-        rewritten, at_start = self.rewrite(texts, wanted.offsets), texts.at_start
-        if at_start is not None and rewritten.splits is not None:
-            at_start &= gather(tf.pad(rewritten.sources, [[0, 1]]), rewritten.splits[:-1]) < 1
-        return Texts(rewritten.texts, at_start), lambda tokens: trace_back(tokens, rewritten)
+        rewritten, heads = self.rewrite(texts, wanted.offsets), texts.heads
+        if heads is not None:
+            heads = row_sums(rewritten.sources < gather(heads, row_ids(rewritten.splits)), rewritten.splits)
+        return Texts(rewritten.texts, heads), lambda tokens: trace_back(tokens, rewritten)
 
 
 class ByTable(Rewriter):
