@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PEERS := .venv-peers
+TORCH := .venv-torch
 
-.PHONY: demo test lint notebooks bench bench-padding bench-scaling bench-stages parity
+.PHONY: demo test lint notebooks record bench bench-models bench-tasks bench-padding bench-scaling bench-stages parity
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/train_classifier.py $(DATA)
@@ -23,6 +24,16 @@ notebooks: $(VENV)/installed
 bench: $(VENV)/installed $(PEERS)/installed
 	$(BIN)/python benchmarks/speed.py $(DATA) --peers-python $(PEERS)/bin/python
 
+bench-models: $(VENV)/installed $(TORCH)/installed
+	$(BIN)/python benchmarks/models.py $(DATA) --peers-python $(TORCH)/bin/python
+
+bench-tasks: $(VENV)/installed $(TORCH)/installed
+	$(BIN)/python benchmarks/tasks.py $(DATA) --peers-python $(TORCH)/bin/python
+
+# Stores PyTorch's numbers in tests/pytorch, so that the tests need no PyTorch.
+record: $(TORCH)/installed
+	$(TORCH)/bin/python tests/pytorch/record.py
+
 bench-padding bench-scaling bench-stages: bench-%: $(VENV)/installed
 	$(BIN)/python benchmarks/$*.py $(DATA)
 
@@ -38,4 +49,9 @@ $(VENV)/installed: pyproject.toml
 $(PEERS)/installed: Makefile
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install "tokenizers==1.0.*" tokie tiktoken numpy
+	touch $@
+
+$(TORCH)/installed:
+	$(PYTHON) -m venv $(TORCH)
+	$(TORCH)/bin/pip install "torch==2.13.0" "transformers>=5.27,<6" "sentence-transformers>=6.3,<7" onnxruntime
 	touch $@

@@ -105,11 +105,11 @@ def bare_kernels(name: str, batches: list[Batch]) -> Contender:
 
 
 class OutsidePeer:
-    """A tokenizer in another process, which times its own calls."""
+    """A peer in another process, which times its own calls."""
 
     def __init__(self, python: Path, peer: str, name: str) -> None:
         worker = Path(__file__).with_name("outside_graph.py")
-        command = [python, worker, peer, transformers.utils.cached_file(name, "tokenizer.json")]
+        command = [python, worker, peer, transformers.utils.cached_file(name, "tokenizer.json"), name]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     def contender(self, length: int, batches: list[Batch]) -> Contender:

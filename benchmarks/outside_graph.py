@@ -1,7 +1,8 @@
-"""Runs a peer for speed.py, in its own environment: one JSON request and answer a line."""
+"""Runs a peer for speed.py or models.py, in its own environment: one JSON request and answer a line."""
 
 import json
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -57,8 +58,46 @@ def tiktoken(path, length):
     return encode
 
 
+def sentence_transformers(path, length):
+    from sentence_transformers import SentenceTransformer
+
+    model = SentenceTransformer(sys.argv[3], device="cpu")
+    model.max_seq_length = length
+    return lambda texts: [model.encode(texts, batch_size=len(texts), show_progress_bar=False)]
+
+
+def onnx_runtime(path, length):
+    import huggingface_hub
+    import onnxruntime
+    import tokenizers
+
+    name = "Xenova/" + sys.argv[3].split("/")[1]
+    tokenizer = tokenizers.Tokenizer.from_file(huggingface_hub.hf_hub_download(name, "tokenizer.json"))
+    tokenizer.enable_truncation(length)
+    tokenizer.enable_padding()
+    session = onnxruntime.InferenceSession(huggingface_hub.hf_hub_download(name, "onnx/model.onnx"))
+    fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+
+    def encode(texts):
+        rows = tokenizer.encode_batch(texts)
+        inputs = {name: np.array([getattr(row, field) for row in rows]) for name, field in fields.items()}
+        sums = (inputs["attention_mask"][:, None].astype("f") @ session.run(None, inputs)[0])[:, 0]
+        return [sums / np.linalg.norm(sums, axis=1, keepdims=True)]
+
+    return encode
+
+
+PEERS = {
+    "tokenizers 1.0": tokenizers_1,
+    "tokie": tokie,
+    "tiktoken": tiktoken,
+    "sentence-transformers": sentence_transformers,
+    "ONNX Runtime": onnx_runtime,
+}
+
+
 def main():
-    make = {"tokenizers 1.0": tokenizers_1, "tokie": tokie, "tiktoken": tiktoken}[sys.argv[1]]
+    make = PEERS[sys.argv[1]]
     for line in sys.stdin:
         request = json.loads(line)
         if "batches" in request:
@@ -67,6 +106,7 @@ def main():
             answer = [encode(texts)[0].tolist() for texts in request["batches"]]
         else:
             answer = run(request["calls"])
+            time.sleep(0.05)  # Its threads spin for a while, which would slow the next contender.
         print(json.dumps(answer), flush=True)
 
 

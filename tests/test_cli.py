@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 import transformers
+from recorded import checkpoint
 from support import BERT, CASED, GPT2, T5, TEXTS, plain, run_python, tokenizer
 
 import tensorpiece as tp
@@ -78,6 +79,25 @@ def test_a_tokenizer_json_with_no_pad_token(run, tmp_path, corpus):
     file = transformers.utils.cached_file(GPT2, "tokenizer.json")
     assert run("export", file, tmp_path / "out", "--pad-token", "<|endoftext|>")[0] == 0
     assert run("verify", file, corpus, "--saved-model", tmp_path / "out")[0] == run("verify", GPT2, corpus)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("task", "flags", "outputs"),
+    [
+        ("SequenceClassification", ["--pairs", "--task"], {"label", "score", "logits"}),
+        ("MaskedLM", ["--task", "embedding"], {"embedding"}),
+    ],
+)
+def test_export_of_a_whole_model(run, tmp_path, task, flags, outputs):
+    assert run("export", checkpoint("bert", task), tmp_path, *flags)[0] == 0
+    loaded = tf.saved_model.load(tmp_path)
+    assert set(loaded.serve(*[["a"]] * (1 + ("--pairs" in flags)))) == outputs
+
+
+@pytest.mark.parametrize(("task", "message"), [("auto", "doesn't name its task"), ("fill-mask", "no trained head")])
+def test_a_model_with_no_head_is_not_exported(run, tmp_path, task, message):
+    status, _, error = run("export", checkpoint(), tmp_path, "--task", task)
+    assert (status, message in error, contents(tmp_path)) == (2, True, {})
 
 
 def test_every_option_for_text_is_a_flag():

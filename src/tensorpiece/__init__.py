@@ -7,6 +7,7 @@ from tensorpiece.data.batching import batch
 from tensorpiece.data.statistics import length_stats
 from tensorpiece.layers.bert_encoder import BertEncoder
 from tensorpiece.layers.collator import Collator
+from tensorpiece.layers.encoder import Encoder
 from tensorpiece.layers.masker import Masker
 from tensorpiece.layers.seq2seq_collator import Seq2SeqCollator
 from tensorpiece.layers.tf_bert_tokenizer import TFBertTokenizer
@@ -14,14 +15,25 @@ from tensorpiece.layers.token_accuracy import TokenAccuracy
 from tensorpiece.layers.tokenizer import Tokenizer
 from tensorpiece.sequence.labels import align_labels, answer_positions, word_predictions
 from tensorpiece.sequence.padding import pad
+from tensorpiece.tasks.masked_lm import MaskedLM
+from tensorpiece.tasks.question_answerer import QuestionAnswerer
+from tensorpiece.tasks.text_classifier import TextClassifier
+from tensorpiece.tasks.text_embedder import TextEmbedder
+from tensorpiece.tasks.token_classifier import TokenClassifier
 
 __all__ = [
     "BertEncoder",
     "Collator",
+    "Encoder",
+    "MaskedLM",
     "Masker",
+    "QuestionAnswerer",
     "Seq2SeqCollator",
     "TFBertTokenizer",
+    "TextClassifier",
+    "TextEmbedder",
     "TokenAccuracy",
+    "TokenClassifier",
     "Tokenizer",
     "align_labels",
     "answer_positions",

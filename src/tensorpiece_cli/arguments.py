@@ -8,6 +8,14 @@ _NUMBER: dict[str, Any] = {"type": int, "metavar": "N"}
 _SWITCH: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
 _SIDE: dict[str, Any] = {"choices": ["right", "left"]}
 _TRUNCATIONS = ["longest_first", "only_first", "only_second", "do_not_truncate"]
+# Each task by the names that the Hub has for it -> its class.
+TASKS = {
+    "text-classification": "TextClassifier",
+    "token-classification": "TokenClassifier",
+    "question-answering": "QuestionAnswerer",
+    "fill-mask": "MaskedLM",
+    **dict.fromkeys(("embedding", "feature-extraction", "sentence-similarity"), "TextEmbedder"),
+}
 EXPORT_OPTIONS: dict[str, dict[str, Any]] = {
     "max_length": _NUMBER | {"help": "the most tokens in a row (default: the checkpoint's limit)"},
     "padding": {"choices": ["longest", "max_length"], "help": "the width of a batch (default: longest)"},
@@ -54,8 +62,10 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     encode.add_argument("texts", metavar="TEXT", nargs="*", default=[], help="default: the lines of standard input")
     encode.add_argument("--json", action="store_true", help="print one JSON object for each text")
 
-    export = command("export", "write the tokenizer as a SavedModel")
+    export = command("export", "write the tokenizer, or with --task the whole model, as a SavedModel")
     export.add_argument("folder", metavar="DIR", type=Path)
+    about_task = "write the whole model. With no value, the task is the one that the checkpoint names"
+    export.add_argument("--task", nargs="?", const="auto", choices=["auto", *TASKS], help=about_task)
     export.add_argument("--pairs", action="store_true", help="take `text` and `text_pair`")
     export.add_argument("--overwrite", "--force", action="store_true", help="replace a SavedModel in DIR")
     options = export.add_argument_group("tokenizer options")

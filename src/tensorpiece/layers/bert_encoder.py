@@ -8,20 +8,17 @@ import keras
 import tensorflow as tf
 
 from tensorpiece.graph import checked, plain_python
-from tensorpiece.layers.base import LAYER_ARGUMENTS, VersionedLayer, definition_of, pop_arguments
-from tensorpiece.layers.tokenizer import Tokenizer, require_positions, require_tokenizer, within_positions
+from tensorpiece.layers.base import LAYER_ARGUMENTS, definition_of, pop_arguments
+from tensorpiece.layers.text_network import TextNetwork, require_positions, too_long, within_positions
+from tensorpiece.layers.tokenizer import Tokenizer, require_tokenizer
 from tensorpiece.loading.backbone import import_keras_hub, load_backbone
 from tensorpiece.loading.checkpoint import Checkpoint
-from tensorpiece.running.features import as_features
 from tensorpiece.running.frozen import frozen_parts, restore_frozen
-from tensorpiece.running.strings import as_strings
-
-_NETWORK_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
-class BertEncoder(VersionedLayer):
-    """A trainable BERT or DistilBERT, from strings to hidden states.
+class BertEncoder(TextNetwork):
+    """A keras-hub BERT or DistilBERT, from strings to hidden states. For PyTorch's numbers, use `Encoder`.
 
     Call it on a text, on a text and its pair, or on a tokenizer's output. It returns a dict:
     `last_hidden_state` `[..., length, hidden]`, `attention_mask` `[..., length]` and, where the model has a
@@ -66,19 +63,6 @@ class BertEncoder(VersionedLayer):
         return cls(tokenizer, backbone, pooler, **layer_arguments)
 
     @plain_python
-    def __call__(self, text: Any, text_pair: Any = None, **kwargs: Any) -> dict[str, Any]:
-        kwargs.pop("mask", None)
-        as_words = definition_of(self.tokenizer).options.is_split_into_words
-        if text_pair is not None:
-            if isinstance(text, Mapping):
-                raise ValueError("`text_pair` goes with strings. To use tokenized pairs, pass their dict alone.")
-            kwargs["text_pair"] = as_strings("text_pair", text_pair, as_words)
-        if isinstance(text, Mapping):
-            inputs = {name: text[name] for name in _NETWORK_INPUTS if name in text}
-            return super().__call__(as_features(inputs or text, "BertEncoder"), **kwargs)
-        return super().__call__(as_strings("text", text, as_words), **kwargs)
-
-    @plain_python
     def call(self, text: Any, text_pair: Any = None, training: bool | None = None) -> dict[str, Any]:
         tokens = self._tokens(text, text_pair)
         ids = tokens["input_ids"]
@@ -91,8 +75,7 @@ class BertEncoder(VersionedLayer):
             inputs["segment_ids"] = tokens["token_type_ids"] if "token_type_ids" in tokens else tf.zeros_like(ids)
 
         shape, positions = tf.shape(ids), self.backbone.max_sequence_length
-        problem = f"A row is longer than the model's {positions} positions. Truncate it."
-        flat_shape = [tf.reduce_prod(shape[:-1]), checked(shape[-1], shape[-1] <= positions, problem)]
+        flat_shape = [tf.reduce_prod(shape[:-1]), checked(shape[-1], shape[-1] <= positions, too_long(positions))]
         flat = {name: tf.reshape(tf.cast(value, tf.int32), flat_shape) for name, value in inputs.items()}
         # The backbone counts positions from a row's start and pools there, so padding on the left is rolled away.
         columns = tf.range(flat_shape[1])
@@ -112,14 +95,7 @@ class BertEncoder(VersionedLayer):
         return result
 
     def compute_output_spec(self, text: Any, text_pair: Any = None, training: bool | None = None) -> dict[str, Any]:
-        if not isinstance(text, Mapping):
-            text = self.tokenizer.compute_output_spec(text, text_pair)
-        shape, hidden, dtype = text["input_ids"].shape, self.backbone.hidden_dim, self.backbone.compute_dtype
-        result = {
-            "last_hidden_state": keras.KerasTensor((*shape, hidden), dtype),
-            "attention_mask": keras.KerasTensor(shape, "int32"),
-        }
-        return result | ({"pooler_output": keras.KerasTensor((*shape[:-1], hidden), dtype)} if self._pooler else {})
+        return self._output_spec(text, text_pair, self.backbone.hidden_dim, self.backbone.compute_dtype, self._pooler)
 
     def _tokens(self, text: Any, text_pair: Any) -> Mapping[str, Any]:
         if isinstance(text, Mapping):

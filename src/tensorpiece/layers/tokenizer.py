@@ -18,11 +18,10 @@ from tensorpiece.layers.base import (
     LAYER_ARGUMENTS,
     Definition,
     SpecLayer,
-    definition_of,
     pop_arguments,
 )
 from tensorpiece.loading.loaded import Loaded
-from tensorpiece.options import OPTION_NAMES, Options, optional_integer, refuse_unknown, require_pad_token
+from tensorpiece.options import OPTION_NAMES, Options, refuse_unknown, require_pad_token
 from tensorpiece.running.encoding import SAMPLE_MAPPING, Outputs
 from tensorpiece.running.strings import as_strings
 
@@ -169,17 +168,3 @@ def require_tokenizer(tokenizer: Any) -> Tokenizer:
             "Convert a transformers tokenizer with `Tokenizer.from_tokenizer`."
         )
     return tokenizer
-
-
-def require_positions(max_length: Any, positions: int) -> None:
-    if (optional_integer("max_length", max_length) or 0) > positions:
-        raise ValueError(f"`max_length={max_length}` is beyond the model's {positions} positions. Lower it.")
-
-
-def within_positions(tokenizer: Tokenizer, positions: int) -> Tokenizer:
-    """`tokenizer`, or a copy of it whose `max_length` fits a network with this many positions."""
-    options = definition_of(tokenizer).options
-    if options.max_length and options.max_length <= positions:
-        return tokenizer
-    length = positions - positions % (options.pad_to_multiple_of or 1)
-    return type(tokenizer).from_config(tokenizer.get_config() | {"max_length": length})

@@ -53,7 +53,8 @@ class Checkpoint:
                 f"{self.name} has no config.json, which describes the network. Copy it from the checkpoint, or "
                 "load the tokenizer alone with `Tokenizer.from_pretrained`."
             )
-        return config
+        # The oldest BERT checkpoints don't name their family.
+        return config if "model_type" in config or "type_vocab_size" not in config else config | {"model_type": "bert"}
 
     def _pin(self) -> Path:
         """Resolves the revision once, so that all files are of one commit."""

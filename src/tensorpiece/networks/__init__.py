@@ -1,0 +1,1 @@
+"""Ids to hidden states and logits. Knows nothing of text."""

@@ -1,0 +1,1 @@
+"""One public model a file: head, loss and answer. The other files are what they share."""

@@ -1,0 +1,236 @@
+"""One contract for the five task models, on tiny networks."""
+
+import json
+import warnings
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.numpy
+import tensorflow as tf
+import transformers
+from pytorch import tiny
+from recorded import FAMILIES, NUMBERS, PAIRS, checkpoint, real
+from support import ROOT, run_python
+
+import tensorpiece as tp
+
+SEQUENCE, TOKEN, ANSWER, MASKED = tiny.TASKS
+TASKS = {
+    tp.TextClassifier: SEQUENCE,
+    tp.TextEmbedder: "",
+    tp.TokenClassifier: TOKEN,
+    tp.QuestionAnswerer: ANSWER,
+    tp.MaskedLM: MASKED,
+}
+TEXTS = [*tiny.TEXTS, "  é 中文 \n a", "x " * 300 + "[MASK] y"]
+WORDS = [["a", "cat.", "sat"], ["b"], ["u.s", "c"], ["d", "e"]]
+# As `x` and `y`.
+DATA = {
+    tp.TextClassifier: (["a b", "c", "a", "c d"], ["O", "B-X", "O", "B-X"]),
+    tp.TextEmbedder: (["a b", "c", "e", "g h"], ["b a", "c c", "f", "h"]),
+    tp.TokenClassifier: (WORDS, [["O", "B-X", "O"], ["O"], ["B-X", "I-X"], ["O", "O"]]),
+    tp.QuestionAnswerer: ((["a?"] * 4, ["a b c", "c b", "d", "e " * 40 + "b"]), (["b", "b", "", "b"], [2, 2, 0, 80])),
+    tp.MaskedLM: (["a b a b " * 4] * 4, None),
+}
+
+
+def inputs_of(model, texts):
+    return [["who?"] * len(texts), texts] if isinstance(model, tp.QuestionAnswerer) else [texts]
+
+
+def load(kind, family="bert", **options):
+    return kind.from_pretrained(checkpoint(family, TASKS[kind]), **{"max_length": 32, "dropout": 0} | options)
+
+
+def assert_answers_equal(actual, wanted):
+    assert actual.keys() == wanted.keys()
+    for name, values in wanted.items():
+        if np.asarray(values).dtype.kind == "f":
+            np.testing.assert_allclose(actual[name], values, atol=2e-5)
+        else:
+            assert np.asarray(actual[name]).tolist() == np.asarray(values).tolist()
+
+
+@pytest.fixture(scope="module", params=TASKS, ids=lambda kind: kind.__name__)
+def model(request):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        return load(request.param)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_heads_give_pytorchs_logits_and_are_written_back(family, tmp_path):
+    for kind, task in TASKS.items():
+        model = kind.from_pretrained(checkpoint(family, task))
+        if task:
+            tokens = (
+                model.encoder.tokenizer(*PAIRS)
+                if family == "bert"
+                else model.encoder.tokenizer(*PAIRS, padding_side="left")
+            )
+            logits, wanted = model(tokens).numpy(), NUMBERS[f"{family}/{task}/logits"]
+            logits = logits if task == SEQUENCE else real(logits, tokens["attention_mask"])
+            np.testing.assert_allclose(logits[: len(wanted)], wanted, atol=3e-5)
+        model.save_pretrained(tmp_path / task)
+        written, original = (
+            safetensors.numpy.load_file(f / "model.safetensors") for f in (tmp_path / task, checkpoint(family, task))
+        )
+        np.testing.assert_equal(written, original)
+        (architecture,) = json.loads((tmp_path / task / "config.json").read_text())["architectures"]
+        assert architecture in dir(transformers)
+
+
+def test_a_rows_answer_does_not_depend_on_its_batch(model):
+    together = model.infer(*inputs_of(model, TEXTS), batch_size=3)
+    assert {len(values) for values in together.values()} == {len(TEXTS)}
+    for row, text in enumerate(TEXTS):
+        alone = model.infer(*(column[0] for column in inputs_of(model, [text])))
+        width = alone.get("count")
+        assert_answers_equal({n: v[row, :width] if v.ndim > 1 else v[row] for n, v in together.items()}, alone)
+    assert {len(values) for values in model.infer(*inputs_of(model, [])).values()} == {0}
+
+
+def test_strings_and_ids_give_the_same(model):
+    inputs = inputs_of(model, TEXTS)
+    wanted = model(model.encoder.tokenizer(*inputs))
+    np.testing.assert_allclose(model(*inputs), wanted, atol=1e-5)
+    predicted = model.predict(tuple(map(pd.Series, inputs)) if inputs[1:] else np.array(TEXTS), verbose=0)
+    np.testing.assert_allclose(predicted, wanted, atol=1e-5)
+    assert model(*(column[2] for column in inputs)).shape.rank == wanted.shape.rank - 1
+
+
+IN_A_NEW_PROCESS = """
+import json, sys
+import keras, tensorflow as tf, tensorpiece
+folder, inputs = sys.argv[1], json.loads(sys.argv[2])
+served = tf.saved_model.load(folder + "/export")
+answers = served.signatures["serving_default"](**{name: tf.constant(texts) for name, texts in inputs.items()})
+model = keras.saving.load_model(folder + "/model.keras")
+assert "transformers" not in sys.modules
+model.save_pretrained(folder + "/checkpoint")
+state = [float(keras.ops.sum(variable)) for variable in model.optimizer.variables]
+answers = {name: value.numpy().tolist() for name, value in answers.items()}
+print(json.dumps([answers, state, len(model.trainable_weights)], default=bytes.decode))
+"""
+
+
+@pytest.mark.parametrize("kind", TASKS)
+def test_trains_saves_and_serves(kind, tmp_path):
+    keras.utils.set_random_seed(0)
+    model, (x, y) = load(kind, "roberta", extra_special_tokens=["<new>"]), DATA[kind]
+    model.encoder.freeze(1)
+    model.compile(keras.optimizers.Adam(0.02))
+    history = model.fit(x, y, epochs=25, verbose=0).history
+    assert np.mean(history["loss"][-5:]) < 0.8 * np.mean(history["loss"][:3])
+    assert "accuracy" in history
+
+    model.save(tmp_path / "model.keras")
+    model.export(tmp_path / "export")
+    inputs = dict(zip(model.input_names, inputs_of(model, [*TEXTS, "<new>"]), strict=True))
+    wanted = model.infer(**inputs)
+    served, state, trainable = run_python(IN_A_NEW_PROCESS, tmp_path, json.dumps(inputs), HF_HUB_OFFLINE="1")
+    assert_answers_equal(served, wanted)
+    assert state == pytest.approx([float(keras.ops.sum(variable)) for variable in model.optimizer.variables])
+    assert trainable == len(model.trainable_weights) < len(model.weights)
+    np.testing.assert_allclose(kind.from_pretrained(tmp_path / "checkpoint")(inputs), model(inputs), atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in TASKS if kind is not tp.MaskedLM])
+def test_data_in_any_form_gives_the_same_loss(kind):
+    model, (x, y) = load(kind), DATA[kind]
+    model.compile("adam")
+    as_tensors = lambda part: tuple(map(tf.constant, part)) if isinstance(part, tuple) else tf.ragged.constant(part)  # noqa: E731
+    examples = tf.data.Dataset.from_tensor_slices((as_tensors(x), as_tensors(y)))
+    names = {
+        tp.TextEmbedder: ["anchor", "positive"],
+        tp.TokenClassifier: ["tokens", "ner_tags"],
+        tp.TextClassifier: ["text", "label"],
+    }
+    table = pd.DataFrame(
+        dict(zip(names[kind], (x, y), strict=True))
+        if kind in names
+        else dict(zip(("question", "context", "answer", "answer_start"), (*x, *y), strict=True))
+    )
+    wanted = model.evaluate(x, y, verbose=0)
+    for data in (examples, tp.batch(examples, 4), table):
+        assert model.evaluate(data, verbose=0) == pytest.approx(wanted, rel=1e-5)
+
+
+def test_each_trains_from_ids_under_a_strategy(tmp_path):
+    folders = {kind.__name__: str(checkpoint("distilbert", task)) for kind, task in TASKS.items()}
+    results = run_python((ROOT / "tests" / "programs" / "mirrored_tasks.py").read_text(), json.dumps(folders), tmp_path)
+    assert results == {name: [True, True] for name in folders}
+
+
+def test_a_new_head_is_said_so_once():
+    for folder, reason in (
+        (checkpoint(), "has no head"),
+        (checkpoint("bert", SEQUENCE), "other labels"),
+        (checkpoint("bert", TOKEN), "has no head"),
+    ):
+        with pytest.warns(UserWarning, match=reason) as caught:
+            model = tp.TextClassifier.from_pretrained(folder, labels=["a", "b", "c"])
+        assert (len(caught), model.labels) == (1, ["a", "b", "c"])
+        assert np.abs(model(["a"])).max() < 0.3
+    with pytest.raises(ValueError, match="labels="):
+        tp.TokenClassifier.from_pretrained(checkpoint())
+
+
+@pytest.mark.parametrize(
+    ("kind", "x", "y", "message"),
+    [
+        (tp.TextClassifier, ["a"], ["Pos"], "'Pos'"),
+        (tp.TextClassifier, ["a"], [3], r"\[3\]"),
+        (tp.TextClassifier, ["a"], [-1], r"\[-1\]"),
+        (tp.TextClassifier, ["a"], [0.5], r"\[0\.5\]"),
+        (tp.TextClassifier, ["a"], [[0, 1, 1]], "multi_label"),
+        (tp.TextClassifier, ["a", "b"], [0], "same number"),
+        (tp.TextClassifier, ["a"], None, "no labels"),
+        (tp.TokenClassifier, [["a", "b"]], [["O", "B-Y"]], "'B-Y'"),
+        (tp.TokenClassifier, [["a", "b"], ["c"]], [[0], [0]], "one tag for each word"),
+        (tp.QuestionAnswerer, (["q"], ["a b"]), (["b"], [1]), "not at its start.*'b'"),
+        (tp.TextEmbedder, (["a"], ["b"]), [1], "no labels"),
+        (tp.MaskedLM, ["a"], [1], "plain texts"),
+    ],
+)
+def test_bad_data_is_shown(kind, x, y, message):
+    model = load(kind)
+    model.compile("adam")
+    with pytest.raises(ValueError, match=message):
+        model.fit(x, y, verbose=0)
+
+
+def test_an_unknown_label_in_a_dataset_is_shown():
+    model = load(tp.TextClassifier)
+    model.compile("adam")
+    with pytest.raises(tf.errors.InvalidArgumentError, match="Pos"):
+        model.fit(tf.data.Dataset.from_tensor_slices((["a"], ["Pos"])), verbose=0)
+
+
+def test_the_arguments_of_fit_and_compile():
+    model, (x, y) = load(tp.TextClassifier), DATA[tp.TextClassifier]
+    with pytest.raises(ValueError, match="from_logits=True"):
+        model.compile("adam", keras.losses.SparseCategoricalCrossentropy())
+    model.compile(keras.optimizers.SGD(0.0), "sparse_categorical_crossentropy", metrics=["accuracy"])
+    each = keras.losses.sparse_categorical_crossentropy([0, 1, 0, 1], model(x), from_logits=True).numpy()
+    history = model.fit(x, y, validation_split=0.5, class_weight={"B-X": 3}, verbose=0).history
+    assert history["loss"] + history["val_loss"] == pytest.approx([(each[0] + 3 * each[1]) / 2, each[2:].mean()])
+    assert model.evaluate(x, [0, 1, 0, 1], sample_weight=[1, 0, 0, 0], verbose=0)[0] == pytest.approx(each[0] / 4)
+
+
+@pytest.mark.filterwarnings("ignore:.*head is new")
+def test_several_labels_and_regression():
+    model = load(tp.TextClassifier, problem_type="multi_label_classification")
+    model.compile("adam")
+    logits, hot = model(["a", "b"]), [[1, 0, 1], [0, 0, 0]]
+    wanted = float(keras.losses.BinaryCrossentropy(from_logits=True)(tf.constant(hot), logits))
+    for labels in (hot, [["O", "I-X"], []], [[0, 2], []]):
+        assert model.evaluate(["a", "b"], labels, verbose=0)[0] == pytest.approx(wanted)
+    np.testing.assert_allclose(model.infer(["a", "b"])["score"], tf.sigmoid(logits).numpy().max(1), atol=1e-6)
+
+    model = load(tp.TextClassifier, labels=["stars"])
+    model.compile(keras.optimizers.Adam(0.1))
+    model.fit((["a", "b"], ["c", "c"]), [4.5, 1], epochs=80, verbose=0)
+    assert model.infer(["a", "b"], "c")["score"] == pytest.approx([4.5, 1], abs=0.5)
