@@ -93,15 +93,15 @@ def test_jax_backend():
     assert losses[-1] < losses[0]
 
 
-@pytest.mark.parametrize("padding_free", [True, False])
-def test_tflite_from_ids(padding_free):
-    encoder = tp.Encoder.from_pretrained(checkpoint("roberta"), padding_free=padding_free)
+@pytest.mark.parametrize(("family", "padding_free"), [("bert", False), ("mpnet", True), ("modernbert", True)])
+def test_tflite_from_ids(family, padding_free):
+    encoder = tp.Encoder.from_pretrained(checkpoint(family), padding_free=padding_free)
     tokens = encoder.tokenizer(*PAIRS)
     inputs = {name: keras.Input(value.shape[1:], dtype="int32", name=name) for name, value in tokens.items()}
     model = keras.Model(list(inputs.values()), encoder(inputs)["last_hidden_state"])
     converted = tf.lite.TFLiteConverter.from_keras_model(model).convert()
     (states,) = tf.lite.Interpreter(model_content=converted).get_signature_runner()(**tokens).values()
-    close(real(states, tokens["attention_mask"]), NUMBERS["roberta//states"][-1])
+    close(real(states, tokens["attention_mask"]), NUMBERS[f"{family}//states"][-1])
 
 
 @pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16"])

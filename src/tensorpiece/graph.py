@@ -1,5 +1,6 @@
 """Constants, run-time checks and branches for graphs."""
 
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -8,6 +9,9 @@ import tensorflow as tf
 T = TypeVar("T")
 
 _MOST_EMBEDDED = 2**14
+# The second keeps Grappler from optimizing a function along with its caller. It does so when the function first runs.
+_OPTIMIZED_WHEN_RUN = {"_noinline": True, "_tf_data_function": True}
+_PASSED_OVER: weakref.WeakKeyDictionary[tf.Graph, list[tf.Tensor]] = weakref.WeakKeyDictionary()
 
 
 def constant(value: Any, dtype: tf.DType | None = None) -> tf.Tensor:
@@ -30,7 +34,20 @@ def branch(condition: tf.Tensor, rare: Callable[[], T], usual: Callable[[], T]) 
     Put branches in a row, not inside each other. Under a distribution strategy tf.data optimizes a function once
     for each chain of its callers, so each level of nesting doubles the wait for the first batch.
     """
+    if (passed_over := _PASSED_OVER.get(tf.compat.v1.get_default_graph())) is not None:
+        passed_over.append(condition)
+        return usual()
     return tf.cond(condition, lambda: _function(rare, inline=False).get_concrete_function()(), usual)
+
+
+def without_rare_branches(function: Callable[[], T]) -> tuple[T, tf.Tensor]:
+    """`function()` in the graph being traced, as if no `branch` were taken, and whether one should have been."""
+    graph = tf.compat.v1.get_default_graph()
+    _PASSED_OVER[graph] = passed_over = [tf.constant(False)]
+    try:
+        return function(), tf.reduce_any(passed_over)
+    finally:
+        del _PASSED_OVER[graph]
 
 
 def traced(function: Callable[..., Any], *types: Any, inline: bool = True) -> tf.types.experimental.ConcreteFunction:
@@ -44,7 +61,7 @@ def _function(function: Callable[..., Any], inline: bool) -> tf.types.experiment
         with tf.device("CPU"):
             return function(*tensors)
 
-    return tf.function(on_cpu, autograph=False, experimental_attributes=None if inline else {"_noinline": True})
+    return tf.function(on_cpu, autograph=False, experimental_attributes=None if inline else _OPTIMIZED_WHEN_RUN)
 
 
 def plain_python(function: T) -> T:

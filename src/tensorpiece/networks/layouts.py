@@ -23,7 +23,7 @@ class Padded:
 
     def unflatten(self, states: Any) -> Any:
         states = ops.reshape(states, (self._rows, self._length, states.shape[-1]))
-        return ops.where(self._is_real[..., None], states, ops.zeros((), states.dtype))
+        return ops.where(ops.expand_dims(self._is_real, -1), states, ops.zeros((), states.dtype))
 
     def to_heads(self, projected: Any) -> list[Sequence[Any]]:
         """`[tokens, 3, heads, size]` -> each group's queries, keys and values as `[rows, heads, length, size]`."""
@@ -56,22 +56,22 @@ class Packed:
             own = slice(group * size, (group + 1) * size)
             width = tf.maximum(lengths[group * size], 1)
             columns = tf.range(width)
-            is_held = columns < lengths[own, None]
+            is_held = columns < _column(lengths[own])
             held = tf.cast(tf.where(tf.reshape(is_held, [-1]))[:, 0], tf.int32)
-            places = tf.where(is_held, origins[own, None] + columns, length)  # That last column is never real.
+            places = tf.where(is_held, _column(origins[own]) + columns, length)  # That last column is never real.
             self.masks.append(tf.gather(tf.reshape(real, [-1]), places) > 0)
             sources.append(tf.gather(tf.reshape(places, [-1]), held))
             # Each index picks one head of one token, which does the work of a transpose too.
-            tokens = tf.where(is_held, firsts[own, None] + columns, 0)
-            self._into_heads.append(tokens[:, None, :] * (3 * heads) + tf.range(heads)[:, None])
+            tokens = tf.where(is_held, _column(firsts[own]) + columns, 0)
+            self._into_heads.append(tf.expand_dims(tokens, 1) * (3 * heads) + _column(tf.range(heads)))
             first_heads = held // width * (heads * width) + held % width + slots_before
-            out_of_heads.append(first_heads[:, None] + tf.range(heads) * width)
+            out_of_heads.append(_column(first_heads) + tf.range(heads) * width)
             slots_before += size * heads * width
         # One more token, which nothing reads, keeps a batch of empty rows from being empty.
         self._sources = tf.concat([*sources, [length]], 0)
         self._out_of_heads = tf.concat([*out_of_heads, tf.zeros([1, heads], tf.int32)], 0)
         ranks = tf.math.top_k(-order, size * GROUPS).indices[:rows]
-        self._places = (tf.gather(firsts, ranks) - starts[:rows])[:, None] + tf.range(length)
+        self._places = _column(tf.gather(firsts, ranks) - starts[:rows]) + tf.range(length)
 
     def flatten(self, values: tf.Tensor) -> tf.Tensor:
         return tf.gather(tf.reshape(tf.pad(values, [[0, 1], [0, 1]]), [-1]), self._sources)
@@ -82,13 +82,17 @@ class Packed:
 
     def to_heads(self, projected: tf.Tensor) -> list[Sequence[tf.Tensor]]:
         vectors = tf.reshape(projected, [-1, projected.shape[-1]])
-        parts = tf.range(3)[:, None, None, None] * self._heads
+        parts = tf.reshape(tf.range(3), [3, 1, 1, 1]) * self._heads
         return [tf.unstack(tf.gather(vectors, parts + indices), 3) for indices in self._into_heads]
 
     def from_heads(self, attended: list[tf.Tensor]) -> tf.Tensor:
         size = attended[0].shape[-1]
         vectors = tf.concat([tf.reshape(group, [-1, size]) for group in attended], 0)
         return tf.reshape(tf.gather(vectors, self._out_of_heads), [-1, self._heads * size])
+
+
+def _column(values: tf.Tensor) -> tf.Tensor:
+    return tf.expand_dims(values, 1)  # TFLite lacks `values[:, None]`.
 
 
 Layout = Padded | Packed

@@ -136,7 +136,11 @@ class Table(Part):
 
     def apply(self, indices: Any, fixed_row: int | None = None) -> Any:
         rows = cast(ops.take(self.table, indices, axis=0), self.exact_dtype)
-        return rows if fixed_row is None else ops.where(indices[:, None] == fixed_row, ops.stop_gradient(rows), rows)
+        return (
+            rows
+            if fixed_row is None
+            else ops.where(ops.expand_dims(indices, -1) == fixed_row, ops.stop_gradient(rows), rows)
+        )
 
     def stored(self) -> Stored:
         yield self._stored_name, self._own(self.table)

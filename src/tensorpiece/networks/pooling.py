@@ -10,7 +10,7 @@ Pool = Callable[[Any, Any, Any], Any]
 
 
 def _sum(states: Any, weights: Any) -> Any:
-    return ops.matmul(weights[:, None, :], states)[:, 0]
+    return ops.matmul(ops.expand_dims(weights, 1), states)[:, 0]
 
 
 def _mean(states: Any, weights: Any) -> Any:
@@ -23,7 +23,7 @@ def _nth(states: Any, counts: Any, number: Any) -> Any:
 
 
 def _max(states: Any, counts: Any, _: Any) -> Any:
-    highest = ops.max(ops.where(counts[..., None] > 0, states, -1e9), axis=1, initial=-1e9)
+    highest = ops.max(ops.where(ops.expand_dims(counts, -1) > 0, states, -1e9), axis=1, initial=-1e9)
     return highest * ops.minimum(ops.sum(counts, 1, keepdims=True), 1)
 
 

@@ -155,8 +155,11 @@ class Transformer(Part):
         return ops.tanh(self.pooler.apply(first_states))  # type: ignore[union-attr]
 
     def _bias(self, is_real: Any, window: int | None) -> Any:
-        is_seen, columns = is_real[:, None, None, :], ops.arange(ops.shape(is_real)[1], dtype="int32")
-        distances = columns[None, :] - columns[:, None]
+        is_seen, columns = (
+            ops.expand_dims(ops.expand_dims(is_real, 1), 1),
+            ops.arange(ops.shape(is_real)[1], dtype="int32"),
+        )
+        distances = columns - ops.expand_dims(columns, 1)
         if window is not None:
             is_seen = ops.logical_and(is_seen, ops.abs(distances) <= window)
         bias = (1 - ops.cast(is_seen, self.exact_dtype)) * _UNSEEN
@@ -169,7 +172,9 @@ class Transformer(Part):
         """`[tokens, 3, 1, size]` factors for a vector and for its swapped halves. Values don't turn."""
         size = self.settings.width // self.settings.attention_heads
         rates = np.float32(1) / np.float32(base) ** (np.arange(0, size, 2, dtype=np.float32) / np.float32(size))
-        angles = ops.cast(positions, "float32")[:, None, None, None] * (np.array([1, 1, 0], "f")[:, None, None] * rates)
+        angles = ops.reshape(ops.cast(positions, "float32"), (-1, 1, 1, 1)) * (
+            np.array([1, 1, 0], "f")[:, None, None] * rates
+        )
         cosines, sines = ops.cos(angles), ops.sin(angles)
         factors = ops.concatenate([cosines, cosines], axis=-1), ops.concatenate([-sines, sines], axis=-1)
         return cast(factors[0], self.compute_dtype), cast(factors[1], self.compute_dtype)

@@ -9,20 +9,22 @@ from typing import Any
 
 import tensorflow as tf
 
-from tensorpiece.graph import checked, traced
+from tensorpiece.graph import checked, traced, without_rare_branches
 from tensorpiece.options import IGNORED_LABEL, NO_PAD_TOKEN, Options, require_pad_token
 from tensorpiece.running import shapes
 from tensorpiece.running.encoding import Outputs, encode
 from tensorpiece.spec import Spec
 from tensorpiece.text.decoding import Decoding
-from tensorpiece.text.encoder import TextEncoder
+from tensorpiece.text.encoder import RoutingEncoder, TextEncoder
+from tensorpiece.text.sharding import SMALL_BATCH_BYTES
 
 
 class Runner:
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
-        self.text = TextEncoder(spec)
+        self.text = RoutingEncoder(spec)
         self._traces: dict[object, Callable[..., Any]] = {}
+        self._plain_traces: dict[object, Callable[..., Any]] = {}
         self._tracing = threading.RLock()
 
     def encode(self, options: Options, inputs: dict[str, Any]) -> Outputs:
@@ -62,13 +64,48 @@ class Runner:
                 return method(*settings, *tensors)
         types = tuple(map(shapes.signature, tensors))
         key = (method.__name__, settings, types)
-        if key not in self._traces:
-            with self._tracing:
-                if key not in self._traces:
-                    self._traces[key] = traced(functools.partial(method, *settings), *types)
-        return self._traces[key](*tensors)
+        if key not in self._traces and method == self._encode:
+            outputs = self._try_plainly(settings, types, tensors)
+            if outputs is not None:
+                return outputs
+        return self._trace(self._traces, key, functools.partial(method, *settings), types)(*tensors)
 
-    def _encode(self, options: Options, names: tuple[str, ...], *tensors: Any) -> Outputs:
+    def _try_plainly(
+        self, settings: tuple[Any, ...], types: tuple[Any, ...], tensors: tuple[Any, ...]
+    ) -> Outputs | None:
+        """Most of a trace is for large batches and rare texts. Until one comes, a trace without all that will do."""
+        options = settings[0]
+        size = sum(
+            int(tf.strings.length(getattr(texts, "flat_values", texts)).numpy().view("u4").sum())
+            for texts in tensors[:-1]
+        )
+        if size > min(SMALL_BATCH_BYTES, options.max_text_bytes, options.max_batch_bytes):
+            return None
+
+        def encode(*tensors: Any) -> tuple[Outputs, tf.Tensor]:
+            return without_rare_branches(
+                lambda: self._encode(*settings, *tensors, text=TextEncoder(self.text.pipeline))
+            )
+
+        try:
+            outputs, is_rare = self._trace(self._plain_traces, (settings, types), encode, types)(*tensors)
+        except tf.errors.InvalidArgumentError:  # It may come from tokens that a rare branch would have mended.
+            return None
+        return None if is_rare.numpy() else outputs
+
+    def _trace(
+        self, traces: dict[object, Any], key: object, function: Callable[..., Any], types: tuple[Any, ...]
+    ) -> Any:
+        if key not in traces:
+            with self._tracing:
+                if key not in traces:
+                    traces[key] = traced(function, *types)
+        return traces[key]
+
+    def _encode(
+        self, options: Options, names: tuple[str, ...], *tensors: Any, text: TextEncoder | None = None
+    ) -> Outputs:
+        text = text or self.text
         *values, lengths = tensors
         first, batch_shape = shapes.flatten_texts(values[0], options.is_split_into_words)
         if options.padding and "pad" not in self.spec.roles:  # The rank may be known only now.
@@ -78,11 +115,11 @@ class Runner:
             as_words = options.is_split_into_words and name != "text_target"
             flat[name] = shapes.matching(name, *shapes.flatten_texts(value, as_words), batch_shape)
         targets = flat.pop("text_target", None)
-        outputs = encode(self.spec, self.text, options, lengths[0], list(flat.values()))
+        outputs = encode(self.spec, text, options, lengths[0], list(flat.values()))
         if options.return_overflowing_tokens:
             return outputs
         if targets:
-            encoded = encode(self.spec, self.text, options.for_targets(), lengths[1], [targets], IGNORED_LABEL)
+            encoded = encode(self.spec, text, options.for_targets(), lengths[1], [targets], IGNORED_LABEL)
             outputs["labels"] = encoded["input_ids"]
         rank = shapes.output_shapes(options, dict(zip(names, values, strict=True)))["input_ids"].rank
         return {name: shapes.unflatten(rows, batch_shape, rank and rank - 1) for name, rows in outputs.items()}

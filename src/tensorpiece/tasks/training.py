@@ -68,8 +68,12 @@ class TrainableModel(TextModel):
         elif held_out is not None:
             parts = (*held_out, None, None)[:3] if isinstance(held_out, tuple) else (held_out, None, None)
             given["validation_data"] = self._dataset(*parts, held_out_size)
+        self._assert_compile_called("fit")
         if given.get("class_weight"):
             given["class_weight"] = self._class_weights(given["class_weight"])
+        if given.get("steps_per_epoch") is None and self.steps_per_execution == 1 and training.cardinality() > 0:
+            # One iterator then serves all epochs. Each new one would wait for the tokenizer's graph to be optimized.
+            given["steps_per_epoch"], training = int(training.cardinality()), training.repeat()
         return super().fit(training, shuffle=False, **given)
 
     def evaluate(

@@ -12,27 +12,18 @@ from tensorpiece.text.cutting import Cutter, Truncation
 from tensorpiece.text.pipeline import Pipeline
 from tensorpiece.text.reach import Reach
 from tensorpiece.text.routing import Limits, Router
+from tensorpiece.text.sharding import is_in_parallel_map
 from tensorpiece.text.tokens import TEXTS, Wanted
 
 
 class TextEncoder:
-    def __init__(self, spec: Spec) -> None:
-        self.pipeline = Pipeline(spec)
-        self._reach = Reach(spec, self.pipeline)
-        self._cutter = Cutter(self._reach, self.pipeline.model.opens_word)
-        # Most options don't reach the text stages, so their traces are shared.
-        self._traced_pipeline = functools.cache(
-            lambda *asked: traced(lambda texts: self.pipeline(texts, *asked), TEXTS)
-        )
-        self._router = functools.cache(Router)
+    """Tokenizes a batch in one piece."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.pipeline = pipeline
 
     def encode_texts(self, texts: tf.Tensor, options: Options, truncation: Truncation | None) -> Rows:
         """Rows with `ids`, and `word_ids` and `offsets` if the options ask. `truncation` allows cutting long texts."""
-        counts_from_start = options.return_word_ids or options.return_offsets_mapping
-        if truncation and (
-            truncation.side not in self._reach.sides or (truncation.side == "left" and counts_from_start)
-        ):
-            truncation = None
         return self._tokenize(texts, options, options.return_word_ids, truncation)
 
     def encode_words(self, words: tf.Tensor, word_splits: tf.Tensor, options: Options) -> Rows:
@@ -44,10 +35,37 @@ class TextEncoder:
         return Rows(tokens.fields, gather(tokens.splits, word_splits))
 
     def _tokenize(self, texts: tf.Tensor, options: Options, word_ids: bool, truncation: Truncation | None) -> Rows:
-        counts_words = truncation is not None and self.pipeline.model.opens_word is None
-        wanted = Wanted(options.split_special_tokens, counts_words, max_word_bytes=options.max_word_bytes)
-        tokenize = self._traced_pipeline(
-            wanted, word_ids, options.offset_unit if options.return_offsets_mapping else None
+        return self.pipeline(texts, *_asked(options, word_ids))
+
+
+class RoutingEncoder(TextEncoder):
+    """Also checks the limits, cuts long texts and shares a large batch out over the cores."""
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(Pipeline(spec))
+        self._reach = Reach(spec, self.pipeline)
+        self._cutter = Cutter(self._reach, self.pipeline.model.opens_word)
+        # Most options don't reach the text stages, so their traces are shared.
+        self._traced_pipeline = functools.cache(
+            lambda *asked: traced(lambda texts: self.pipeline(texts, *asked), TEXTS)
         )
-        limits = Limits(options.max_text_bytes, options.max_batch_bytes)
-        return self._router(tokenize, self._cutter, limits, not self.pipeline.model.uses_all_cores)(texts, truncation)
+        self._router = functools.cache(Router)
+
+    def _tokenize(self, texts: tf.Tensor, options: Options, word_ids: bool, truncation: Truncation | None) -> Rows:
+        counts_from_start = word_ids or options.return_offsets_mapping
+        if truncation and truncation.side not in self._reach.sides - ({"left"} if counts_from_start else set()):
+            truncation = None
+        wanted, *asked = _asked(options, word_ids)
+        tokenize = tokenize_cut = self._traced_pipeline(wanted, *asked)
+        if truncation is not None and self.pipeline.model.opens_word is None:
+            tokenize_cut = self._traced_pipeline(wanted._replace(words=True), *asked)
+        limits, halve = (
+            Limits(options.max_text_bytes, options.max_batch_bytes),
+            not (self.pipeline.model.uses_all_cores or is_in_parallel_map()),
+        )
+        return self._router(tokenize, tokenize_cut, self._cutter, limits, halve)(texts, truncation)
+
+
+def _asked(options: Options, word_ids: bool) -> tuple[Wanted, bool, str | None]:
+    wanted = Wanted(options.split_special_tokens, max_word_bytes=options.max_word_bytes)
+    return wanted, word_ids, options.offset_unit if options.return_offsets_mapping else None

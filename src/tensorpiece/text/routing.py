@@ -13,9 +13,10 @@ import tensorflow as tf
 from tensorpiece.graph import checked, traced
 from tensorpiece.rows import Rows
 from tensorpiece.text.cutting import Cutter, Progress, Truncation
-from tensorpiece.text.sharding import CHUNK_BYTES, SMALL_BATCH_BYTES, in_chunks, in_halves
+from tensorpiece.text.sharding import LARGE_BATCH_BYTES, SMALL_BATCH_BYTES, in_chunks, in_halves
 from tensorpiece.text.tokens import TEXTS
 
+Traced = tf.types.experimental.ConcreteFunction
 _BUDGET = tf.TensorSpec([], tf.int32)
 
 
@@ -31,38 +32,51 @@ class Router:
     with 300,000, it is 2: `begin` cuts and tokenizes, and `finish` runs only if some cut is unproven.
     """
 
-    def __init__(
-        self, tokenize: tf.types.experimental.ConcreteFunction, cutter: Cutter, limits: Limits, halve: bool
-    ) -> None:
-        self._tokenize, self._cutter, self._limits = tokenize, cutter, limits
-        self._medium = traced(partial(in_halves, tokenize), TEXTS, inline=False) if halve else tokenize
+    def __init__(self, tokenize: Traced, tokenize_cut: Traced, cutter: Cutter, limits: Limits, halve: bool) -> None:
+        """`tokenize_cut` may give `opens_word` too, which only the proof of a cut needs."""
+        self._tokenize, self._tokenize_cut, self._cutter, self._limits = tokenize, tokenize_cut, cutter, limits
+        # The larger routes all call these, since each copy of the pipeline adds to the wait for a first batch.
+        self._shared = cache(
+            lambda whole: traced(partial(in_halves, whole) if halve else partial(whole), TEXTS, inline=False)
+        )
+        self._halve = halve
         self._large_routes = cache(self._trace_large_routes)
 
     def __call__(self, texts: tf.Tensor, truncation: Truncation | None) -> Rows:
         sizes = _sizes(texts)
-        bounds = [min(most_bytes, *self._limits) + 0.5 for most_bytes in (SMALL_BATCH_BYTES, CHUNK_BYTES)]
+        bounds = [
+            min(most_bytes, *self._limits) + 0.5
+            for most_bytes in (SMALL_BATCH_BYTES, LARGE_BATCH_BYTES)[not self._halve :]
+        ]
         route = tf.raw_ops.Bucketize(input=tf.reduce_sum(sizes), boundaries=bounds)
-        uncut = [partial(self._tokenize, texts), partial(self._medium, texts)]
+        uncut = [partial(self._tokenize, texts)]
+        if self._halve:
+            uncut.append(partial(self._shared(self._tokenize), texts))
         if truncation is None:
             (large,) = self._large_routes(None)
             return tf.switch_case(route, [*uncut, partial(large, texts)])
         begin, finish = self._large_routes(truncation._replace(budget=None))
-        # Long texts send a medium batch on to the last route, which also takes any higher number.
-        route *= tf.where(self._cutter.is_worthwhile(sizes, truncation), 2, 1)
-        finished = [lambda tokenize=tokenize: Progress(tokenize(), tf.zeros([0], tf.int32)) for tokenize in uncut]
+        route = tf.where(self._cutter.is_worthwhile(sizes, truncation), len(uncut), route)
+        finished = [lambda tokenize=tokenize: self._finished(tokenize()) for tokenize in uncut]
         progress = tf.switch_case(route, [*finished, lambda: begin(texts, truncation.budget)])
         return tf.cond(
             progress.is_unfinished(), lambda: finish(texts, truncation.budget, progress), lambda: progress.tokens
         )
 
+    def _finished(self, tokens: Rows) -> Progress:
+        nothing = tf.zeros([0], tf.int32)
+        unused = dict.fromkeys(self._tokenize_cut.structured_outputs.fields, nothing)
+        return Progress(Rows(unused | tokens.fields, tokens.splits), nothing)
+
     def _trace_large_routes(self, truncation: Truncation | None) -> tuple[Callable[..., Any], ...]:
-        halves, chunks = partial(in_halves, self._tokenize), partial(in_chunks, self._tokenize)
+        at_once = self._shared(self._tokenize_cut)
+        chunks = partial(in_chunks, at_once)
         if truncation is None:
             return (traced(lambda texts: chunks(_within(self._limits, texts)), TEXTS, inline=False),)
 
         def begin(texts: tf.Tensor, budget: tf.Tensor) -> Progress:
             allowed = _within(self._limits, texts)
-            return self._cutter.first_attempt(halves, allowed, truncation._replace(budget=budget), CHUNK_BYTES)
+            return self._cutter.first_attempt(at_once, allowed, truncation._replace(budget=budget), LARGE_BATCH_BYTES)
 
         def finish(texts: tf.Tensor, budget: tf.Tensor, progress: Progress) -> Rows:
             return self._cutter.finish(chunks, texts, truncation._replace(budget=budget), progress)

@@ -1,5 +1,7 @@
 """Tokenizes the parts of a batch as independent ops, since each kernel runs on one thread."""
 
+import inspect
+
 import tensorflow as tf
 
 from tensorpiece.rows import Rows, lengths_of, totals_before
@@ -8,8 +10,18 @@ from tensorpiece.text.tokens import Tokenize
 # Below this, waking a second thread costs more than it saves.
 SMALL_BATCH_BYTES = 6000
 # The kernels need hundreds of bytes of memory for each byte of text, so a large batch goes in chunks.
-CHUNK_BYTES = 2**18
-_CHUNKS_AT_ONCE = 4
+LARGE_BATCH_BYTES = 2**17
+_CHUNK_BYTES = 2**16
+# As many of these run as there are threads, so a graph needn't know the machine that it runs on.
+_CHUNKS_AT_ONCE = 16
+
+
+def is_in_parallel_map() -> bool:
+    """Whether this is being traced for a `Dataset.map` that keeps the cores busy with other batches."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_qualname != "_ParallelMapDataset.__init__":
+        frame = frame.f_back
+    return frame is not None
 
 
 def in_halves(tokenize: Tokenize, texts: tf.Tensor) -> Rows:
@@ -23,13 +35,13 @@ def in_halves(tokenize: Tokenize, texts: tf.Tensor) -> Rows:
 
 
 def in_chunks(tokenize: tf.types.experimental.ConcreteFunction, texts: tf.Tensor) -> Rows:
-    chunk_of_text = tf.cumsum(tf.strings.length(texts), exclusive=True) // CHUNK_BYTES
+    chunk_of_text = tf.cumsum(tf.strings.length(texts), exclusive=True) // _CHUNK_BYTES
     chunks, chunk_of_text = tf.unique(chunk_of_text)
     count = tf.maximum(tf.size(chunks), 1)
     bounds = tf.searchsorted(chunk_of_text, tf.range(count + 1))
 
     def tokenize_chunk(index: tf.Tensor, done: dict[str, tf.TensorArray]) -> list[tf.Tensor]:
-        tokens = in_halves(tokenize, texts[bounds[index] : bounds[index + 1]])
+        tokens = tokenize(texts[bounds[index] : bounds[index + 1]])
         values = tokens.fields | {"lengths": lengths_of(tokens.splits)}
         return [index + 1, {name: array.write(index, values[name]) for name, array in done.items()}]
 

@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
 from tensorpiece.graph import constant
@@ -84,7 +83,7 @@ class Splitter(Step):
         joined = tf.strings.reduce_join(texts, separator="|")
         classes = _bytes(tf.strings.reduce_join(self._classifier.apply(texts), separator=chr(EDGE)))
         data = _bytes(joined)
-        positions = true_indices(gather_here(_OPENS_CHARACTER, data))
+        positions = true_indices(tf.not_equal(tf.bitwise.right_shift(data, 6), 0b10))
         opens_word = opens_segment = self._opens(classes)
         if can_cut is not None:
             opens_segment |= gather_here(can_cut, gather_here(previous(data) * 256 + data, positions))
@@ -115,9 +114,6 @@ def last_splitter(steps: list[object]) -> Splitter:
         steps.pop()
         return last
     return Splitter.by_pairs({}, lambda previous, this: False)
-
-
-_OPENS_CHARACTER = np.arange(256) >> 6 != 0b10
 
 
 def _bytes(text: tf.Tensor) -> tf.Tensor:

@@ -1,6 +1,5 @@
 """The classes of characters that the patterns of GPT-2, Llama 3 and Qwen 2 tell apart, and their contractions."""
 
-import functools
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,7 +7,7 @@ import tensorflow as tf
 
 from tensorpiece import probing
 from tensorpiece.spec import Ranges, require_ranges
-from tensorpiece.text.splitting import OTHER, Neighbourhood
+from tensorpiece.text.splitting import OTHER
 
 APOSTROPHE, NUMBER, WHITE, SPACE, NEWLINE, LETTER, _STMD, _RV, _E, _L = range(OTHER + 1, OTHER + 11)
 CLASS_COUNT = _L + 1
@@ -53,9 +52,5 @@ def with_contractions(openings: tf.Tensor) -> tf.Tensor:
 
     `I'mx` has the openings `1 2 1 0`. The contraction covers the `m` and ends before the `x`: `True True False True`.
     """
-    return _contraction_rule()(openings)
-
-
-@functools.cache
-def _contraction_rule() -> Neighbourhood:
-    return Neighbourhood(lambda a, b, c, this: a == 3 or b == 2 or (this > 0 and c < 2), 4, before=3, after=0)
+    padded = tf.pad(openings, [[3, 0]])
+    return tf.equal(padded[:-3], 3) | tf.equal(padded[1:-2], 2) | ((openings > 0) & (padded[2:-1] < 2))
