@@ -1,13 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PLAIN := .venv-demo
 PEERS := .venv-peers
 TORCH := .venv-torch
 
 .PHONY: demo test lint notebooks record bench bench-models bench-tasks bench-padding bench-scaling bench-stages parity
 
-demo: $(VENV)/installed
-	$(BIN)/python examples/train_classifier.py $(DATA)
+demo: $(PLAIN)/installed
+	@$(PLAIN)/bin/python examples/train_classifier.py $(DATA)
 
 test: $(VENV)/installed
 	$(BIN)/pytest -n 2 --dist worksteal
@@ -44,6 +45,13 @@ $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --editable ".[dev]"
 	touch $@
+
+# The package alone, as a user gets it.
+$(PLAIN)/installed: pyproject.toml
+	@echo "Installing tensorpiece and TensorFlow into $(PLAIN). This happens once."
+	@$(PYTHON) -m venv $(PLAIN)
+	@$(PLAIN)/bin/pip install --quiet --disable-pip-version-check --no-compile --editable .
+	@touch $@
 
 # transformers can't share an environment with tokenizers 1.0.
 $(PEERS)/installed: Makefile

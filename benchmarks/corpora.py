@@ -52,7 +52,7 @@ def load(folder: Path | None) -> Corpora:
     return _sample() if folder is None else _public(folder)
 
 
-def _columns(path: Path) -> list[list[str]]:
+def columns(path: Path) -> list[list[str]]:
     with path.open(encoding="utf-8-sig", newline="") as file:
         return [list(column) for column in zip(*list(csv.reader(file))[1:], strict=True)]
 
@@ -73,15 +73,15 @@ def _public(folder: Path) -> Corpora:
                 sentences[-1].append(line.split("\t")[0])
             elif sentences[-1]:
                 sentences.append([])
-    queries, labels = _columns(folder / "banking77/train.csv")
-    test_queries = _columns(folder / "banking77/test.csv")[0]
+    queries, labels = columns(folder / "banking77/train.csv")
+    test_queries = columns(folder / "banking77/test.csv")[0]
     return Corpora(queries, labels, test_queries, english, multilingual, pairs, sentences[:-1])
 
 
 def _sample() -> Corpora:
     """Invented, model-written texts, recombined to the sizes of the public data."""
     choose = random.Random(0)
-    queries, labels = _columns(_HERE.parent / "examples/support_requests.csv")
+    queries, labels = columns(_HERE.parent / "examples/support_requests.csv")
     sentences = json.loads((_HERE / "sample_texts.json").read_text(encoding="utf-8")).values()
     paragraphs = [". ".join(choose.sample(queries, 18)) for _ in range(240)]
     multilingual = [" ".join([text] * choose.choice([1, 1, 1, 1, 7])) for text in sentences for _ in range(100)]

@@ -1,4 +1,4 @@
-"""The share of padding and the training time of three ways to batch."""
+"""The share of padding and the training time of three ways to batch, for a network that computes its padding."""
 
 import statistics
 
@@ -17,7 +17,7 @@ EPOCHS = 3
 
 def epoch_timer(batches: tf.data.Dataset, classes: int) -> Timer:
     inputs = {name: keras.Input((None,), dtype="int32", name=name) for name in batches.element_spec[0]}
-    pooled = tp.BertEncoder.from_pretrained(MODEL)(inputs)["pooler_output"]
+    pooled = tp.Encoder.from_pretrained(MODEL, padding_free=False)(inputs)["pooler_output"]
     model = keras.Model(inputs, keras.layers.Dense(classes, activation="softmax")(pooled))
     model.compile("adam", "sparse_categorical_crossentropy")
     model.fit(batches.take(2), shuffle=False, verbose=0)  # Tracing isn't training.

@@ -6,8 +6,10 @@ import random
 import re
 import resource
 import string
+import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -19,12 +21,13 @@ import corpora  # First, as it quiets the libraries' start-up notices.
 import keras
 import tensorflow as tf
 import transformers
-from corpora import BERT
+from corpora import BERT, GPT2
 from timing import medians, print_table, timer
 
 import tensorpiece as tp
 
 MEMORY_CAP = 8 * 2**30
+Cost = tuple[float, float, bool]  # Seconds, extra megabytes, and whether a limit refused it.
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -49,10 +52,10 @@ def load_time(name: str, first_time: bool) -> float:
 
 def load_times() -> list[dict[str, str]]:
     rows = []
-    for name in (BERT, corpora.MULTILINGUAL, corpora.T5, "FacebookAI/xlm-roberta-base"):
+    for name in (BERT, GPT2, corpora.T5, "FacebookAI/xlm-roberta-base"):
         with tempfile.TemporaryDirectory() as folder:
             text = keras.Input((), dtype="string")
-            keras.Model(text, tp.Tokenizer.from_pretrained(name)(text)).save(f"{folder}/model.keras")
+            keras.Model(text, tp.Tokenizer.from_pretrained(name)(text, padding=False)).save(f"{folder}/model.keras")
             times = {
                 "First `from_pretrained`": in_new_process(load_time, name, True),
                 "Later ones": in_new_process(load_time, name, False),
@@ -66,43 +69,69 @@ def traced(tokenizer: tp.Tokenizer) -> Callable[..., Any]:
     return tf.function(tokenizer, input_signature=[tf.TensorSpec([None], tf.string)])
 
 
-def one_call(name: str, texts: list[str], truncation: bool, tries: int) -> tuple[float, float]:
-    """The seconds and the extra megabytes of a call, with the process's memory capped."""
-    function = traced(tp.Tokenizer.from_pretrained(name, truncation=truncation))
-    function(tf.constant(["warm up " * 50_000]))
-    batch = tf.constant(texts)
+def measured(function: Callable[..., Any], arguments: tuple[Any, ...], tries: int) -> Cost:
+    """With the process's memory capped."""
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
-    ctypes.CDLL(None).malloc_trim(0)  # Or a small call would just reuse the warm-up's memory.
+    ctypes.CDLL(None).malloc_trim(0)  # Or a call would just reuse the memory of the one before.
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    before = megabytes("VmRSS")
-    seconds = min(timer(function, [(batch,)])(tries))
-    return seconds, megabytes("VmHWM") - before
+    before, start = megabytes("VmRSS"), time.perf_counter()
+    try:
+        return min(timer(function, [arguments])(tries)), megabytes("VmHWM") - before, False
+    except tf.errors.InvalidArgumentError as error:
+        if "raise that option" not in error.message:
+            raise
+        return time.perf_counter() - start, megabytes("VmHWM") - before, True
+
+
+def calls(name: str, batches: list[list[str]], tries: int) -> list[Cost]:
+    """Of tokenizing each batch whole."""
+    function = traced(tp.Tokenizer.from_pretrained(name, truncation=False, padding=False))
+    function(tf.constant(["warm up " * 50_000]))
+    return [measured(function, (tf.constant(texts),), tries) for texts in batches]
+
+
+def answers(kind: str, texts: list[str]) -> list[Cost]:
+    """The head is new, which costs what a trained one does."""
+    warnings.simplefilter("ignore")
+    labels = {"labels": ["O", "B-X"]} if kind == "TokenClassifier" else {}
+    model = getattr(tp, kind).from_pretrained("google/bert_uncased_L-2_H-128_A-2", **labels)
+    questions = ["Who?"] * (kind == "QuestionAnswerer")
+    model.infer(*questions, texts[0][:8000])
+    return [measured(model.infer, (*questions, text), 2) for text in texts]
 
 
 def growth(data: corpora.Corpora) -> list[dict[str, str]]:
+    def row(label: str, small: Cost, large: Cost) -> dict[str, str]:
+        return {
+            "Ten times the input": label,
+            "Time": f"{large[0] / small[0]:.1f}×",
+            "Memory": f"{small[1]:,.0f} to {large[1]:,.0f} MB",
+        }
+
     rows = []
-    for label, sizes in (("text", [(8, 100_000), (8, 1_000_000)]), ("batch", [(2000, 700), (20_000, 700)])):
-        batches = [data.documents(min(count, 200), size) * -(-count // 200) for count, size in sizes]
-        small, large = (in_new_process(one_call, BERT, texts, False, 3) for texts in batches)
-        ratios = {"Time": f"{large[0] / small[0]:.1f}×", "Memory": f"{large[1] / small[1]:.1f}×"}
-        rows.append({"Ten times the": f"{label}: {sizes[0]} to {sizes[1]} (texts, bytes)", **ratios})
+    for name in (BERT, GPT2):
+        for sizes in ([(8, 100_000), (8, 1_000_000)], [(2000, 700), (20_000, 700)]):
+            batches = [data.documents(min(count, 200), size) * -(-count // 200) for count, size in sizes]
+            costs = in_new_process(calls, name, batches, 2)
+            rows.append(row(f"{name}: {sizes[0]} to {sizes[1]} (texts, bytes)", *costs))
+    for kind in ("TokenClassifier", "QuestionAnswerer"):
+        costs = in_new_process(answers, kind, [data.documents(1, size)[0] for size in (40_000, 400_000)])
+        rows.append(row(f"{kind}: a text of 40 to 400 KB", *costs))
     return rows
 
 
 def huge_texts() -> list[dict[str, str]]:
-    rows = []
-    for name, label, unit in (
-        (BERT, "one word", "a"),
-        (corpora.T5, "one word", "a"),
-        (BERT, "punctuation", ",;"),
-        (corpora.T5, "punctuation", ",;"),
-        (BERT, "special tokens", "[SEP]"),
-    ):
-        row = {"16 MiB of": label, "Checkpoint": name}
-        for column, truncation in (("Truncated to 512", True), ("Whole", False)):
-            seconds, memory = in_new_process(one_call, name, [unit * (2**24 // len(unit))], truncation, 1)
-            row[column] = f"{seconds:.2f} s, {memory:,.0f} MB"
-        rows.append(row)
+    choose = random.Random(0)
+    units = {"One letter": "a", "A Cyrillic letter": "я", "One symbol": "-", "Spaces": " ", "Punctuation": ",;"}
+    units |= {"Letters with marks": "e\u0301 ", "Special tokens": "[SEP]</s><|endoftext|>"}
+    texts = {label: unit * (2**24 // len(unit.encode())) for label, unit in units.items()}
+    texts["Words just under the limit"] = " ".join("".join(choose.choices("aeinst", k=2**20 - 9)) for _ in range(16))
+    rows = [{"16 MiB of": label} for label in texts]
+    for name in (BERT, corpora.T5, GPT2, "answerdotai/ModernBERT-base"):
+        costs = in_new_process(calls, name, [[text] for text in texts.values()], 1)
+        for row, (seconds, memory, is_refused) in zip(rows, costs, strict=True):
+            row[name] = f"{'Refused in ' * is_refused}{seconds:.1f} s, {memory:,.0f} MB"
+        print(name, [row[name] for row in rows], file=sys.stderr)
     return rows
 
 
@@ -110,11 +139,19 @@ def repeated_calls(data: corpora.Corpora) -> list[dict[str, str]]:
     tokenizer = tp.Tokenizer.from_pretrained(BERT)
     run = timer(tokenizer, [(query,) for query in data.queries])
     first, eager = run(1)[0], medians({"eager": run})["eager"]
+    new_options = seconds_of(tokenizer, data.queries[0], return_offsets_mapping=True, return_word_ids=True)
     before = megabytes("VmRSS")
-    for _ in range(100):
+    for _ in range(20):
         run(1000)
     grown = f"{megabytes('VmRSS') - before:.1f} MB"
-    return [{"First call": f"{first:.1f} s", "Later calls": f"{eager * 1e3:.2f} ms", "Growth in 100,000": grown}]
+    return [
+        {
+            "First call": f"{first:.2f} s",
+            "With new options": f"{new_options:.2f} s",
+            "Later calls": f"{eager * 1e3:.2f} ms",
+            "Growth in 20,000": grown,
+        }
+    ]
 
 
 def added_tokens(data: corpora.Corpora) -> list[dict[str, str]]:
@@ -139,13 +176,19 @@ def added_tokens(data: corpora.Corpora) -> list[dict[str, str]]:
 
 def main() -> None:
     parser = corpora.argument_parser(__doc__)
-    data = corpora.load(parser.parse_args().data)
+    parts = {
+        "loading": ("Loading, with files cached and imports done", lambda data: load_times()),
+        "eager": ("Eager calls on one query", repeated_calls),
+        "added": ("5,000 added tokens, on 32 paragraphs", added_tokens),
+        "growth": ("Growth, with no truncation", growth),
+        "huge": (f"One huge text, whole, with memory capped at {MEMORY_CAP >> 30} GiB", lambda data: huge_texts()),
+    }
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    arguments = parser.parse_args()
+    data = corpora.load(arguments.data)
     print(corpora.machine())
-    print_table("Loading, with files cached and imports done", load_times())
-    print_table("Eager calls on one query", repeated_calls(data))
-    print_table("5,000 added tokens, on 32 paragraphs", added_tokens(data))
-    print_table("Growth, with no truncation", growth(data))
-    print_table(f"One huge text, with memory capped at {MEMORY_CAP >> 30} GiB", huge_texts())
+    for title, measure in map(parts.get, arguments.only):
+        print_table(title, measure(data))
 
 
 if __name__ == "__main__":

@@ -4,9 +4,10 @@ With no arguments it uses support_requests.csv: 120 invented requests, model-wri
 """
 
 import argparse
-import os
+import math
 import random
 import sys
+import warnings
 from pathlib import Path
 
 from labelled_csv import Example, add_arguments, read_examples, spellings
@@ -20,7 +21,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--test", type=Path, help="a CSV file to test on (default: a fifth of the data)")
     add_arguments(parser)
     parser.add_argument("--model", default="google/bert_uncased_L-2_H-128_A-2")
-    parser.add_argument("--epochs", type=int, help="default: 4, or enough for 60 steps")
+    parser.add_argument("--epochs", type=int, help="default: 6, or enough for 90 steps")
     parser.add_argument("--output", type=Path, default=Path("build/classifier"), help="where the SavedModel goes")
     return parser.parse_args()
 
@@ -41,40 +42,41 @@ def read_splits(arguments: argparse.Namespace) -> tuple[list[Example], list[Exam
 
 
 def train_and_export(train: list[Example], test: list[Example], arguments: argparse.Namespace) -> None:
+    print(f"Loading TensorFlow and {arguments.model} ...", flush=True)
     # Imported late, so that a mistake in the data is reported at once.
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    from tensorpiece_cli.quiet import quiet_libraries
+
+    quiet_libraries()
     import keras
     import tensorflow as tf
 
     import tensorpiece as tp
 
     keras.utils.set_random_seed(0)
+    warnings.filterwarnings("ignore", ".*head is new")
     names = sorted({label for _, label in train + test})
+    model = tp.TextClassifier.from_pretrained(arguments.model, labels=names, max_length=128)
 
-    def batches(examples: list[Example]) -> tf.data.Dataset:
-        columns = [text for text, _ in examples], [names.index(label) for _, label in examples]
-        return tp.batch(tf.data.Dataset.from_tensor_slices(columns), 32, group_by_length=True, seed=0)
+    steps = math.ceil(len(train) / 32)
+    epochs = arguments.epochs or max(6, 90 // steps)
+    print(f"Training on {len(train):,} examples of {len(names)} labels, for {epochs} epochs ...", flush=True)
+    model.compile(keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(7e-4, epochs * steps)))
 
-    text = keras.Input((), dtype="string", name="text")
-    pretrained = tp.BertEncoder.from_pretrained(arguments.model, max_length=128)
-    encoded = tp.BertEncoder(pretrained.tokenizer, pretrained.backbone, pooler=False)(text)
-    pooled = keras.layers.GlobalAveragePooling1D()(encoded["last_hidden_state"], mask=encoded["attention_mask"])
-    model = keras.Model(text, keras.layers.Dense(len(names), activation="softmax")(pooled))
+    def report(epoch: int, logs: dict[str, float]) -> None:
+        if (epoch + 1) % math.ceil(epochs / 6) == 0:
+            print(f"  epoch {epoch + 1}: loss {logs['loss']:.3f}, accuracy {logs['accuracy']:.1%}", flush=True)
 
-    training = batches(train)
-    epochs = arguments.epochs or max(4, 60 // len(training))
-    learning_rate = keras.optimizers.schedules.CosineDecay(7e-4, epochs * len(training))
-    model.compile(keras.optimizers.Adam(learning_rate), "sparse_categorical_crossentropy", metrics=["accuracy"])
-    model.fit(training, epochs=epochs, shuffle=False, verbose=1 if sys.stdout.isatty() else 2)
-    print(f"\nTest accuracy: {model.evaluate(batches(test), verbose=0)[1]:.1%} on {len(test)} examples")
+    model.fit(train, epochs=epochs, verbose=0, callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=report)])
+    print(f"Test accuracy: {model.evaluate(test, verbose=0)[1]:.1%} on {len(test):,} examples", flush=True)
 
-    model.export(arguments.output, verbose=False)
+    model.export(arguments.output)
     (arguments.output / "labels.txt").write_text("\n".join(names) + "\n", encoding="utf-8")
     reloaded = tf.saved_model.load(arguments.output)
     print(f"Exported to {arguments.output}. The reloaded model, on raw strings:")
     samples = [text for text, _ in test[:: max(len(test) // 5, 1)][:5]]
-    for sample, scores in zip(samples, reloaded.serve(tf.constant(samples)).numpy(), strict=True):
-        print(f"  {sample!r} -> {names[scores.argmax()]} ({scores.max():.0%})")
+    answers = reloaded.serve(samples)
+    for sample, label, score in zip(samples, answers["label"].numpy(), answers["score"].numpy(), strict=True):
+        print(f"  {sample!r:.200} -> {label.decode()} ({score:.0%})")
 
 
 def main() -> int:

@@ -126,3 +126,32 @@ def test_length_stats():
     for dataset, message in ((pairs.take(0), "empty"), (tf.data.Dataset.from_tensors("a").repeat(), "never ends")):
         with pytest.raises(ValueError, match=message):
             tp.length_stats(dataset)
+
+
+@pytest.mark.parametrize("length", [1, 7, 5000])
+def test_pack_loses_no_token(length):
+    rows = [list(range(1, size)) for size in LENGTHS]
+    stream = [token for row in rows for token in (*row, 0)]
+    documents = [number for number, row in enumerate(rows) for _ in range(len(row) + 1)]
+    blocks = [plain(block) for block in tp.pack(unknown_shapes(rows), length, 0, return_document_ids=True)]
+    assert [block["input_ids"] for block in blocks] == [stream[i : i + length] for i in range(0, len(stream), length)]
+    assert [number for block in blocks for number in block["document_ids"]] == documents
+    full = tp.pack(unknown_shapes(rows), length, separator=[0], drop_remainder=True)
+    assert (full.element_spec.shape, sum(1 for _ in full)) == ([length], len(stream) // length)
+
+
+def test_pack_keeps_features_in_step_and_leaves_out_padding():
+    texts = tf.data.Dataset.from_tensor_slices(["a", "", "b c"])
+    encoded = texts.batch(2).map(
+        lambda text: tokenizer(BERT)(text, add_special_tokens=False, return_token_type_ids=False)
+    )
+    packed = tp.pack(encoded.map(lambda batch: batch | {"labels": batch["input_ids"]}), 4, separator=102)
+    assert [plain(block) for block in packed] == [
+        {"input_ids": [1037, 102, 102, 1038], "attention_mask": [1] * 4, "labels": [1037, 102, 102, 1038]},
+        {"input_ids": [1039, 102], "attention_mask": [1] * 2, "labels": [1039, 102]},
+    ]
+    assert list(tp.pack(encoded.take(0), 4)) == []
+    with pytest.raises(ValueError, match="`n` has no entry for each token"):
+        tp.pack(texts.map(lambda text: tokenizer(BERT)(text) | {"n": 1}), 4)
+    with pytest.raises(ValueError, match="Map the tokenizer"):
+        tp.pack(texts, 4)

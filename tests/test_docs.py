@@ -1,6 +1,7 @@
 """The examples in the README, the docs and the docstrings."""
 
 import doctest
+import functools
 import inspect
 import re
 
@@ -48,3 +49,19 @@ def test_links_lead_somewhere():
     for page in PAGES:
         for target in re.findall(r"\]\((?!http)([\w./]+)[)#]", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_signatures_are_those_of_the_code():
+    """Every `name(arguments)` whose arguments are all plain names or defaults."""
+    text, checked = " ".join(" ".join(page.read_text(encoding="utf-8").split()) for page in PAGES[1:]), set()
+    for name, arguments in re.findall(r"`(?!tp\.)([\w.]+)\(([^`]*)\)`", text):
+        owner, *rest = ["Tokenizer", "__call__"] if name == "tokenizer" else name.split(".")
+        if owner not in tp.__all__:
+            continue
+        documented = inspect.signature(eval(f"lambda {arguments}: None")).parameters.values()
+        actual = inspect.signature(functools.reduce(getattr, rest, getattr(tp, owner))).parameters.values()
+        # Keras's own arguments need no mention.
+        actual = [p for p in actual if p.name != "self" and (p.name != "kwargs" or "**" in arguments)]
+        assert [(p.name, p.kind, p.default) for p in documented] == [(p.name, p.kind, p.default) for p in actual], name
+        checked.add(owner)
+    assert checked == set(tp.__all__)

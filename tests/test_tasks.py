@@ -77,6 +77,8 @@ def test_heads_give_pytorchs_logits_and_are_written_back(family, tmp_path):
         written, original = (
             safetensors.numpy.load_file(f / "model.safetensors") for f in (tmp_path / task, checkpoint(family, task))
         )
+        if "lm_head.decoder.weight" in original:
+            original["roberta.embeddings.word_embeddings.weight"] = original.pop("lm_head.decoder.weight")
         np.testing.assert_equal(written, original)
         (architecture,) = json.loads((tmp_path / task / "config.json").read_text())["architectures"]
         assert architecture in dir(transformers)
@@ -214,7 +216,7 @@ def test_the_arguments_of_fit_and_compile():
     with pytest.raises(ValueError, match="from_logits=True"):
         model.compile("adam", keras.losses.SparseCategoricalCrossentropy())
     model.compile(keras.optimizers.SGD(0.0), "sparse_categorical_crossentropy", metrics=["accuracy"])
-    each = keras.losses.sparse_categorical_crossentropy([0, 1, 0, 1], model(x), from_logits=True).numpy()
+    each = keras.losses.sparse_categorical_crossentropy(tf.constant([0, 1, 0, 1]), model(x), from_logits=True).numpy()
     history = model.fit(x, y, validation_split=0.5, class_weight={"B-X": 3}, verbose=0).history
     assert history["loss"] + history["val_loss"] == pytest.approx([(each[0] + 3 * each[1]) / 2, each[2:].mean()])
     assert model.evaluate(x, [0, 1, 0, 1], sample_weight=[1, 0, 0, 0], verbose=0)[0] == pytest.approx(each[0] / 4)
@@ -231,6 +233,6 @@ def test_several_labels_and_regression():
     np.testing.assert_allclose(model.infer(["a", "b"])["score"], tf.sigmoid(logits).numpy().max(1), atol=1e-6)
 
     model = load(tp.TextClassifier, labels=["stars"])
-    model.compile(keras.optimizers.Adam(0.1))
-    model.fit((["a", "b"], ["c", "c"]), [4.5, 1], epochs=80, verbose=0)
-    assert model.infer(["a", "b"], "c")["score"] == pytest.approx([4.5, 1], abs=0.5)
+    model.compile(keras.optimizers.Adam(0.01))
+    model.fit((["a", "b"], ["c", "c"]), [1.5, -1], epochs=150, verbose=0)
+    assert model.infer(["a", "b"], "c")["score"] == pytest.approx([1.5, -1], abs=0.3)

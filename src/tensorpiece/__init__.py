@@ -4,6 +4,7 @@ The names in `__all__` are the public interface. The modules behind them are pri
 """
 
 from tensorpiece.data.batching import batch
+from tensorpiece.data.packing import pack
 from tensorpiece.data.statistics import length_stats
 from tensorpiece.layers.bert_encoder import BertEncoder
 from tensorpiece.layers.collator import Collator
@@ -39,6 +40,7 @@ __all__ = [
     "answer_positions",
     "batch",
     "length_stats",
+    "pack",
     "pad",
     "word_predictions",
 ]

@@ -6,21 +6,13 @@ import sys
 import warnings
 
 from tensorpiece_cli.arguments import parse
-
-# Libraries would bury the command's own output in start-up notices.
-_QUIET = {
-    "TF_CPP_MIN_LOG_LEVEL": "3",
-    "TF_ENABLE_ONEDNN_OPTS": "0",
-    "TRANSFORMERS_VERBOSITY": "error",
-    "HF_HUB_VERBOSITY": "error",
-    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-}
+from tensorpiece_cli.quiet import quiet_libraries
 
 
 def main(argv: list[str] | None = None) -> int:
     """Returns 0 on success, 1 if `verify` finds differences, and 2 for a mistake."""
     arguments = parse(argv)
-    os.environ.update(_QUIET | dict(os.environ))
+    quiet_libraries()
     warnings.formatwarning = lambda message, *_, **__: f"tensorpiece: warning: {message}\n"
     try:
         return importlib.import_module(f"tensorpiece_cli.{arguments.command}").run(arguments)

@@ -8,6 +8,13 @@ import numpy as np
 from tensorpiece.loading.weights import StoredWeights
 
 _NEW_WEIGHTS_SPREAD = 0.02
+# Of two weights that are one, a file may have only the other name.
+_TIED = {
+    "word_embeddings.weight": ("lm_head.decoder.weight", "cls.predictions.decoder.weight", "vocab_projector.weight"),
+    "tok_embeddings.weight": ("decoder.weight",),
+    "lm_head.bias": ("lm_head.decoder.bias",),
+    "cls.predictions.bias": ("cls.predictions.decoder.bias",),
+}
 
 
 class Source:
@@ -31,6 +38,8 @@ class Source:
         """The weight as PyTorch lays it out. A new one is filled with `if_new`, or else random."""
         if self.stored is None:
             return np.zeros(shape, np.float32)
+        twins = (twin for ending, twins in _TIED.items() if name.endswith(ending) for twin in twins)
+        name = next((known for known in (name, *twins) if known in self.stored), name)
         found = self.stored.shapes.get(name)
         self._asked.add(name)
         if name.startswith(self._replaced) or (found is None and name.startswith(self._may_be_new)):
