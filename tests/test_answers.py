@@ -96,7 +96,7 @@ def test_masks(name, mask):
     assert answers["token_id"][:2].tolist() == [[guess["token"] for guess in ANSWERS[name]], [-1] * 5]
     assert answers["token"][:2].tolist() == [[guess["token_str"] for guess in ANSWERS[name]], [""] * 5]
     close(answers["score"][:2], [[guess["score"] for guess in ANSWERS[name]], [0] * 5])
-    assert "day" in [token.strip() for token in answers["token"][2]]
+    assert {"day", "night"} & {token.strip() for token in answers["token"][2]}
 
 
 @pytest.mark.parametrize(

@@ -196,7 +196,8 @@ import json, sys
 sys.modules["transformers"] = sys.modules["keras_hub"] = None
 import keras, tensorflow as tf, tensorpiece
 model, texts = keras.saving.load_model(sys.argv[1] + "/model.keras"), tf.constant(["a cat", "b"])
-served = tf.saved_model.load(sys.argv[1] + "/export").serve(texts)
+exported = tf.saved_model.load(sys.argv[1] + "/export")
+served = exported.serve(texts)
 model.train_on_batch(texts, tf.zeros([2, 128]))
 print(json.dumps([served.numpy().tolist(), model(texts).numpy().tolist()]))
 """

@@ -99,7 +99,7 @@ def _leaves(items: list[Any]) -> np.ndarray:
         odd = (item for item in items if not isinstance(item, _SCALARS))
         raise UnconvertibleError(next(chain(odd, (item for item in items if not isinstance(item, str | bytes)))))
     array = np.array(items)
-    if len(kinds) == 1 and issubclass(*kinds, np.generic):
+    if len(kinds) == 1 and isinstance(items[0], np.generic):
         return array
     if array.dtype.kind in "fO":
         # NumPy falls back on floats or objects for integers that no one type holds.
@@ -107,8 +107,8 @@ def _leaves(items: list[Any]) -> np.ndarray:
         for dtype in (np.int64, np.uint64) if len(integers) == len(items) else ():
             if np.iinfo(dtype).min <= min(integers) and max(integers) <= np.iinfo(dtype).max:
                 return np.array(integers, dtype)
-        if odd := [number for number in integers if abs(number) >= 2**63 or float(number) != number]:
-            raise UnconvertibleError(odd[0], "integers that no type holds beside its other numbers")
+        if inexact := [number for number in integers if abs(number) >= 2**63 or float(number) != number]:
+            raise UnconvertibleError(inexact[0], "integers that no type holds beside its other numbers")
     return array if kinds & {np.int64, np.float64} else _narrowed(array)
 
 

@@ -9,8 +9,6 @@ import tensorflow as tf
 T = TypeVar("T")
 
 _MOST_EMBEDDED = 2**14
-# The second keeps Grappler from optimizing a function along with its caller. It does so when the function first runs.
-_OPTIMIZED_WHEN_RUN = {"_noinline": True, "_tf_data_function": True}
 _PASSED_OVER: weakref.WeakKeyDictionary[tf.Graph, list[tf.Tensor]] = weakref.WeakKeyDictionary()
 
 
@@ -61,7 +59,7 @@ def _function(function: Callable[..., Any], inline: bool) -> tf.types.experiment
         with tf.device("CPU"):
             return function(*tensors)
 
-    return tf.function(on_cpu, autograph=False, experimental_attributes=None if inline else _OPTIMIZED_WHEN_RUN)
+    return tf.function(on_cpu, autograph=False, experimental_attributes=None if inline else {"_noinline": True})
 
 
 def plain_python(function: T) -> T:

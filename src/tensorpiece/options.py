@@ -101,7 +101,9 @@ class Options:
         refuse_unknown(changes, OPTION_NAMES)
         given = {name: _canonical(name, value) for name, value in changes.items() if value is not None}
         # Turning an option off also drops the settings that only it uses, unless they are given with it.
-        unused = {name: value for switch, name, value in _SETTINGS_OF_SWITCHES if given.get(switch) is False}
+        unused: dict[str, Any] = {
+            name: value for switch, name, value in _SETTINGS_OF_SWITCHES if given.get(switch) is False
+        }
         return dataclasses.replace(self, **unused | given)
 
     def check(self, spec: Spec, pair: bool = False, target: bool = False) -> None:

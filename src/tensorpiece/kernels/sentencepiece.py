@@ -1,7 +1,6 @@
 """The SentencePiece kernel, with a model that segments one word as the reference's Unigram or BPE does."""
 
 import hashlib
-import itertools
 import struct
 from collections.abc import Sequence
 
@@ -48,17 +47,17 @@ def unigram_kernel(tokens: Sequence[str | None], scores: Sequence[float]) -> Sen
     return SentencePiece(_UNIGRAM, [*counted, None], [*centered, float(_on_grid(min(scores)))])
 
 
-def bpe_kernel(tokens: Sequence[str | None], ranks: Sequence[int]) -> tuple[SentencePiece, list[str], dict[int, str]]:
-    """The kernel; two characters that are the pieces after the tokens, and merge with none; and how to respell text."""
+def bpe_kernel(tokens: Sequence[str | None], ranks: Sequence[int]) -> tuple[SentencePiece, str, dict[int, str]]:
+    """The kernel; a character that is the piece after the tokens, and merges with none; and how to respell text."""
     used = set("".join(filter(None, tokens)))
-    spare = list(itertools.islice((char for char in map(chr, range(0x10FFFD, 0, -1)) if char not in used), 2))
+    spare = next(char for char in map(chr, range(0x10FFFD, 0, -1)) if char not in used)
     respelling = {}
     if "\0" in used:  # No piece may have it. Its stand-in has one byte too, so that positions hold.
         respelling[0] = next((char for char in map(chr, range(1, 0x80)) if char not in used), "")
         if not respelling[0]:
             raise ValueError("tensorpiece can't reproduce a BPE vocabulary of characters that has all of ASCII.")
     pieces = [token and token.translate(respelling) for token in tokens]
-    return SentencePiece(_BPE, [*pieces, *spare], [*(-rank for rank in ranks), 0, 0]), spare, respelling
+    return SentencePiece(_BPE, [*pieces, spare], [*(-rank for rank in ranks), 0]), spare, respelling
 
 
 def _model_proto(model_type: int, pieces: Sequence[str | None], scores: Sequence[float]) -> bytes:

@@ -48,6 +48,8 @@ class Encoder(TextNetwork):
     TensorShape([2, 4, 128])
     """
 
+    trainable: bool
+
     def __init__(
         self,
         tokenizer: Tokenizer,

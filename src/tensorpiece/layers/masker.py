@@ -58,7 +58,7 @@ class Masker(VersionedLayer):
         is_plain[list(spec.special_ids)] = False
         self._is_plain: tf.Tensor = constant(is_plain)
         self._plain_ids: tf.Tensor = constant(np.flatnonzero(is_plain))
-        self._word_starts = WordStarts(spec, runner_for(spec).text.pipeline) if whole_word else None
+        self._word_starts: WordStarts | None = WordStarts(spec, runner_for(spec).text.pipeline) if whole_word else None
         # A seeded op would restart with each epoch's iterator, and repeat its masks. A variable goes on.
         with tf.init_scope(), tf.device("CPU"):
             self._generator: tf.random.Generator = tf.random.Generator.from_seed(

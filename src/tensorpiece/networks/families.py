@@ -72,7 +72,8 @@ def _activation(config: Config, name: str) -> str:
 
 
 def _bert(config: Config) -> Settings:
-    rate, activation = config.get("hidden_dropout_prob", 0.1), _activation(config, "hidden_act")
+    rate: float = config.get("hidden_dropout_prob", 0.1)
+    activation = _activation(config, "hidden_act")
     head_rate, predictions = config.get("classifier_dropout", rate), "cls.predictions"
     dense, norm = (f"{predictions}.transform.{part}" for part in ("dense", "LayerNorm"))
     return Settings(

@@ -33,7 +33,7 @@ def run_by_length(serve: Callable[..., Any], inputs: Mapping[str, Any], batch_si
             f"{list(inputs)} must be equally many, or one of them a single text. Received: {[c.size for c in columns]}"
         )
     columns = list(np.broadcast_arrays(*(column.reshape(-1) for column in columns)))
-    sizes = sum(np.fromiter(map(len, column), np.int64, len(column)) for column in columns)
+    sizes = np.sum([np.fromiter(map(len, column), np.int64, len(column)) for column in columns], axis=0)
 
     results: dict[str, np.ndarray] = {}
     with tqdm(total=len(sizes), unit="text", delay=_SECONDS_BEFORE_PROGRESS, leave=False) as progress:
@@ -68,7 +68,8 @@ def _put(results: dict[str, np.ndarray], name: str, values: np.ndarray, rows: np
         results[name] = np.full((count, *values.shape[1:]), "" if values.dtype == object else 0, values.dtype)
         if old is not None:
             results[name][:, : old.shape[1]] = old
-    results[name][(rows, *map(slice, values.shape[1:]))] = values
+    places: Any = (rows, *map(slice, values.shape[1:]))
+    results[name][places] = values
 
 
 def in_chunks(run: Callable[[dict[str, tf.Tensor]], tf.Tensor], features: dict[str, tf.Tensor]) -> tf.Tensor:

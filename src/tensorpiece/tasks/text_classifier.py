@@ -37,7 +37,7 @@ class TextClassifier(HeadedModel):
         self._problem = MULTI if len(labels) == 1 and problem_type != REGRESSION else problem_type or SINGLE
 
     @classmethod
-    def from_pretrained(  # type: ignore[override]
+    def from_pretrained(
         cls, name_or_folder: str | os.PathLike[str], labels: Any = None, problem_type: str | None = None, **options: Any
     ) -> Self:
         """Loads a checkpoint with its head and labels. Other `labels` get a new head.

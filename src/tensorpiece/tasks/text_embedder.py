@@ -101,7 +101,7 @@ class TextEmbedder(TaskModel):
     def prompts(self) -> dict[str, str]:
         return dict(self._recipe.prompts)
 
-    def infer(  # type: ignore[override]
+    def infer(
         self,
         text: Any,
         *,
@@ -112,7 +112,7 @@ class TextEmbedder(TaskModel):
         """The vectors of one text or many, in their order. Each text follows `prompt`, or the one of that name."""
         return self._infer({"text": text}, batch_size, prompt=self._prompt(prompt_name, prompt))
 
-    def export(  # type: ignore[override]
+    def export(
         self,
         path: str | os.PathLike[str],
         *,

@@ -38,7 +38,7 @@ class TokenClassifier(HeadedModel):
         self._labels = tuple(labels)
 
     @classmethod
-    def from_pretrained(cls, name_or_folder: str | os.PathLike[str], labels: Any = None, **options: Any) -> Self:  # type: ignore[override]
+    def from_pretrained(cls, name_or_folder: str | os.PathLike[str], labels: Any = None, **options: Any) -> Self:
         """Loads a checkpoint with its head and tags. Other `labels` get a new head."""
 
         def choose(config: Config, has_head: bool) -> tuple[dict[str, Any], bool]:

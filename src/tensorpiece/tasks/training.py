@@ -66,8 +66,10 @@ class TrainableModel(TextModel):
         if share:
             given["validation_data"] = self._dataset(x, y, weights, held_out_size, part=(1 - share, 1))
         elif held_out is not None:
-            parts = (*held_out, None, None)[:3] if isinstance(held_out, tuple) else (held_out, None, None)
-            given["validation_data"] = self._dataset(*parts, held_out_size)
+            inputs, labels, held_out_weights = (
+                (*held_out, None, None)[:3] if isinstance(held_out, tuple) else (held_out, None, None)
+            )
+            given["validation_data"] = self._dataset(inputs, labels, held_out_weights, held_out_size)
         self._assert_compile_called("fit")
         if given.get("class_weight"):
             given["class_weight"] = self._class_weights(given["class_weight"])
@@ -168,7 +170,7 @@ class TrainableModel(TextModel):
     def _label_columns(self, y: Any) -> Any:
         return feeding.as_columns("y", y)
 
-    def _collation(self) -> dict[str, list[str]]:
+    def _collation(self) -> dict[str, Any]:
         return {"per_example": ["y", "sample_weight", *self.label_keys]}
 
     def _is_single(self, element_spec: Any, labelled: bool) -> bool:

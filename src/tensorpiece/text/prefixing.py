@@ -19,7 +19,7 @@ class Prefixer(Rewriter):
         if self._once:
             gets_prefix &= tf.not_equal(head, self._prefix)
         if self.needs_heads:
-            gets_prefix &= texts.heads > 0
+            gets_prefix &= tf.greater(texts.heads, 0)
         prefixed = tf.strings.join([tf.where(gets_prefix, self._prefix, b""), texts.strings])
         if not with_sources:
             return Rewritten(prefixed)

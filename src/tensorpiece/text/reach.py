@@ -34,7 +34,7 @@ class Reach:
         splits_bytes = any(isinstance(part, ByteLevel) for part in spec.pre_tokenizers[:-1])
         if marks_change_matches or splits_bytes or not spec.pre_tokenizers:
             self.sides = set()
-        self._long_space = None
+        self._long_space: str | None = None
         if any(t.lstrip or t.rstrip for t in spec.added_tokens) or any(n.strips_whitespace for n in spec.normalizers):
             self._allow_for_stripping(spec, normalized)
 

@@ -6,7 +6,7 @@ follow each other, for the reason that `graph.branch` gives.
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
 
@@ -16,7 +16,7 @@ from tensorpiece.text.cutting import Cutter, Progress, Truncation
 from tensorpiece.text.sharding import LARGE_BATCH_BYTES, SMALL_BATCH_BYTES, in_chunks, in_halves
 from tensorpiece.text.tokens import TEXTS
 
-Traced = tf.types.experimental.ConcreteFunction
+Traced: TypeAlias = tf.types.experimental.ConcreteFunction
 _BUDGET = tf.TensorSpec([], tf.int32)
 
 

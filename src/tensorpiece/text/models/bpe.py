@@ -10,9 +10,8 @@ import tensorflow as tf
 
 from tensorpiece.graph import constant
 from tensorpiece.kernels.character_table import CharacterTable
-from tensorpiece.kernels.longest_match import Matches
 from tensorpiece.kernels.sentencepiece import bpe_kernel
-from tensorpiece.rows import Rows, gather, gather_here, row_ids, splice, true_indices
+from tensorpiece.rows import Rows, gather, row_ids, splice, true_indices
 from tensorpiece.spec import Model, Settings, Spec, require, unsupported
 from tensorpiece.text.models.segmented import SegmentTokenizer, cuts_between, fuse_unknown
 from tensorpiece.text.models.whole_segments import AllSegments
@@ -22,7 +21,6 @@ from tensorpiece.text.steps import ByTable, Texts, WordTokenizer, steps_of
 from tensorpiece.text.tokens import NO_TOKEN, Rewritten, Wanted, trace_back
 
 _NEVER_MADE = -1
-_WORDS_IN_A_LINE = 32
 
 
 @dataclass(frozen=True)
@@ -78,8 +76,6 @@ def _last_merge(token: str, merges: dict[tuple[str, str], int]) -> int:
 
 
 class MergedWords(SegmentTokenizer):
-    uses_all_cores = bool(__import__("os").environ.get("ALL"))
-
     def __init__(self, spec: Spec, model: BPE) -> None:
         self._model, self._tokens = model, spec.tokens
         self.steps = steps_of(spec.pre_tokenizers)
@@ -90,7 +86,7 @@ class MergedWords(SegmentTokenizer):
         self._made = self._as_segments(made)
 
         known = {token for token in made if token and len(token) == 1}
-        self._kernel, (self._unknown_piece, self._separator), respelling = bpe_kernel(made, model.ranks)
+        self._kernel, self._unknown_piece, respelling = bpe_kernel(made, model.ranks)
         has_unknown = not (self._speller and known.issuperset(ALPHABET))
         self.has_tokenless_words = has_unknown and model.unknown_id is None
         self._filter = None
@@ -133,7 +129,7 @@ class MergedWords(SegmentTokenizer):
         words = known.texts
         if self.has_tokenless_words and wanted.words:
             words = tf.where(tf.equal(words, b""), self._unknown_piece, words)
-        ids, splits, starts, ends = self._kernel(words, True) if wanted.offsets else self._in_lines(words)
+        ids, splits, starts, ends = self._kernel(words, wanted.offsets)
         fields = {"ids": ids}
         if wanted.offsets:
             ends = (
@@ -151,18 +147,6 @@ class MergedWords(SegmentTokenizer):
                 tf.equal(ids, placeholder), NO_TOKEN if unknown_id is None else unknown_id, ids
             )
         return trace_back(trace_back(tokens, known), spelled)
-
-    def _in_lines(self, words: tf.Tensor) -> Matches:
-        """A call of the kernel costs more than a word does, so it gets many in a line, each with a separator after it.
-
-        If the separator's index is 9, the lines give `1 2 9 9 3 9`: the ids `1 2 3` with the splits `0 2 2 3`.
-        """
-        count = tf.size(words)
-        ended = tf.pad(tf.strings.join([words, self._separator]), [[0, -count % _WORDS_IN_A_LINE]])
-        indices = self._kernel(tf.strings.reduce_join(tf.reshape(ended, [-1, _WORDS_IN_A_LINE]), 1), False).indices
-        is_separator = tf.equal(indices, len(self._tokens) + 1)
-        splits = tf.concat([[0], true_indices(is_separator) - tf.range(count)], 0)
-        return Matches(gather_here(indices, true_indices(~is_separator)), splits, None, None)
 
     def _as_segments(self, tokens: Sequence[str | None]) -> dict[bytes, int]:
         spell = bytes_of if self._speller else str.encode

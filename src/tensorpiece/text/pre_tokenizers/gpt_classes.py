@@ -31,8 +31,10 @@ class GptClasses:
                 return probing.matched_by(f"(?i:{'|'.join(these)})")
             return tuple((ord(char), ord(char)) for char in sorted(these))
 
-        general = (probing.matched_by(pattern) for pattern in (r"\p{L}", r"\p{N}", r"\s"))
-        return cls(*general, contraction_letters=(letters("stmd"), letters("rv"), letters("e"), letters("l")))  # type: ignore[misc]
+        of_contractions = (letters("stmd"), letters("rv"), letters("e"), letters("l"))
+        return cls(
+            probing.matched_by(r"\p{L}"), probing.matched_by(r"\p{N}"), probing.matched_by(r"\s"), of_contractions
+        )
 
     def by_class(self) -> dict[int, Ranges]:
         general = {LETTER: self.letters, NUMBER: self.numbers, WHITE: self.whitespace}
