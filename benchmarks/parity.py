@@ -88,8 +88,10 @@ def main() -> int:
     rows, failed = [], False
     for name in arguments.models:
         both = tp.Tokenizer.from_pretrained(name), transformers.AutoTokenizer.from_pretrained(name)
-        counts = {check: count_differences(*both, columns, **options) for check, (columns, options) in checks.items()}
-        print(name, *counts.values(), file=sys.stderr)
+        counts = {}
+        for check, (columns, options) in checks.items():
+            counts[check] = count_differences(*both, columns, **options)
+            print(f"{name}: {check}: {counts[check]}", file=sys.stderr)
         failed |= any(counts.values()) and name not in UNIGRAM
         rows.append({"Checkpoint": name} | counts)
     print_table("Examples that differ from the reference", rows)

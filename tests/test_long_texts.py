@@ -8,6 +8,7 @@ from support import BERT, EVERYTHING, MPNET, T5, TEXTS, assert_same, fresh_refer
 from tokenizers import AddedToken
 
 import tensorpiece as tp
+from tensorpiece.text.sharding import is_in_parallel_map
 
 FILLERS = [" ", "\u200b", "\u0301", "a", "ab ", "中", "[SEP]", "</s>", ".", "word ", "α", "<unk>", "ha"]
 
@@ -60,6 +61,15 @@ def test_added_tokens_across_the_cut(side):
 def test_large_batches_keep_their_order(name, repeats):
     texts = [f"{number} {text}" for number, text in enumerate(TEXTS * repeats)]
     assert_same(tokenizer(name), reference(name), texts, padding=False, **EVERYTHING)
+
+
+def test_a_parallel_map_is_not_sharded_further():
+    seen = []
+    texts = tf.data.Dataset.from_tensors(TEXTS * 20)
+    for calls in (None, 2):
+        mapped = texts.map(lambda text: (seen.append(is_in_parallel_map()), tokenizer(BERT)(text))[1], calls)
+        assert plain(next(iter(mapped))) == plain(tokenizer(BERT)(TEXTS * 20))
+    assert seen == [False, True]
 
 
 def test_limits_are_adjustable():

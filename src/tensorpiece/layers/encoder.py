@@ -1,9 +1,11 @@
 """The `Encoder` layer."""
 
 import json
+import math
 import numbers
 import os
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any, NamedTuple, Self
 
 import keras
@@ -73,7 +75,7 @@ class Encoder(TextNetwork):
         self._padding_free = one_of("padding_free", padding_free, (True, False))
         settings = settings_of(json.loads(origin.config_json), self._dropout)
         # Hidden from Keras, which would refuse XLA for a model with a tokenizer in it, even one that it feeds ids.
-        self._get_tokenizer = (lambda held: lambda: held)(within_positions(tokenizer, settings.positions))
+        self._untracked = SimpleNamespace(tokenizer=within_positions(tokenizer, settings.positions))
         self._has_seen_text, self.supports_jit = False, keras.backend.backend() != "tensorflow"
         self._network = Transformer(
             source or Source(), settings, tokenizer.vocab_size, pooler, name="network", dtype=self.dtype_policy
@@ -91,7 +93,7 @@ class Encoder(TextNetwork):
 
     @property
     def tokenizer(self) -> Tokenizer:  # type: ignore[override]
-        return self._get_tokenizer()
+        return self._untracked.tokenizer
 
     def freeze(self, n: int) -> None:
         """Freezes the embeddings and the first `n` layers, and thaws the others. Compile the model afterwards."""
@@ -111,12 +113,8 @@ class Encoder(TextNetwork):
         self._note_input(text)
         tokens = text if isinstance(text, Mapping) else self.tokenizer(text, text_pair, return_attention_mask=True)
         tokens = dense_tokens(self, tokens)
-        shape, static_shape = ops.shape(tokens["input_ids"]), tuple(tokens["input_ids"].shape)
-        rows = (
-            ops.prod(ops.stack([1, *shape[:-1]]))
-            if None in static_shape[:-1]
-            else tf.TensorShape(static_shape[:-1]).num_elements()
-        )
+        shape = ops.shape(tokens["input_ids"])
+        rows = math.prod(shape[:-1])
         ids, mask, types = (ops.reshape(tokens[name], (rows, shape[-1])) for name in tokens)
         is_real = mask > 0
         layout, ids, positions, types, poison = self._prepared(ids, is_real, types)
@@ -160,11 +158,11 @@ class Encoder(TextNetwork):
         ids, types = ops.where(is_real, ids, 0), ops.where(is_real, types, 0)
         rows = self._network.embeddings.words.table.shape[0]
         last_position = settings.positions + (-1 if settings.pad_position is None else settings.pad_position)
+        type_count = max(settings.token_types, 1)
         checks = {
             f"An id is outside the embedding's {rows} rows. Use this encoder's tokenizer.": (ids >= 0) & (ids < rows),
             too_long(settings.positions): positions <= last_position,
-            f"A token type is beyond the model's {settings.token_types}. Leave out token_type_ids.": (types >= 0)
-            & (types < max(settings.token_types, 1)),
+            f"A token type is beyond the model's {type_count}. Leave them out.": (types >= 0) & (types < type_count),
         }
         is_compiled = keras.backend.backend() != "tensorflow" or tf.__internal__.get_enclosing_xla_context() is not None
         poison = None

@@ -28,26 +28,21 @@ class Limits(NamedTuple):
 class Router:
     """Tokenizes a small batch in one piece, and with `halve` a medium one in halves. A large one is first checked.
 
-    With 200 bytes in all, the route is 0, and with 20,000 it is 1. With 20,000 of which truncation will drop most, or
-    with 300,000, it is 2: `begin` cuts and tokenizes, and `finish` runs only if some cut is unproven.
+    With 200 bytes in all the route is the first, and with 20,000 the second. With 20,000 of which truncation will drop
+    most, or with 300,000, it is the last: `begin` cuts and tokenizes, and `finish` runs if some cut is unproven.
     """
 
     def __init__(self, tokenize: Traced, tokenize_cut: Traced, cutter: Cutter, limits: Limits, halve: bool) -> None:
         """`tokenize_cut` may give `opens_word` too, which only the proof of a cut needs."""
         self._tokenize, self._tokenize_cut, self._cutter, self._limits = tokenize, tokenize_cut, cutter, limits
-        # The larger routes all call these, since each copy of the pipeline adds to the wait for a first batch.
-        self._shared = cache(
-            lambda whole: traced(partial(in_halves, whole) if halve else partial(whole), TEXTS, inline=False)
-        )
         self._halve = halve
+        self._shared = cache(self._trace_shared)
         self._large_routes = cache(self._trace_large_routes)
 
     def __call__(self, texts: tf.Tensor, truncation: Truncation | None) -> Rows:
         sizes = _sizes(texts)
-        bounds = [
-            min(most_bytes, *self._limits) + 0.5
-            for most_bytes in (SMALL_BATCH_BYTES, LARGE_BATCH_BYTES)[not self._halve :]
-        ]
+        most_bytes = [SMALL_BATCH_BYTES, LARGE_BATCH_BYTES] if self._halve else [LARGE_BATCH_BYTES]
+        bounds = [min(most, *self._limits) + 0.5 for most in most_bytes]
         route = tf.raw_ops.Bucketize(input=tf.reduce_sum(sizes), boundaries=bounds)
         uncut = [partial(self._tokenize, texts)]
         if self._halve:
@@ -62,6 +57,10 @@ class Router:
         return tf.cond(
             progress.is_unfinished(), lambda: finish(texts, truncation.budget, progress), lambda: progress.tokens
         )
+
+    def _trace_shared(self, tokenize: Traced) -> Traced:
+        """The larger routes all call this, since each copy of the pipeline adds to the wait for a first batch."""
+        return traced(lambda texts: in_halves(tokenize, texts) if self._halve else tokenize(texts), TEXTS, inline=False)
 
     def _finished(self, tokens: Rows) -> Progress:
         nothing = tf.zeros([0], tf.int32)
