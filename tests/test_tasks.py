@@ -160,6 +160,13 @@ def test_data_in_any_form_gives_the_same_loss(kind):
         assert model.evaluate(data, verbose=0) == pytest.approx(wanted, rel=1e-5)
 
 
+def test_mixed_precision_serves_float32():
+    model, (x, y) = load(tp.TokenClassifier, dtype="mixed_float16"), DATA[tp.TokenClassifier]
+    model.compile("adam")
+    assert np.isfinite(model.fit(x, y, verbose=0).history["loss"]).all()
+    assert model.infer(TEXTS)["score"].dtype == model(TEXTS).dtype == np.float32
+
+
 def test_each_trains_from_ids_under_a_strategy(tmp_path):
     folders = {kind.__name__: str(checkpoint("distilbert", task)) for kind, task in TASKS.items()}
     results = run_python((ROOT / "tests" / "programs" / "mirrored_tasks.py").read_text(), json.dumps(folders), tmp_path)
@@ -230,6 +237,8 @@ def test_several_labels_and_regression():
     wanted = float(keras.losses.BinaryCrossentropy(from_logits=True)(tf.constant(hot), logits))
     for labels in (hot, [["O", "I-X"], []], [[0, 2], []]):
         assert model.evaluate(["a", "b"], labels, verbose=0)[0] == pytest.approx(wanted)
+    with pytest.raises(ValueError, match="dense tensor"):
+        model.evaluate(["a", "b"], tf.ragged.constant(hot))
     np.testing.assert_allclose(model.infer(["a", "b"])["score"], tf.sigmoid(logits).numpy().max(1), atol=1e-6)
 
     model = load(tp.TextClassifier, labels=["stars"])

@@ -50,7 +50,10 @@ def multi_hot(labels: Any, names: list[str]) -> tf.Tensor:
         return probabilities(labels, problem)
     values, splits = flatten(label_ids(labels, names, blank_is_padding=True))
     counts = tf.math.unsorted_segment_sum(tf.one_hot(values, len(names)), row_ids(splits), tf.size(splits) - 1)
-    return tf.minimum(counts, 1)
+    if labels.dtype == tf.string:
+        return tf.minimum(counts, 1)
+    problem = "Ragged labels list each label's number once. Make rows of 0 and 1 a dense tensor. Repeated:"
+    return required(counts, tf.where(counts > 1)[:3, 1], problem)
 
 
 def probabilities(labels: tf.Tensor, problem: str) -> tf.Tensor:
