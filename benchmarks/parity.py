@@ -76,7 +76,9 @@ def main() -> int:
     texts = data.multilingual + data.queries + data.test_queries + [" ".join(words) for words in data.sentences]
     characters = [chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000]
     blocks = [" ".join(f"{char} a{char}b" for char in characters[i : i + 64]) for i in range(0, len(characters), 64)]
-    pairs = [list(column) for column in zip(*data.question_pairs, strict=True)]
+    # A byte can be a token, and a window must have room beside its question.
+    fitting = [pair for pair in data.question_pairs if len(pair[0].encode()) < 300]
+    pairs = [list(column) for column in zip(*fitting, strict=True)]
     checks = {
         f"Ids and decoding, {len(texts):,} texts": ([texts], {}),
         "With offsets and word ids": ([texts], SPANS),

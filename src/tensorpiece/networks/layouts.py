@@ -54,7 +54,7 @@ class Packed:
         self.masks, self._into_heads, sources, out_of_heads, slots_before = [], [], [], [], tf.constant(0)
         for group in range(GROUPS):
             own = slice(group * size, (group + 1) * size)
-            width = tf.maximum(lengths[group * size], 1)
+            width = tf.maximum(lengths[group * size], 2)  # Keras warns of a softmax over one score.
             columns = tf.range(width)
             is_held = columns < _column(lengths[own])
             held = tf.cast(tf.where(tf.reshape(is_held, [-1]))[:, 0], tf.int32)
