@@ -170,10 +170,20 @@ print(json.dumps(stored))
 """
 
 
-@pytest.mark.parametrize("version", [1])
+@pytest.mark.parametrize("version", [1, 2])
 def test_every_kind_of_layer_still_loads_offline(version):
     path = FIXTURES / f"format_{version}_layers.json"
     assert run_python(FROM_FIXTURE, path, HF_HUB_OFFLINE="1") == json.loads(path.read_text())
+
+
+def test_format_2_models_still_load(tmp_path):
+    stored = json.loads((FIXTURES / "format_2_models.json").read_text())
+    for name, wanted in stored["outputs"].items():
+        model = keras.saving.load_model(FIXTURES / f"format_2_{name}.keras")
+        outputs = model(*[stored["texts"]] * len(model.input_names)).numpy()
+        assert outputs.reshape(-1)[:8].tolist() == pytest.approx(wanted, abs=1e-5)
+        assert int(model.optimizer.iterations) == 1
+        model.save_pretrained(tmp_path / name)
 
 
 def test_a_failed_tflite_conversion_leaves_the_tokenizer_usable():
