@@ -51,7 +51,7 @@ def embedding(data: corpora.Corpora, python: Path | None) -> list[dict[str, str]
         errors = {name: np.abs(np.subtract(values, vectors[OURS])).max() for name, values in vectors.items()}
         if errors.get(PEERS[0], 0) > 1e-4:
             raise SystemExit(f"{workload}: the vectors differ from PyTorch's by {errors[PEERS[0]]}.")
-        seconds = medians(timers, rounds=42 if texts is data.queries else 8)
+        seconds = medians(timers, rounds=14 if texts is data.queries else 4)
         row = {name: f"{value / seconds[OURS]:.2f}× ({errors[name]:.0e})" for name, value in seconds.items()}
         rows.append({"Workload": workload} | row | {OURS: f"{seconds[OURS] * 1e3:.1f} ms"})
     return rows

@@ -106,7 +106,8 @@ def main():
             answer = [encode(texts)[0].tolist() for texts in request["batches"]]
         else:
             answer = run(request["calls"])
-            time.sleep(0.05)  # Its threads spin for a while, which would slow the next contender.
+            if make in (sentence_transformers, onnx_runtime):
+                time.sleep(0.05)  # Their threads spin for a while, which would slow the next contender.
         print(json.dumps(answer), flush=True)
 
 

@@ -1,7 +1,5 @@
 """The share of padding and the training time of three ways to batch, for a network that computes its padding."""
 
-import statistics
-
 import corpora  # First, as it quiets the libraries' start-up notices.
 
 # isort: split
@@ -12,7 +10,6 @@ from timing import Timer, print_table, timer
 import tensorpiece as tp
 
 MODEL = "google/bert_uncased_L-2_H-128_A-2"
-EPOCHS = 3
 
 
 def epoch_timer(batches: tf.data.Dataset, classes: int) -> Timer:
@@ -35,13 +32,11 @@ def main() -> None:
         "Longest in the batch": tp.batch(examples, 32, collator=tp.Collator(tokenizer)),
         "`group_by_length`": tp.batch(examples, 32, collator=tp.Collator(tokenizer), group_by_length=True, seed=0),
     }
-    timers = [epoch_timer(batches, len(names)) for batches in ways.values()]
-    rounds = [[run(1)[0] for run in timers] for _ in range(EPOCHS)]
     rows = []
-    for (way, batches), epochs in zip(ways.items(), zip(*rounds, strict=True), strict=True):
+    for way, batches in ways.items():
         masks = [features["attention_mask"].numpy() for features, _ in batches]
         padding = 1 - sum(mask.sum() for mask in masks) / sum(mask.size for mask in masks)
-        seconds = statistics.median(epochs)
+        (seconds,) = epoch_timer(batches, len(names))(1)
         rows.append({"Batches of 32": way, "Padding": f"{padding:.1%}", "One epoch": f"{seconds:.1f} s"})
     print_table(f"{len(texts):,} queries on {corpora.machine()}", rows)
 

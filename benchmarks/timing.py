@@ -10,7 +10,7 @@ Timer = Callable[[int], list[float]]
 _SECONDS_A_TURN = 0.03
 # TensorFlow's executor needs about a hundred calls to learn which ops are too cheap to hand to a thread.
 _WARM_UP_CALLS = 150
-_WARM_UP_SECONDS = 3
+_WARM_UP_SECONDS = 1
 
 
 def timer(function: Callable[..., object], batches: Sequence[tuple]) -> Timer:
@@ -30,11 +30,11 @@ def timer(function: Callable[..., object], batches: Sequence[tuple]) -> Timer:
     return run
 
 
-def medians(timers: Mapping[str, Timer], rounds: int = 45) -> dict[str, float]:
+def medians(timers: Mapping[str, Timer], rounds: int = 28) -> dict[str, float]:
     """Median seconds a call. Many short turns spread a machine's slow spells over all contenders."""
     calls = {}
     for name, run in timers.items():
-        estimate = min(run(3))
+        estimate = min(run(2))
         run(min(_WARM_UP_CALLS, int(_WARM_UP_SECONDS / estimate)))
         calls[name] = max(1, int(_SECONDS_A_TURN / estimate))
     seconds: dict[str, list[float]] = {name: [] for name in timers}
