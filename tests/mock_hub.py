@@ -12,6 +12,7 @@ class MockHub(http.server.ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.commits, self.main, self.failing = {}, None, set()
+        self.error_code = "EntryNotFound"  # A mirror may send none.
         self.after_answer = lambda path: None
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -39,7 +40,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         hub.after_answer(self.path)
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
-        self.send_header(*(("X-Error-Code", "EntryNotFound") if status == 404 else ("X-Repo-Commit", commit)))
+        self.send_header(*(("X-Error-Code", hub.error_code) if status == 404 else ("X-Repo-Commit", commit)))
         self.send_header("ETag", f'"{hashlib.sha1(body).hexdigest()}"')
         self.end_headers()
         if self.command == "GET":

@@ -73,6 +73,16 @@ def test_offline_needs_every_file(hub, tmp_path):
     assert hello(force_download=True) == CASED
 
 
+@pytest.mark.parametrize("error_code", ["EntryNotFound", ""])
+@pytest.mark.parametrize("absent", ["added_tokens.json", "config.json"])
+def test_a_file_that_does_not_exist_is_no_error(hub, absent, error_code):
+    files = FILES | {"tokenizer_config.json": '{"do_lower_case": false, "tokenizer_class": "BertTokenizer"}'}
+    hub.push({name: content for name, content in files.items() if name != absent})
+    hub.error_code = error_code
+    for options in ({}, {"local_files_only": True}):
+        assert plain(tp.Tokenizer.from_pretrained(NAME, **options)("Hello")["input_ids"]) == CASED
+
+
 def test_all_files_are_of_one_commit(hub):
     hub.after_answer = lambda path: hub.push(FILES | {"tokenizer_config.json": '{"do_lower_case": true}'})
     assert hello() == CASED

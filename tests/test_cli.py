@@ -51,7 +51,8 @@ print(json.dumps("tensorflow" in sys.modules))
     assert run_python(script) is False
 
 
-def test_installed_command_reports_a_mistake_in_one_line(tmp_path):
+def test_installed_command_reports_a_mistake_in_one_line(tmp_path, monkeypatch):
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
     command = [Path(sys.executable).with_name("tensorpiece"), "export", GPT2, tmp_path]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1), done.stderr

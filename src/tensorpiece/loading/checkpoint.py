@@ -63,7 +63,7 @@ class Checkpoint:
         failure: Exception | None = None
         for name in _LANDMARKS:
             try:
-                self._files[name] = path = Path(huggingface_hub.hf_hub_download(self.name, name, **self.arguments))
+                self._files[name] = path = self._download(name)
             except errors.EntryNotFoundError as error:
                 failure = failure or error
                 if isinstance(error, errors.LocalEntryNotFoundError) and not self._is_offline():
@@ -77,9 +77,19 @@ class Checkpoint:
     def _is_offline(self) -> bool:
         return bool(self.arguments.get("local_files_only")) or huggingface_hub.is_offline_mode()
 
-    def _fetch(self, name: str) -> Path | None:
+    def _download(self, name: str) -> Path:
         try:
             return Path(huggingface_hub.hf_hub_download(self.name, name, **self.arguments))
+        except (errors.LocalEntryNotFoundError, ValueError) as error:
+            # A mirror's 404 may lack the Hub's error code, and the client then takes it for a broken connection.
+            answer = error.__cause__
+            if isinstance(answer, errors.HfHubHTTPError) and answer.response.status_code == 404:
+                raise errors.RemoteEntryNotFoundError(str(answer), response=answer.response) from error
+            raise
+
+    def _fetch(self, name: str) -> Path | None:
+        try:
+            return self._download(name)
         except errors.RemoteEntryNotFoundError:
             # The Hub's client notes this only if the answer names the commit, which that of a mirror may not.
             with contextlib.suppress(OSError):
