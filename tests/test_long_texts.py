@@ -1,5 +1,6 @@
 """Cutting long texts early and sharding large batches must not change a token."""
 
+import os
 import random
 
 import pytest
@@ -8,7 +9,7 @@ from support import BERT, EVERYTHING, MPNET, T5, TEXTS, assert_same, fresh_refer
 from tokenizers import AddedToken
 
 import tensorpiece as tp
-from tensorpiece.text.sharding import is_in_parallel_map
+from tensorpiece.text.sharding import free_cores
 
 FILLERS = [" ", "\u200b", "\u0301", "a", "ab ", "中", "[SEP]", "</s>", ".", "word ", "α", "<unk>", "ha"]
 
@@ -63,13 +64,25 @@ def test_large_batches_keep_their_order(name, repeats):
     assert_same(tokenizer(name), reference(name), texts, padding=False, **EVERYTHING)
 
 
-def test_a_parallel_map_is_not_sharded_further():
+@pytest.mark.parametrize("cores", [1, 16])
+def test_a_graph_traced_for_other_cores(cores, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(cores), raising=False)
+    assert free_cores() == cores
+    layer = tp.Tokenizer.from_tokenizer(reference(BERT), max_text_bytes=2**20)  # Shares no trace with other tests.
+    for repeats in (8, 50):
+        texts = [f"{number} {text}" for number, text in enumerate(TEXTS * repeats)]
+        assert_same(layer, reference(BERT), [*texts, "word " * 9000], max_length=20)
+        assert_same(layer, reference(BERT), texts, max_length=200)
+
+
+def test_a_parallel_map_is_not_sharded_further(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(2), raising=False)
     seen = []
     texts = tf.data.Dataset.from_tensors(TEXTS * 20)
     for calls in (None, 2):
-        mapped = texts.map(lambda text: (seen.append(is_in_parallel_map()), tokenizer(BERT)(text))[1], calls)
+        mapped = texts.map(lambda text: (seen.append(free_cores()), tokenizer(BERT)(text))[1], calls)
         assert plain(next(iter(mapped))) == plain(tokenizer(BERT)(TEXTS * 20))
-    assert seen == [False, True]
+    assert seen == [2, 1]
 
 
 def test_limits_are_adjustable():

@@ -3,6 +3,7 @@
 import json
 import warnings
 
+import datasets
 import keras
 import numpy as np
 import pandas as pd
@@ -158,6 +159,8 @@ def test_data_in_any_form_gives_the_same_loss(kind):
     wanted = model.evaluate(x, y, verbose=0)
     for data in (examples, tp.batch(examples, 4), table):
         assert model.evaluate(data, verbose=0) == pytest.approx(wanted, rel=1e-5)
+    model.reset_metrics()
+    assert model.test_on_batch(x, y) == pytest.approx(wanted, rel=1e-5)
 
 
 def test_mixed_precision_serves_float32():
@@ -227,6 +230,13 @@ def test_the_arguments_of_fit_and_compile():
     history = model.fit(x, y, validation_split=0.5, class_weight={"B-X": 3}, verbose=0).history
     assert history["loss"] + history["val_loss"] == pytest.approx([(each[0] + 3 * each[1]) / 2, each[2:].mean()])
     assert model.evaluate(x, [0, 1, 0, 1], sample_weight=[1, 0, 0, 0], verbose=0)[0] == pytest.approx(each[0] / 4)
+    assert model.fit(x, y, validation_data=[x, y], verbose=0).history["val_loss"] == pytest.approx([each.mean()])
+    table = datasets.Dataset.from_dict({"text": x, "label": y})
+    assert model.evaluate(table, verbose=0)[0] == pytest.approx(each.mean())
+    model.reset_metrics()
+    assert model.train_on_batch(x, y, class_weight={"B-X": 0})[0] == pytest.approx(each[::2].sum() / 4)
+    with pytest.raises(TypeError, match="generator: make a list"):
+        model.infer(text for text in x)
 
 
 @pytest.mark.filterwarnings("ignore:.*head is new")

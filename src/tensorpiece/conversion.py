@@ -1,6 +1,6 @@
 """The one conversion from Python data to tensors. What goes in comes out, or is refused."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from itertools import chain
 from typing import Any
 
@@ -27,6 +27,8 @@ def as_tensor(value: Any, if_empty: tf.DType = tf.int32) -> tf.Tensor | tf.Ragge
     """
     if tf.is_tensor(value):
         return value
+    if isinstance(value, Iterator | Set | tf.data.Dataset):
+        raise TypeError(f"Expected a list, an array or a tensor. Received a {type(value).__name__}: make a list of it.")
     items: Any = [value]
     lengths: list[list[int]] = []
     empty_dtype = None

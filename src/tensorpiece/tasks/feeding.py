@@ -17,11 +17,19 @@ def as_columns(name: str, data: Any, rows_are_tuples: bool = True) -> Any:
     """Any nest of lists, arrays and pandas columns as a nest of tensors. A list of tuples is a tuple of columns."""
     if hasattr(data, "columns"):
         data = dict(data)
+    elif hasattr(data, "column_names"):  # A `datasets.Dataset`.
+        data = data[:]
     if rows_are_tuples and isinstance(data, list) and data and all(isinstance(row, tuple) for row in data):
         data = tuple(map(list, zip(*data, strict=True)))
     if isinstance(data, tuple) and not any(isinstance(part, str | bytes | int | float) for part in data):
         return tuple(as_columns(name, part, rows_are_tuples) for part in data)
     return None if data is None else as_column(name, data)
+
+
+def held_out_parts(data: Any) -> tuple[Any, Any, Any]:
+    """`validation_data` as inputs, labels and weights. As in Keras, a list of columns stands for their tuple."""
+    is_columns = isinstance(data, list) and len(data) in (2, 3) and not isinstance(data[0], str | bytes | tuple | dict)
+    return (*data, None, None)[:3] if is_columns or isinstance(data, tuple) else (data, None, None)
 
 
 def row_count(columns: Any) -> int:

@@ -66,10 +66,7 @@ class TrainableModel(TextModel):
         if share:
             given["validation_data"] = self._dataset(x, y, weights, held_out_size, part=(1 - share, 1))
         elif held_out is not None:
-            inputs, labels, held_out_weights = (
-                (*held_out, None, None)[:3] if isinstance(held_out, tuple) else (held_out, None, None)
-            )
-            given["validation_data"] = self._dataset(inputs, labels, held_out_weights, held_out_size)
+            given["validation_data"] = self._dataset(*feeding.held_out_parts(held_out), held_out_size)
         self._assert_compile_called("fit")
         if given.get("class_weight"):
             given["class_weight"] = self._class_weights(given["class_weight"])
@@ -100,6 +97,17 @@ class TrainableModel(TextModel):
         )
         return outputs.to_tensor().numpy() if isinstance(outputs, tf.RaggedTensor) else outputs
 
+    def train_on_batch(
+        self, x: Any, y: Any = None, sample_weight: Any = None, class_weight: Any = None, return_dict: bool = False
+    ) -> Any:
+        tokens, targets, *weights = self._batch_maker()(self._columns(x, y, sample_weight, labelled=True))
+        class_weight = class_weight and self._class_weights(class_weight)
+        return super().train_on_batch(tokens, targets, *weights, class_weight=class_weight, return_dict=return_dict)
+
+    def test_on_batch(self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False) -> Any:
+        batch = self._batch_maker()(self._columns(x, y, sample_weight, labelled=True))
+        return super().test_on_batch(*batch, return_dict=return_dict)
+
     def _class_weights(self, weights: Mapping[Any, float]) -> dict[int, float]:
         raise ValueError(f"A {type(self).__name__} takes no `class_weight`. Give it a loss of your own.")
 
@@ -112,8 +120,12 @@ class TrainableModel(TextModel):
         shuffle: bool = False,
         part: tuple[float, float] = (0, 1),
     ) -> tf.data.Dataset:
-        """Batches of `(ids, targets)`, and weights if there are any."""
-        batches, make_examples = self._batches(x, y, weights, batch_size, True, shuffle, part), self._example_maker()
+        batches = self._batches(x, y, weights, batch_size, True, shuffle, part)
+        return map_elements(batches, self._batch_maker()).prefetch(2)
+
+    def _batch_maker(self) -> Callable[[Any], tuple[Any, ...]]:
+        """A batch as users have it -> ids, targets, and weights if there are any."""
+        make_examples = self._example_maker()
 
         def examples(batch: Any) -> tuple[Any, ...]:
             inputs, labels, weights = self._split(batch)
@@ -132,7 +144,7 @@ class TrainableModel(TextModel):
                 weights[:, None] if weights.shape.rank < targets.shape.rank and targets.dtype.is_integer else weights,
             )
 
-        return map_elements(batches, examples).prefetch(2)
+        return examples
 
     def _batches(
         self,
@@ -149,26 +161,29 @@ class TrainableModel(TextModel):
                 raise ValueError("A dataset holds its own labels and weights, and can't be split. Pass it alone.")
             collator = functools.partial(Collator, self.tokenizer, **self._collation())
             return feeding.batched(x, self._is_single(x.element_spec, labelled), batch_size, collator)
-        columns = feeding.as_columns("x", x)
-        if y is not None or weights is not None:
-            given = (self._label_columns(y), feeding.as_columns("sample_weight", weights))
-            columns = self._joined(columns, *given)
-        elif not labelled and isinstance(columns, tuple):
-            columns = (columns,)  # Pairs, and not texts with their labels.
+        columns = self._columns(x, y, weights, labelled)
         count = feeding.row_count(columns)
-        if labelled:
-            self._check_labels(*self._split(columns)[:2])
         rows = range(int(count * part[0]), int(count * part[1]))
         if not rows:
             raise ValueError(f"`validation_split` leaves none of the {count} examples on one side. Change it.")
         return feeding.from_columns(columns, rows, batch_size or feeding.BATCH_SIZE, shuffle)
 
+    def _columns(self, x: Any, y: Any, weights: Any, labelled: bool) -> Any:
+        """Data in memory as one checked batch."""
+        columns = feeding.as_columns("x", x)
+        if y is not None or weights is not None:
+            given = (feeding.as_columns("y", y), feeding.as_columns("sample_weight", weights))
+            columns = self._joined(columns, *given)
+        elif not labelled and isinstance(columns, tuple):
+            columns = (columns,)  # Pairs, and not texts with their labels.
+        feeding.row_count(columns)
+        if labelled:
+            self._check_labels(*self._split(columns)[:2])
+        return columns
+
     def _joined(self, x: Any, y: Any, weights: Any) -> tuple[Any, ...]:
         """An element of a dataset. An empty tuple stands for labels that are within `x`, or not needed."""
         return (x, () if y is None else y, *([] if weights is None else [weights]))
-
-    def _label_columns(self, y: Any) -> Any:
-        return feeding.as_columns("y", y)
 
     def _collation(self) -> dict[str, Any]:
         return {"per_example": ["y", "sample_weight", *self.label_keys]}

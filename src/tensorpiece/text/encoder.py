@@ -12,7 +12,7 @@ from tensorpiece.text.cutting import Cutter, Truncation
 from tensorpiece.text.pipeline import Pipeline
 from tensorpiece.text.reach import Reach
 from tensorpiece.text.routing import Limits, Router
-from tensorpiece.text.sharding import is_in_parallel_map
+from tensorpiece.text.sharding import free_cores
 from tensorpiece.text.tokens import TEXTS, Wanted
 
 
@@ -59,11 +59,9 @@ class RoutingEncoder(TextEncoder):
         tokenize = tokenize_cut = self._traced_pipeline(wanted, *asked)
         if truncation is not None and self.pipeline.model.opens_word is None:
             tokenize_cut = self._traced_pipeline(wanted._replace(words=True), *asked)
-        limits, halve = (
-            Limits(options.max_text_bytes, options.max_batch_bytes),
-            not (self.pipeline.model.uses_all_cores or is_in_parallel_map()),
-        )
-        return self._router(tokenize, tokenize_cut, self._cutter, limits, halve)(texts, truncation)
+        limits = Limits(options.max_text_bytes, options.max_batch_bytes)
+        cores = 1 if self.pipeline.model.uses_all_cores else free_cores()
+        return self._router(tokenize, tokenize_cut, self._cutter, limits, cores)(texts, truncation)
 
 
 def _asked(options: Options, word_ids: bool) -> tuple[Wanted, bool, str | None]:

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tensorpiece.graph import checked, traced
 from tensorpiece.rows import Rows
 from tensorpiece.text.cutting import Cutter, Progress, Truncation
-from tensorpiece.text.sharding import LARGE_BATCH_BYTES, SMALL_BATCH_BYTES, in_chunks, in_halves
+from tensorpiece.text.sharding import SMALL_BATCH_BYTES, in_chunks, in_halves, large_batch_bytes
 from tensorpiece.text.tokens import TEXTS
 
 Traced: TypeAlias = tf.types.experimental.ConcreteFunction
@@ -26,22 +26,22 @@ class Limits(NamedTuple):
 
 
 class Router:
-    """Tokenizes a small batch in one piece, and with `halve` a medium one in halves. A large one is first checked.
+    """Tokenizes a small batch in one piece, a medium one in halves if there are `cores`, and a large one in chunks.
 
     With 200 bytes in all the route is the first, and with 20,000 the second. With 20,000 of which truncation will drop
     most, or with 300,000, it is the last: `begin` cuts and tokenizes, and `finish` runs if some cut is unproven.
     """
 
-    def __init__(self, tokenize: Traced, tokenize_cut: Traced, cutter: Cutter, limits: Limits, halve: bool) -> None:
+    def __init__(self, tokenize: Traced, tokenize_cut: Traced, cutter: Cutter, limits: Limits, cores: int) -> None:
         """`tokenize_cut` may give `opens_word` too, which only the proof of a cut needs."""
         self._tokenize, self._tokenize_cut, self._cutter, self._limits = tokenize, tokenize_cut, cutter, limits
-        self._halve = halve
+        self._halve, self._large_bytes = cores > 1, large_batch_bytes(cores)
         self._shared = cache(self._trace_shared)
         self._large_routes = cache(self._trace_large_routes)
 
     def __call__(self, texts: tf.Tensor, truncation: Truncation | None) -> Rows:
         sizes = _sizes(texts)
-        most_bytes = [SMALL_BATCH_BYTES, LARGE_BATCH_BYTES] if self._halve else [LARGE_BATCH_BYTES]
+        most_bytes = [SMALL_BATCH_BYTES, self._large_bytes] if self._halve else [self._large_bytes]
         bounds = [min(most, *self._limits) + 0.5 for most in most_bytes]
         route = tf.raw_ops.Bucketize(input=tf.reduce_sum(sizes), boundaries=bounds)
         uncut = [partial(self._tokenize, texts)]
@@ -69,13 +69,13 @@ class Router:
 
     def _trace_large_routes(self, truncation: Truncation | None) -> tuple[Callable[..., Any], ...]:
         at_once = self._shared(self._tokenize_cut)
-        chunks = partial(in_chunks, at_once)
+        chunks = partial(in_chunks, at_once, self._large_bytes // 2)
         if truncation is None:
             return (traced(lambda texts: chunks(_within(self._limits, texts)), TEXTS, inline=False),)
 
         def begin(texts: tf.Tensor, budget: tf.Tensor) -> Progress:
             allowed = _within(self._limits, texts)
-            return self._cutter.first_attempt(at_once, allowed, truncation._replace(budget=budget), LARGE_BATCH_BYTES)
+            return self._cutter.first_attempt(at_once, allowed, truncation._replace(budget=budget), self._large_bytes)
 
         def finish(texts: tf.Tensor, budget: tf.Tensor, progress: Progress) -> Rows:
             return self._cutter.finish(chunks, texts, truncation._replace(budget=budget), progress)

@@ -1,6 +1,7 @@
 """Tokenizes the parts of a batch as independent ops, since each kernel runs on one thread."""
 
 import inspect
+import os
 
 import tensorflow as tf
 
@@ -9,19 +10,27 @@ from tensorpiece.text.tokens import Tokenize
 
 # Below this, waking a second thread costs more than it saves.
 SMALL_BATCH_BYTES = 6000
-# The kernels need hundreds of bytes of memory for each byte of text, so a large batch goes in chunks.
-LARGE_BATCH_BYTES = 2**17
-_CHUNK_BYTES = 2**16
-# As many of these run as there are threads, so a graph needn't know the machine that it runs on.
+# As many of these run as there are threads, so a graph runs on any machine, whichever it was traced on.
 _CHUNKS_AT_ONCE = 16
 
 
-def is_in_parallel_map() -> bool:
-    """Whether this is being traced for a `Dataset.map` that keeps the cores busy with other batches."""
+def free_cores() -> int:
+    """The cores that one batch may use. A parallel `Dataset.map` keeps the others busy with other batches."""
     frame = inspect.currentframe()
     while frame and frame.f_code.co_qualname != "_ParallelMapDataset.__init__":
         frame = frame.f_back
-    return frame is not None
+    if frame is not None:
+        return 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(allowed, max(tf.config.threading.get_inter_op_parallelism_threads(), 0) or allowed)
+
+
+def large_batch_bytes(cores: int) -> int:
+    """A larger batch goes in chunks of half this size: 128 KiB for two cores, down to 32 KiB for eight.
+
+    That bounds the memory too, as the kernels need hundreds of bytes for each byte of text.
+    """
+    return 2**18 // min(max(cores, 2), 8)
 
 
 def in_halves(tokenize: Tokenize, texts: tf.Tensor) -> Rows:
@@ -34,8 +43,8 @@ def in_halves(tokenize: Tokenize, texts: tf.Tensor) -> Rows:
     return Rows(fields, tf.concat([first.splits[:-1], second.splits + first.splits[-1]], 0))
 
 
-def in_chunks(tokenize: tf.types.experimental.ConcreteFunction, texts: tf.Tensor) -> Rows:
-    chunk_of_text = tf.cumsum(tf.strings.length(texts), exclusive=True) // _CHUNK_BYTES
+def in_chunks(tokenize: tf.types.experimental.ConcreteFunction, chunk_bytes: int, texts: tf.Tensor) -> Rows:
+    chunk_of_text = tf.cumsum(tf.strings.length(texts), exclusive=True) // chunk_bytes
     chunks, chunk_of_text = tf.unique(chunk_of_text)
     count = tf.maximum(tf.size(chunks), 1)
     bounds = tf.searchsorted(chunk_of_text, tf.range(count + 1))
