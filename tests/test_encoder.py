@@ -182,7 +182,7 @@ def test_added_tokens_grow_the_embedding():
 
 
 def test_a_model_on_ids_compiles_with_xla():
-    encoder = tp.Encoder.from_pretrained(checkpoint())
+    encoder = tp.Encoder.from_pretrained(checkpoint(), dropout=0)
     inputs = {"input_ids": keras.Input((None,), dtype="int32", name="input_ids")}
     model = keras.Model(inputs, encoder(inputs)["pooler_output"])
     model.compile("adam", "mse", jit_compile=True)

@@ -251,6 +251,7 @@ def test_several_labels_and_regression():
         model.evaluate(["a", "b"], tf.ragged.constant(hot))
     np.testing.assert_allclose(model.infer(["a", "b"])["score"], tf.sigmoid(logits).numpy().max(1), atol=1e-6)
 
+    keras.utils.set_random_seed(0)
     model = load(tp.TextClassifier, labels=["stars"])
     model.compile(keras.optimizers.Adam(0.01))
     model.fit((["a", "b"], ["c", "c"]), [1.5, -1], epochs=150, verbose=0)

@@ -36,7 +36,8 @@ class Router:
         """`tokenize_cut` may give `opens_word` too, which only the proof of a cut needs."""
         self._tokenize, self._tokenize_cut, self._cutter, self._limits = tokenize, tokenize_cut, cutter, limits
         self._halve, self._large_bytes = cores > 1, large_batch_bytes(cores)
-        self._shared = cache(self._trace_shared)
+        # Two routes call one trace, since each copy of the pipeline adds to the wait for a first batch.
+        self._halves = cache(lambda tokenize: traced(partial(in_halves, tokenize), TEXTS, inline=False))
         self._large_routes = cache(self._trace_large_routes)
 
     def __call__(self, texts: tf.Tensor, truncation: Truncation | None) -> Rows:
@@ -46,7 +47,7 @@ class Router:
         route = tf.raw_ops.Bucketize(input=tf.reduce_sum(sizes), boundaries=bounds)
         uncut = [partial(self._tokenize, texts)]
         if self._halve:
-            uncut.append(partial(self._shared(self._tokenize), texts))
+            uncut.append(partial(self._halves(self._tokenize), texts))
         if truncation is None:
             (large,) = self._large_routes(None)
             return tf.switch_case(route, [*uncut, partial(large, texts)])
@@ -58,23 +59,20 @@ class Router:
             progress.is_unfinished(), lambda: finish(texts, truncation.budget, progress), lambda: progress.tokens
         )
 
-    def _trace_shared(self, tokenize: Traced) -> Traced:
-        """The larger routes all call this, since each copy of the pipeline adds to the wait for a first batch."""
-        return traced(lambda texts: in_halves(tokenize, texts) if self._halve else tokenize(texts), TEXTS, inline=False)
-
     def _finished(self, tokens: Rows) -> Progress:
         nothing = tf.zeros([0], tf.int32)
         unused = dict.fromkeys(self._tokenize_cut.structured_outputs.fields, nothing)
         return Progress(Rows(unused | tokens.fields, tokens.splits), nothing)
 
     def _trace_large_routes(self, truncation: Truncation | None) -> tuple[Callable[..., Any], ...]:
-        at_once = self._shared(self._tokenize_cut)
-        chunks = partial(in_chunks, at_once, self._large_bytes // 2)
+        # A chunk isn't halved: the loops around it are the deepest nest of calls already.
+        chunks = partial(in_chunks, self._tokenize_cut, self._large_bytes // (4 if self._halve else 2))
         if truncation is None:
             return (traced(lambda texts: chunks(_within(self._limits, texts)), TEXTS, inline=False),)
 
         def begin(texts: tf.Tensor, budget: tf.Tensor) -> Progress:
             allowed = _within(self._limits, texts)
+            at_once = self._halves(self._tokenize_cut) if self._halve else self._tokenize_cut
             return self._cutter.first_attempt(at_once, allowed, truncation._replace(budget=budget), self._large_bytes)
 
         def finish(texts: tf.Tensor, budget: tf.Tensor, progress: Progress) -> Rows:

@@ -26,7 +26,7 @@ def free_cores() -> int:
 
 
 def large_batch_bytes(cores: int) -> int:
-    """A larger batch goes in chunks of half this size: 128 KiB for two cores, down to 32 KiB for eight.
+    """A larger batch goes in chunks: from 128 KiB for two cores, down to 32 KiB for eight.
 
     That bounds the memory too, as the kernels need hundreds of bytes for each byte of text.
     """
