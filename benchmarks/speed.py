@@ -18,7 +18,7 @@ from timing import medians, print_table
 
 import tensorpiece as tp
 
-MAPPED_BATCHES = 300
+MAPPED_BATCHES, MAPPED_TURNS = 300, 11
 
 
 def race(workload: str, field: dict[str, Contender]) -> dict[str, Any]:
@@ -87,11 +87,11 @@ def dataset_throughput(data: corpora.Corpora) -> list[dict[str, str]]:
         batches = tf.data.Dataset.from_tensor_slices(texts).repeat().batch(32).take(100).cache().repeat()
         for calls in (None, 2):
             mapped = [batches.map(function, num_parallel_calls=calls) for function in functions.values()]
-            waits, seconds = np.median([list(map(through_dataset, mapped)) for _ in range(3)], axis=0).T
+            waits, seconds = np.median([list(map(through_dataset, mapped)) for _ in range(MAPPED_TURNS)], axis=0).T
             row = {"Workload": f"32 {label}, length 128", "Parallel calls": str(calls or "None")}
             for name, wait, each in zip(functions, waits, seconds, strict=True):
                 row[name] = f"{32 / each:,.0f} texts/s after {wait:.2f} s"
-            rows.append(row)
+            rows.append(row | {"Ratio": f"{seconds[1] / seconds[0]:.2f}×"})
     return rows
 
 

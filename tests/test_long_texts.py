@@ -6,6 +6,7 @@ import random
 import pytest
 import tensorflow as tf
 from support import BERT, EVERYTHING, MPNET, T5, TEXTS, assert_same, fresh_reference, plain, reference, tokenizer
+from tensorflow.python.data.experimental.ops.testing import assert_next
 from tokenizers import AddedToken
 
 import tensorpiece as tp
@@ -79,10 +80,15 @@ def test_a_parallel_map_is_not_sharded_further(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(2), raising=False)
     seen = []
     texts = tf.data.Dataset.from_tensors(TEXTS * 20)
-    for calls in (None, 2):
+    for calls in (None, 1, 2, tf.data.AUTOTUNE):
         mapped = texts.map(lambda text: (seen.append(free_cores()), tokenizer(BERT)(text))[1], calls)
         assert plain(next(iter(mapped))) == plain(tokenizer(BERT)(TEXTS * 20))
-    assert seen == [2, 1]
+    assert seen == [1, 2, 1, 1]
+
+
+def test_tf_data_runs_a_plain_map_in_parallel():
+    texts = tf.data.Dataset.from_tensors(TEXTS).apply(assert_next(["ParallelMap"]))
+    assert plain(next(iter(texts.map(tokenizer(BERT))))) == plain(tokenizer(BERT)(TEXTS))
 
 
 def test_limits_are_adjustable():

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tensorpiece.graph import constant
+from tensorpiece.graph import branch, constant
 from tensorpiece.rows import Rows, gather, lengths_of, row_sums, spans
 from tensorpiece.text.reach import Reach
 from tensorpiece.text.tokens import Tokenize
@@ -49,16 +49,28 @@ class Cutter:
         return tf.reduce_sum(tf.maximum(sizes - longest_uncut, 0)) > _COST_IN_BYTES
 
     def first_attempt(self, tokenize: Tokenize, texts: tf.Tensor, truncation: Truncation, most_bytes: int) -> Progress:
-        """Tokenizes the cut texts, unless they have more than `most_bytes` in all."""
+        """Cuts the texts if that pays, and tokenizes them unless they still have more than `most_bytes` in all."""
         sizes, length = tf.strings.length(texts), self._first_length(truncation)
-        is_cut = sizes > 2 * length
-        lengths = tf.where(is_cut, length, sizes)
-        fits = tf.reduce_sum(lengths) <= most_bytes
-        parts = _parts(texts, tf.where(fits, lengths, 0), truncation)
+        needs_cuts = self.is_worthwhile(sizes, truncation) | (tf.reduce_sum(sizes) > most_bytes)
+
+        def plan() -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+            is_cut = sizes > 2 * length
+            lengths = tf.where(is_cut, length, sizes)
+            return is_cut, lengths, tf.reduce_sum(lengths) <= most_bytes
+
+        def cut() -> tf.Tensor:
+            _, lengths, fits = plan()
+            return _parts(texts, tf.where(fits, lengths, 0), truncation)
+
+        def next_lengths() -> tf.Tensor:
+            is_cut, _, fits = plan()
+            doubtful = is_cut & self._reach.is_in_doubt(parts, truncation.side)
+            doubtful |= self._unproven(tokens, is_cut, truncation)
+            return tf.where(fits, tf.where(doubtful, _grown(length), 0), length)
+
+        parts = tf.cond(needs_cuts, cut, lambda: texts)
         tokens = tokenize(parts)
-        doubtful = is_cut & self._reach.is_in_doubt(parts, truncation.side)
-        doubtful |= self._unproven(tokens, is_cut, truncation)
-        return Progress(tokens, tf.where(fits, tf.where(doubtful, _grown(length), 0), length))
+        return Progress(tokens, branch(needs_cuts, next_lengths, lambda: tf.zeros([0], tf.int32)))
 
     def finish(self, tokenize: Tokenize, texts: tf.Tensor, truncation: Truncation, progress: Progress) -> Rows:
         """Rows that truncate exactly as those of the whole texts would."""

@@ -28,33 +28,30 @@ class Limits(NamedTuple):
 class Router:
     """Tokenizes a small batch in one piece, a medium one in halves if there are `cores`, and a large one in chunks.
 
-    With 200 bytes in all the route is the first, and with 20,000 the second. With 20,000 of which truncation will drop
-    most, or with 300,000, it is the last: `begin` cuts and tokenizes, and `finish` runs if some cut is unproven.
+    A batch of 200 bytes needs only `tokenize`. One of 20,000 goes to `begin`, which cuts the texts if truncation will
+    drop most of them, and tokenizes. `finish` runs if a cut is unproven, or if 300,000 bytes are left after cutting.
     """
 
     def __init__(self, tokenize: Traced, tokenize_cut: Traced, cutter: Cutter, limits: Limits, cores: int) -> None:
         """`tokenize_cut` may give `opens_word` too, which only the proof of a cut needs."""
         self._tokenize, self._tokenize_cut, self._cutter, self._limits = tokenize, tokenize_cut, cutter, limits
         self._halve, self._large_bytes = cores > 1, large_batch_bytes(cores)
-        # Two routes call one trace, since each copy of the pipeline adds to the wait for a first batch.
-        self._halves = cache(lambda tokenize: traced(partial(in_halves, tokenize), TEXTS, inline=False))
-        self._large_routes = cache(self._trace_large_routes)
+        self._larger_routes = cache(self._trace_larger_routes)
 
     def __call__(self, texts: tf.Tensor, truncation: Truncation | None) -> Rows:
+        # Not within a route: tf.data runs a plain `map` in parallel only if no function that it calls has an Assert.
+        allowed = partial(_within, self._limits, texts)
         sizes = _sizes(texts)
-        most_bytes = [SMALL_BATCH_BYTES, self._large_bytes] if self._halve else [self._large_bytes]
-        bounds = [min(most, *self._limits) + 0.5 for most in most_bytes]
-        route = tf.raw_ops.Bucketize(input=tf.reduce_sum(sizes), boundaries=bounds)
-        uncut = [partial(self._tokenize, texts)]
-        if self._halve:
-            uncut.append(partial(self._halves(self._tokenize), texts))
+        is_plain = tf.reduce_sum(sizes) <= min(SMALL_BATCH_BYTES if self._halve else self._large_bytes, *self._limits)
         if truncation is None:
-            (large,) = self._large_routes(None)
-            return tf.switch_case(route, [*uncut, partial(large, texts)])
-        begin, finish = self._large_routes(truncation._replace(budget=None))
-        route = tf.where(self._cutter.is_worthwhile(sizes, truncation), len(uncut), route)
-        finished = [lambda tokenize=tokenize: self._finished(tokenize()) for tokenize in uncut]
-        progress = tf.switch_case(route, [*finished, lambda: begin(texts, truncation.budget)])
+            (larger,) = self._larger_routes(None)
+            return tf.cond(is_plain, lambda: self._tokenize(texts), lambda: larger(allowed()))
+        if not self._halve:
+            is_plain &= ~self._cutter.is_worthwhile(sizes, truncation)
+        begin, finish = self._larger_routes(truncation._replace(budget=None))
+        progress = tf.cond(
+            is_plain, lambda: self._finished(self._tokenize(texts)), lambda: begin(allowed(), truncation.budget)
+        )
         return tf.cond(
             progress.is_unfinished(), lambda: finish(texts, truncation.budget, progress), lambda: progress.tokens
         )
@@ -64,16 +61,19 @@ class Router:
         unused = dict.fromkeys(self._tokenize_cut.structured_outputs.fields, nothing)
         return Progress(Rows(unused | tokens.fields, tokens.splits), nothing)
 
-    def _trace_large_routes(self, truncation: Truncation | None) -> tuple[Callable[..., Any], ...]:
-        # A chunk isn't halved: the loops around it are the deepest nest of calls already.
+    def _trace_larger_routes(self, truncation: Truncation | None) -> tuple[Callable[..., Any], ...]:
+        at_once = partial(in_halves, self._tokenize_cut) if self._halve else self._tokenize_cut
         chunks = partial(in_chunks, self._tokenize_cut, self._large_bytes // (4 if self._halve else 2))
+
+        def uncut(texts: tf.Tensor) -> Rows:
+            fits = tf.reduce_sum(tf.strings.length(texts)) <= self._large_bytes
+            return tf.cond(fits, lambda: at_once(texts), lambda: chunks(texts))
+
         if truncation is None:
-            return (traced(lambda texts: chunks(_within(self._limits, texts)), TEXTS, inline=False),)
+            return (traced(uncut if self._halve else chunks, TEXTS, inline=False),)
 
         def begin(texts: tf.Tensor, budget: tf.Tensor) -> Progress:
-            allowed = _within(self._limits, texts)
-            at_once = self._halves(self._tokenize_cut) if self._halve else self._tokenize_cut
-            return self._cutter.first_attempt(at_once, allowed, truncation._replace(budget=budget), self._large_bytes)
+            return self._cutter.first_attempt(at_once, texts, truncation._replace(budget=budget), self._large_bytes)
 
         def finish(texts: tf.Tensor, budget: tf.Tensor, progress: Progress) -> Rows:
             return self._cutter.finish(chunks, texts, truncation._replace(budget=budget), progress)
