@@ -29,7 +29,8 @@ def as_columns(name: str, data: Any, rows_are_tuples: bool = True) -> Any:
 def held_out_parts(data: Any) -> tuple[Any, Any, Any]:
     """`validation_data` as inputs, labels and weights. As in Keras, a list of columns stands for their tuple."""
     is_columns = isinstance(data, list) and len(data) in (2, 3) and not isinstance(data[0], str | bytes | tuple | dict)
-    return (*data, None, None)[:3] if is_columns or isinstance(data, tuple) else (data, None, None)
+    inputs, labels, weights = (*data, None, None)[:3] if is_columns or isinstance(data, tuple) else (data, None, None)
+    return inputs, labels, weights
 
 
 def row_count(columns: Any) -> int:
