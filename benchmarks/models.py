@@ -51,7 +51,8 @@ def embedding(data: corpora.Corpora, python: Path | None) -> list[dict[str, str]
         errors = {name: np.abs(np.subtract(values, vectors[OURS])).max() for name, values in vectors.items()}
         if errors.get(PEERS[0], 0) > 1e-4:
             raise SystemExit(f"{workload}: the vectors differ from PyTorch's by {errors[PEERS[0]]}.")
-        seconds = medians(timers, rounds=14 if texts is data.queries else 4)
+        # A turn's first call finds the processor's cache full of another contender's weights.
+        seconds = medians(timers, rounds=14 if texts is data.queries else 5, seconds_a_turn=0.2)
         row = {name: f"{value / seconds[OURS]:.2f}× ({errors[name]:.0e})" for name, value in seconds.items()}
         rows.append({"Workload": workload} | row | {OURS: f"{seconds[OURS] * 1e3:.1f} ms"})
     return rows

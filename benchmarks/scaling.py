@@ -125,7 +125,7 @@ def huge_texts() -> list[dict[str, str]]:
     units = {"One letter": "a", "A Cyrillic letter": "я", "One symbol": "-", "Spaces": " ", "Punctuation": ",;"}
     units |= {"Letters with marks": "e\u0301 ", "Special tokens": "[SEP]</s><|endoftext|>"}
     texts = {label: unit * (2**24 // len(unit.encode())) for label, unit in units.items()}
-    texts["Words just under the limit"] = " ".join("".join(choose.choices("aeinst", k=2**20 - 9)) for _ in range(16))
+    texts["Words just under the limit"] = " ".join("".join(choose.choices("aeinst", k=2**17 - 9)) for _ in range(128))
     rows = [{"16 MiB of": label} for label in texts]
     for name in (BERT, corpora.T5, GPT2, "answerdotai/ModernBERT-base"):
         costs = in_new_process(calls, name, [[text] for text in texts.values()], 1)

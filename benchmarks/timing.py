@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 # Given a number of calls, makes them and returns the seconds that each took.
 Timer = Callable[[int], list[float]]
 
-_SECONDS_A_TURN = 0.03
 # TensorFlow's executor needs about a hundred calls to learn which ops are too cheap to hand to a thread.
 _WARM_UP_CALLS = 150
 _WARM_UP_SECONDS = 1
@@ -30,13 +29,13 @@ def timer(function: Callable[..., object], batches: Sequence[tuple]) -> Timer:
     return run
 
 
-def medians(timers: Mapping[str, Timer], rounds: int = 28) -> dict[str, float]:
+def medians(timers: Mapping[str, Timer], rounds: int = 28, seconds_a_turn: float = 0.03) -> dict[str, float]:
     """Median seconds a call. Many short turns spread a machine's slow spells over all contenders."""
     calls = {}
     for name, run in timers.items():
         estimate = min(run(2))
         run(min(_WARM_UP_CALLS, int(_WARM_UP_SECONDS / estimate)))
-        calls[name] = max(1, int(_SECONDS_A_TURN / estimate))
+        calls[name] = max(1, int(seconds_a_turn / estimate))
     seconds: dict[str, list[float]] = {name: [] for name in timers}
     for _ in range(rounds):
         for name, run in timers.items():

@@ -125,6 +125,6 @@ def test_whole_word_masking_without_word_ids():
 
 
 def test_an_unbroken_run_has_a_limit():
-    with pytest.raises(tf.errors.InvalidArgumentError, match="max_word_bytes=1048576"):
-        tokenizer(GPT2)("a" * (2**20 + 1))
-    assert tokenizer(GPT2)("a" * (2**20 + 4), max_word_bytes=2**21, truncation=False)["input_ids"].shape == (2**18 + 1,)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="max_word_bytes=131072"):
+        tokenizer(GPT2)("a" * (2**17 + 1))
+    assert tokenizer(GPT2)("a" * (2**17 + 4), max_word_bytes=2**18, truncation=False)["input_ids"].shape == (2**15 + 1,)

@@ -94,7 +94,7 @@ class Options:
     stride: int = 0
     max_text_bytes: int = 16 * 2**20
     max_batch_bytes: int = 128 * 2**20
-    max_word_bytes: int = 2**20
+    max_word_bytes: int = 2**17  # Past this, the BPE kernel's cost for each byte triples.
 
     def updated(self, changes: Mapping[str, Any]) -> "Options":
         """A copy with `changes`, each checked on its own. None leaves an option as it is."""

@@ -37,7 +37,7 @@ EXPORT_OPTIONS: dict[str, dict[str, Any]] = {
     "stride": _NUMBER | {"help": "the overlap of windows"},
     "max_text_bytes": _NUMBER | {"help": "refuse a longer text (default: 16 MiB)"},
     "max_batch_bytes": _NUMBER | {"help": "refuse a larger batch (default: 128 MiB)"},
-    "max_word_bytes": _NUMBER | {"help": "refuse a longer unbroken run, with Unigram and BPE (default: 1 MiB)"},
+    "max_word_bytes": _NUMBER | {"help": "refuse a longer unbroken run, with Unigram and BPE (default: 128 KiB)"},
 }
 
 
