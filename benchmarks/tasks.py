@@ -18,6 +18,7 @@ from timing import print_table
 import tensorpiece as tp
 
 ANSWERER, SMALL_BERT = "distilbert/distilbert-base-cased-distilled-squad", "google/bert_uncased_L-2_H-128_A-2"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 Row = dict[str, str]
 
 
@@ -76,8 +77,8 @@ def fine_tune(model: keras.Model, x: list, y: list, epochs: int, rate: float) ->
 
 def wnut(folder: Path, python: Path | None) -> list[Row]:
     (words, tags), test = (tagged_sentences(folder / f"wnut17/{name}.conll") for name in ("train", "dev"))
-    model = tp.TokenClassifier.from_pretrained(SMALL_BERT, labels=sorted({tag for row in tags for tag in row}))
-    trained = fine_tune(model, words, tags, 6, 7e-4)
+    model = tp.TokenClassifier.from_pretrained(MINILM, labels=sorted({tag for row in tags for tag in row}))
+    trained = fine_tune(model, words, tags, 3, 2e-4)
     found = model.infer([" ".join(row) for row in test[0]])
     ours = {
         (row, *(found[name][row, number] for name in ("label", "start", "end")))
