@@ -256,3 +256,12 @@ def test_several_labels_and_regression():
     model.compile(keras.optimizers.Adam(0.01))
     model.fit((["a", "b"], ["c", "c"]), [1.5, -1], epochs=150, verbose=0)
     assert model.infer(["a", "b"], "c")["score"] == pytest.approx([1.5, -1], abs=0.3)
+
+
+def test_progress_shows_only_for_several_batches(monkeypatch, capsys):
+    monkeypatch.setattr("tensorpiece.tasks.inference._SECONDS_BEFORE_PROGRESS", 0)
+    embedder = load(tp.TextEmbedder)
+    embedder.infer(["a", "b", "c"])
+    assert "0/3" not in capsys.readouterr().err
+    embedder.infer(["a", "b", "c"], batch_size=1)
+    assert "0/3" in capsys.readouterr().err

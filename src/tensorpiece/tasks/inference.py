@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from tensorpiece.options import integer
 from tensorpiece.running.strings import as_strings
@@ -36,8 +36,12 @@ def run_by_length(serve: Callable[..., Any], inputs: Mapping[str, Any], batch_si
     sizes = np.sum([np.fromiter(map(len, column), np.int64, len(column)) for column in columns], axis=0)
 
     results: dict[str, np.ndarray] = {}
-    with tqdm(total=len(sizes), unit="text", delay=_SECONDS_BEFORE_PROGRESS, leave=False) as progress:
-        for rows in _batches(sizes, integer("batch_size", batch_size)):
+    batches = list(_batches(sizes, integer("batch_size", batch_size)))
+    is_silent = len(batches) < 2  # A bar could show only the end.
+    with tqdm(
+        total=len(sizes), unit="text", delay=_SECONDS_BEFORE_PROGRESS, leave=False, disable=is_silent
+    ) as progress:
+        for rows in batches:
             for name, output in serve(*(tf.constant(column[rows], tf.string) for column in columns)).items():
                 _put(results, name, decoded(output.numpy()), rows, len(sizes))
             progress.update(len(rows))
