@@ -37,10 +37,8 @@ def run_by_length(serve: Callable[..., Any], inputs: Mapping[str, Any], batch_si
 
     results: dict[str, np.ndarray] = {}
     batches = list(_batches(sizes, integer("batch_size", batch_size)))
-    is_silent = len(batches) < 2  # A bar could show only the end.
-    with tqdm(
-        total=len(sizes), unit="text", delay=_SECONDS_BEFORE_PROGRESS, leave=False, disable=is_silent
-    ) as progress:
+    is_quiet = len(batches) < 2  # A bar could show only the end.
+    with tqdm(total=len(sizes), unit="text", delay=_SECONDS_BEFORE_PROGRESS, leave=False, disable=is_quiet) as progress:
         for rows in batches:
             for name, output in serve(*(tf.constant(column[rows], tf.string) for column in columns)).items():
                 _put(results, name, decoded(output.numpy()), rows, len(sizes))
