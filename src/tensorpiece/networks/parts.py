@@ -15,6 +15,7 @@ from keras import ops
 from tensorpiece.networks.source import Source, random_weights
 
 Stored = Iterator[tuple[str, np.ndarray]]
+_VALUES_AT_ONCE = 2**23
 
 
 def _tanh_gelu(values: Any) -> Any:
@@ -58,10 +59,16 @@ class Part(keras.layers.Layer):
 
     def _weight(self, name: str, value: np.ndarray) -> keras.Variable:
         # The variable keeps its initializer, which mustn't keep the array.
-        pending = [value.astype(self.variable_dtype, copy=False)]
+        pending = np.array_split(value.astype(self.variable_dtype, copy=False), max(1, value.size // _VALUES_AT_ONCE))
         shape = value.shape
         del value
-        initializer = lambda *_, **__: ops.convert_to_tensor(pending[0], self.variable_dtype)  # noqa: E731
+
+        def initializer(*_: Any, **__: Any) -> Any:
+            # A converted array holds its values twice, and a copy of it once. So a large table goes in parts.
+            pending[:] = [ops.copy(ops.convert_to_tensor(part, self.variable_dtype)) for part in pending]
+            pending[:] = [ops.concatenate(pending)] if len(pending) > 1 else pending
+            return pending[0]
+
         weight = self.add_weight(shape, initializer, name=name, autocast=False)
         pending.clear()
         return weight
