@@ -60,9 +60,13 @@ def test_rows_of_any_kind(value, wanted, dtype):
     assert (plain(as_tensor(value)), as_tensor(value).dtype) == (wanted, dtype)
 
 
-@pytest.mark.parametrize(
-    "value", [[1, None], [1, "a"], [[1], 2], [[], "a"], [2**64], [2**63, -1], [2**60 + 1, 0.5], {1}]
-)
+@pytest.mark.parametrize("value", [{1}, iter([1])], ids=["set", "iterator"])
+def test_what_is_no_sequence(value):
+    with pytest.raises(TypeError, match="make a list of it"):
+        as_tensor(value)
+
+
+@pytest.mark.parametrize("value", [[1, None], [1, "a"], [[1], 2], [[], "a"], [2**64], [2**63, -1], [2**60 + 1, 0.5]])
 def test_what_no_tensor_holds(value):
     with pytest.raises(TypeError, match="The data has"):
         as_tensor(value)
