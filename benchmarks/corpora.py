@@ -16,6 +16,8 @@ BERT = "google-bert/bert-base-uncased"
 MULTILINGUAL = "google-bert/bert-base-multilingual-cased"
 GPT2 = "openai-community/gpt2"
 T5 = "google-t5/t5-small"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+SMALL_BERT = "google/bert_uncased_L-2_H-128_A-2"
 _HERE = Path(__file__).parent
 
 

@@ -15,7 +15,7 @@ from timing import Timer, medians, print_table, timer
 
 import tensorpiece as tp
 
-MODEL, LENGTH = "sentence-transformers/all-MiniLM-L6-v2", 256
+MODEL, LENGTH = corpora.MINILM, 256
 PEERS = ("sentence-transformers", "ONNX Runtime")
 
 

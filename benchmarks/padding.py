@@ -9,7 +9,7 @@ from timing import Timer, print_table, timer
 
 import tensorpiece as tp
 
-MODEL = "google/bert_uncased_L-2_H-128_A-2"
+MODEL = corpora.SMALL_BERT
 
 
 def epoch_timer(batches: tf.data.Dataset, classes: int) -> Timer:

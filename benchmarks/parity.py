@@ -16,7 +16,7 @@ WORDPIECE = [
     "google-bert/bert-base-cased",
     corpora.MULTILINGUAL,
     "distilbert/distilbert-base-uncased",
-    "sentence-transformers/all-MiniLM-L6-v2",
+    corpora.MINILM,
     "sentence-transformers/all-mpnet-base-v2",
     "dslim/bert-base-NER",
 ]

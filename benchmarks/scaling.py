@@ -94,7 +94,7 @@ def answers(kind: str, texts: list[str]) -> list[Cost]:
     """The head is new, which costs what a trained one does."""
     warnings.simplefilter("ignore")
     labels = {"labels": ["O", "B-X"]} if kind == "TokenClassifier" else {}
-    model = getattr(tp, kind).from_pretrained("google/bert_uncased_L-2_H-128_A-2", **labels)
+    model = getattr(tp, kind).from_pretrained(corpora.SMALL_BERT, **labels)
     questions = ["Who?"] * (kind == "QuestionAnswerer")
     model.infer(*questions, texts[0][:8000])
     return [measured(model.infer, (*questions, text), 2) for text in texts]

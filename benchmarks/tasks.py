@@ -17,8 +17,7 @@ from timing import print_table
 
 import tensorpiece as tp
 
-ANSWERER, SMALL_BERT = "distilbert/distilbert-base-cased-distilled-squad", "google/bert_uncased_L-2_H-128_A-2"
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+ANSWERER = "distilbert/distilbert-base-cased-distilled-squad"
 Row = dict[str, str]
 
 
@@ -77,7 +76,7 @@ def fine_tune(model: keras.Model, x: list, y: list, epochs: int, rate: float) ->
 
 def wnut(folder: Path, python: Path | None) -> list[Row]:
     (words, tags), test = (tagged_sentences(folder / f"wnut17/{name}.conll") for name in ("train", "dev"))
-    model = tp.TokenClassifier.from_pretrained(MINILM, labels=sorted({tag for row in tags for tag in row}))
+    model = tp.TokenClassifier.from_pretrained(corpora.MINILM, labels=sorted({tag for row in tags for tag in row}))
     trained = fine_tune(model, words, tags, 3, 2e-4)
     found = model.infer([" ".join(row) for row in test[0]])
     ours = {
@@ -92,7 +91,7 @@ def wnut(folder: Path, python: Path | None) -> list[Row]:
 
 def banking(folder: Path, python: Path | None) -> list[Row]:
     (texts, labels), test = (corpora.columns(folder / f"banking77/{name}.csv") for name in ("train", "test"))
-    model = tp.TextClassifier.from_pretrained(SMALL_BERT, labels=sorted(set(labels)))
+    model = tp.TextClassifier.from_pretrained(corpora.SMALL_BERT, labels=sorted(set(labels)))
     trained = fine_tune(model, texts, labels, 6, 7e-4)
     accuracy = np.mean(model.infer(test[0])["label"] == test[1])
     return [{"Data": f"Banking77, {len(test[0]):,} queries", "Result": f"Accuracy {accuracy:.1%} {trained}"}]
