@@ -66,7 +66,8 @@ class Part(keras.layers.Layer):
         def initializer(*_: Any, **__: Any) -> Any:
             # A converted array holds its values twice, and a copy of it once. So a large table goes in parts.
             pending[:] = [ops.copy(ops.convert_to_tensor(part, self.variable_dtype)) for part in pending]
-            pending[:] = [ops.concatenate(pending)] if len(pending) > 1 else pending
+            if len(pending) > 1:
+                pending[:] = [ops.concatenate(pending)]
             return pending[0]
 
         weight = self.add_weight(shape, initializer, name=name, autocast=False)
