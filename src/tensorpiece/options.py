@@ -11,6 +11,7 @@ from tensorpiece.outputs import TOKEN_OUTPUTS
 from tensorpiece.spec import Spec
 
 IGNORED_LABEL = -100
+NO_WORD_LIMIT = 2**31 - 1
 NO_PAD_TOKEN = (
     "This tokenizer has no padding token. Load it with `pad_token=...`, naming a token of its vocabulary such as "
     "its end token, or pass `padding=False`."
@@ -94,7 +95,7 @@ class Options:
     stride: int = 0
     max_text_bytes: int = 16 * 2**20
     max_batch_bytes: int = 128 * 2**20
-    max_word_bytes: int = 2**17  # Past this, the BPE kernel's cost for each byte triples.
+    max_word_bytes: int = NO_WORD_LIMIT  # Unigram and BPE have defaults of their own.
 
     def updated(self, changes: Mapping[str, Any]) -> "Options":
         """A copy with `changes`, each checked on its own. None leaves an option as it is."""

@@ -47,13 +47,21 @@ def unigram_kernel(tokens: Sequence[str | None], scores: Sequence[float]) -> Sen
     return SentencePiece(_UNIGRAM, [*counted, None], [*centered, float(_on_grid(min(scores)))])
 
 
-def bpe_kernel(tokens: Sequence[str | None], ranks: Sequence[int]) -> tuple[SentencePiece, str, dict[int, str]]:
-    """The kernel; a character that is the piece after the tokens, and merges with none; and how to respell text."""
+def bpe_kernel(
+    tokens: Sequence[str | None], ranks: Sequence[int], keeps_positions: bool
+) -> tuple[SentencePiece, str, dict[int, str]]:
+    """The kernel; a character that is the piece after the tokens, and merges with none; and how to respell text.
+
+    With `keeps_positions`, respelling changes no character's number of bytes.
+    """
     used = set("".join(filter(None, tokens)))
-    spare = next(char for char in map(chr, range(0x10FFFD, 0, -1)) if char not in used)
+    spares = (char for char in map(chr, range(0x10FFFD, 0, -1)) if char not in used)
+    spare = next(spares)
     respelling = {}
-    if "\0" in used:  # No piece may have it. Its stand-in has one byte too, so that positions hold.
+    if "\0" in used:  # No piece may have it. Its stand-in has one byte too, if any such is free.
         respelling[0] = next((char for char in map(chr, range(1, 0x80)) if char not in used), "")
+        if not respelling[0] and not keeps_positions:
+            respelling[0] = next(spares)
         if not respelling[0]:
             raise ValueError("tensorpiece can't reproduce a BPE vocabulary of characters that has all of ASCII.")
     pieces = [token and token.translate(respelling) for token in tokens]

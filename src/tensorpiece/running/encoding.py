@@ -11,8 +11,8 @@ from tensorpiece.sequence.padding import pad_rows, padded_width, rounded_up
 from tensorpiece.sequence.template import apply_template
 from tensorpiece.sequence.truncation import Span, truncate, windows
 from tensorpiece.spec import Spec
+from tensorpiece.text.batch_tokenizer import BatchTokenizer
 from tensorpiece.text.cutting import Truncation
-from tensorpiece.text.encoder import TextEncoder
 
 SAMPLE_MAPPING = "overflow_to_sample_mapping"
 Outputs = dict[str, tf.Tensor | tf.RaggedTensor]
@@ -25,7 +25,7 @@ class FlatTexts(NamedTuple):
 
 def encode(
     spec: Spec,
-    encoder: TextEncoder,
+    encoder: BatchTokenizer,
     options: Options,
     max_length: tf.Tensor,
     texts: list[FlatTexts],
@@ -68,7 +68,7 @@ def encode(
     return padded | per_row
 
 
-def _tokenize(encoder: TextEncoder, options: Options, texts: list[FlatTexts], truncation: Truncation | None) -> Rows:
+def _tokenize(encoder: BatchTokenizer, options: Options, texts: list[FlatTexts], truncation: Truncation | None) -> Rows:
     """The rows of the first texts, and then those of the second."""
     strings = tf.concat([text.strings for text in texts], 0) if len(texts) == 2 else texts[0].strings
     if not options.is_split_into_words:

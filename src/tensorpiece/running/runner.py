@@ -14,15 +14,15 @@ from tensorpiece.options import IGNORED_LABEL, NO_PAD_TOKEN, Options, require_pa
 from tensorpiece.running import shapes
 from tensorpiece.running.encoding import Outputs, encode
 from tensorpiece.spec import Spec
+from tensorpiece.text.batch_tokenizer import BatchTokenizer, RoutingTokenizer
 from tensorpiece.text.decoding import Decoding
-from tensorpiece.text.encoder import RoutingEncoder, TextEncoder
 from tensorpiece.text.sharding import SMALL_BATCH_BYTES
 
 
 class Runner:
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
-        self.text = RoutingEncoder(spec)
+        self.text = RoutingTokenizer(spec)
         self._traces: dict[object, Callable[..., Any]] = {}
         self._plain_traces: dict[object, Callable[..., Any]] = {}
         self._tracing = threading.RLock()
@@ -84,7 +84,7 @@ class Runner:
 
         def encode(*tensors: Any) -> tuple[Outputs, tf.Tensor]:
             return without_rare_branches(
-                lambda: self._encode(*settings, *tensors, text=TextEncoder(self.text.pipeline))
+                lambda: self._encode(*settings, *tensors, text=BatchTokenizer(self.text.pipeline))
             )
 
         try:
@@ -103,7 +103,7 @@ class Runner:
         return traces[key]
 
     def _encode(
-        self, options: Options, names: tuple[str, ...], *tensors: Any, text: TextEncoder | None = None
+        self, options: Options, names: tuple[str, ...], *tensors: Any, text: BatchTokenizer | None = None
     ) -> Outputs:
         text = text or self.text
         *values, lengths = tensors

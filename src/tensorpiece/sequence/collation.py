@@ -23,8 +23,8 @@ from tensorpiece.rows import (
     spans,
     totals_before,
 )
-from tensorpiece.sequence.layout import kept_spans
 from tensorpiece.sequence.padding import pad_rows, padded_width, rounded_up
+from tensorpiece.sequence.text_spans import kept_spans
 from tensorpiece.sequence.truncation import Span
 from tensorpiece.spec import Spec
 

@@ -54,8 +54,16 @@ class Normalizer(_TextComponent):
 class PreTokenizer(_TextComponent):
     drops_whitespace: ClassVar[bool] = False
 
+    @property
+    def splits_locally(self) -> bool:
+        """Whether two neighbouring characters alone decide if a word starts between them."""
+        return False
+
 
 class Model(Component):
+    # The default of `max_word_bytes`, for a model whose cost grows with the length of a word.
+    max_word_bytes: ClassVar[int | None] = None
+
     @classmethod
     def read_tokens(cls, settings: Settings) -> tuple[str | None, ...]:
         tokens: list[str | None] = [None] * (max(settings["vocab"].values(), default=-1) + 1)
@@ -75,6 +83,13 @@ class Model(Component):
 
 
 class Decoder(Component):
+    # Up to the first decoder that joins tokens, each token is spelled alone, and only once. The rest run in the graph.
+    joins_tokens: ClassVar[bool] = False
+
+    def in_graph(self, tokens: Any, splits: Any) -> tuple[Any, Any]:
+        """Rows of tokens as strings -> new ones. A decoder that can't follow one that joins tokens has none."""
+        return tokens, splits
+
     def spell(self, token: bytes, is_first: bool) -> bytes:
         """A token's part of the text."""
         return token

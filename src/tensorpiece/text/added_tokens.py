@@ -65,14 +65,15 @@ class AddedTokens(Step):
 
     def __call__(self, given: Texts, wanted: Wanted) -> tuple[Texts, Restore]:
         texts = given.strings
+        with_starts = wanted.offsets or given.heads is not None
 
         def unsplit() -> _Pieces:
             nothing = tf.zeros([0], tf.int32)
             fields = dict.fromkeys(("ids", "opens_word", "first", "last"), nothing)
-            return _Pieces(texts, nothing if wanted.offsets else None, Rows(wanted.pick(fields), nothing))
+            return _Pieces(texts, nothing if with_starts else None, Rows(wanted.pick(fields), nothing))
 
         suspected = patterns.found_in_any(texts, self.hint)
-        pieces = branch(suspected, lambda: self._split(texts, wanted), unsplit)
+        pieces = branch(suspected, lambda: self._split(texts, wanted, with_starts), unsplit)
         gaps = Texts(pieces.gaps)
         if given.heads is not None:
             splits = pieces.matches.splits
@@ -81,7 +82,7 @@ class AddedTokens(Step):
             )
         return gaps, lambda tokens: branch(suspected, lambda: _merge(pieces, tokens, wanted), lambda: tokens)
 
-    def _split(self, texts: tf.Tensor, wanted: Wanted) -> _Pieces:
+    def _split(self, texts: tf.Tensor, wanted: Wanted, with_starts: bool) -> _Pieces:
         if self._repair is not None:
             texts = self._repair.apply(texts)
         joined = tf.strings.join([tf.strings.reduce_join(texts, separator=_END_OF_TEXT), _END_OF_TEXT])
@@ -108,8 +109,9 @@ class AddedTokens(Step):
         gaps = slices(joined, gap_starts, tf.maximum(gap_ends, gap_starts))
         if wanted.offsets:
             fields |= {"first": starts - gather(text_starts, rows), "last": ends - 1 - gather(text_starts, rows)}
+        if with_starts:
             gap_starts -= gather(text_starts, row_ids(first_gaps))
-        return _Pieces(gaps, gap_starts if wanted.offsets else None, Rows(wanted.pick(fields), splits))
+        return _Pieces(gaps, gap_starts if with_starts else None, Rows(wanted.pick(fields), splits))
 
     def _find(self, joined: tf.Tensor, text_starts: tf.Tensor) -> Rows:
         """In `a[X]b|c|`, with the texts at `0 6 8`: `[X]` starts at 1 and ends at 4, and the splits are `0 1 1`."""

@@ -104,7 +104,7 @@ class Cutter:
         starts = tokens.splits[:-1] if truncation.side == "left" else tokens.splits[:-1] + wanted
         spare, splits = spans(starts, tf.where(is_cut, counts - wanted, 0))
         if self._opens_word is None:
-            spare_words = row_sums(gather(tokens.fields["opens_word"], spare), splits)
+            spare_words = row_sums(gather(tokens.fields["opens_word"], spare) > 0, splits)
         else:
             spare_words = row_sums(gather(self._opens_word, gather(tokens.fields["ids"], spare)), splits)
         return is_cut & (spare_words <= self._margin)

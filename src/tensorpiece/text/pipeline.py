@@ -18,7 +18,7 @@ from tensorpiece.text.steps import (
     repair_table,
     steps_of,
 )
-from tensorpiece.text.tokens import NO_TOKEN, Rewritten, Wanted
+from tensorpiece.text.tokens import NO_TOKEN, OPENS_SEGMENT, Rewritten, Wanted
 
 
 class Pipeline:
@@ -36,6 +36,8 @@ class Pipeline:
             case _:
                 normalizing.insert(0, {})  # Any table repairs invalid UTF-8, which no other step can take.
 
+        # Whether a text's first character is still at its start when a step asks which text is the first.
+        self._keeps_heads = not spec.normalizers and len(spec.pre_tokenizers) == 1
         self.raw_tokens = AddedTokens(spec, raw, repair_table()) if raw else None
         self.normalized_tokens = AddedTokens(spec, normalized, None) if normalized else None
         in_order = [self.raw_tokens, *normalizing, self.normalized_tokens, *self.model.steps]
@@ -45,13 +47,18 @@ class Pipeline:
         self, texts: tf.Tensor, wanted: Wanted, word_ids: bool = False, offset_unit: str | None = None
     ) -> Rows:
         """Tokens with `ids`, and on request `opens_word`, `word_ids` and the fields of `Offsets`."""
-        follows_heads = any(step.needs_heads for step in self.steps)
+        needs_heads = any(step.needs_heads for step in self.steps)
+        follows_heads = needs_heads and not self._keeps_heads
         inner = wanted._replace(words=wanted.words or word_ids, offsets=bool(offset_unit) or follows_heads)
         repaired = Rewritten(*repair_table().apply_with_sources(texts)) if inner.offsets else Rewritten(texts)
-        heads = tf.strings.length(tf.strings.substr(repaired.texts, 0, 1, unit="UTF8_CHAR")) if follows_heads else None
+        heads = None
+        if needs_heads and inner.offsets:
+            heads = tf.strings.length(tf.strings.substr(repaired.texts, 0, 1, unit="UTF8_CHAR"))
+        elif needs_heads:
+            heads = tf.ones_like(texts, tf.int32)
         tokens = self._tokenize(Texts(repaired.texts, heads), inner)
         if word_ids:
-            words = tf.cumsum(tokens.fields["opens_word"])
+            words = tf.cumsum(tokens.fields["opens_word"] % OPENS_SEGMENT)
             tokens.fields["word_ids"] = words - gather(words, gather(tokens.splits, row_ids(tokens.splits)))
         if inner.words and self.model.has_tokenless_words:
             tokens = select(tokens, tf.not_equal(tokens.fields["ids"], NO_TOKEN))

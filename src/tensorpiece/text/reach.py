@@ -32,7 +32,7 @@ class Reach:
         rare_steps = [step for step in pipeline.steps if isinstance(step, RareRewriter)]
         marks_change_matches = any(not step.marks.isdisjoint("".join(normalized)) for step in rare_steps)
         splits_bytes = any(isinstance(part, ByteLevel) for part in spec.pre_tokenizers[:-1])
-        if marks_change_matches or splits_bytes or not spec.pre_tokenizers:
+        if marks_change_matches or splits_bytes or not (spec.pre_tokenizers or pipeline.model.marks_segments):
             self.sides = set()
         self._long_space: str | None = None
         if any(t.lstrip or t.rstrip for t in spec.added_tokens) or any(n.strips_whitespace for n in spec.normalizers):

@@ -1,10 +1,10 @@
 """Tokenizes the parts of a batch as independent ops, since each kernel runs on one thread."""
 
-import inspect
 import os
 
 import tensorflow as tf
 
+from tensorpiece.internals import is_in_parallel_map
 from tensorpiece.rows import Rows, lengths_of, totals_before
 from tensorpiece.text.tokens import Tokenize
 
@@ -16,10 +16,7 @@ _CHUNKS_AT_ONCE = 16
 
 def free_cores() -> int:
     """The cores that one batch may use. A `Dataset.map` keeps the others busy, unless it is told to make one call."""
-    frame = inspect.currentframe()
-    while frame and frame.f_code.co_qualname not in ("_MapDataset.__init__", "_ParallelMapDataset.__init__"):
-        frame = frame.f_back
-    if frame and tf.get_static_value(frame.f_locals.get("num_parallel_calls", 0)) != 1:
+    if is_in_parallel_map():
         return 1
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(allowed, max(tf.config.threading.get_inter_op_parallelism_threads(), 0) or allowed)

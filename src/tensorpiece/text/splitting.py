@@ -9,7 +9,17 @@ import tensorflow as tf
 
 from tensorpiece.graph import constant
 from tensorpiece.kernels.character_table import CharacterTable
-from tensorpiece.rows import Rows, gather, gather_here, previous, row_ids, slices, totals_before, true_indices
+from tensorpiece.rows import (
+    Rows,
+    gather,
+    gather_here,
+    opens_row,
+    previous,
+    row_ids,
+    slices,
+    totals_before,
+    true_indices,
+)
 from tensorpiece.spec import Ranges, from_ranges
 from tensorpiece.text.steps import Restore, Step, Texts
 from tensorpiece.text.tokens import Wanted, shift
@@ -53,14 +63,20 @@ class Splitter(Step):
         classes: The characters of each class above `OTHER`. Of two that have a character, the later counts.
         opens: The classes of all characters -> whether a word starts at each. It must at and after an `EDGE`.
         dropped: The classes whose words are left out.
+        relabel: Makes new classes of all characters' classes, for `opens` and `dropped` to see.
     """
 
     def __init__(
-        self, classes: Mapping[int, Ranges], opens: Callable[[tf.Tensor], tf.Tensor], dropped: Collection[int] = ()
+        self,
+        classes: Mapping[int, Ranges],
+        opens: Callable[[tf.Tensor], tf.Tensor],
+        dropped: Collection[int] = (),
+        relabel: Callable[[tf.Tensor], tf.Tensor] | None = None,
     ) -> None:
         self._opens = opens
+        self._relabel = relabel
         self._classifier = _classifier(tuple(classes.items()))
-        self._is_kept = constant([kind != EDGE and kind not in dropped for kind in range(max([OTHER, *classes]) + 1)])
+        self._is_kept = constant([kind != EDGE and kind not in dropped for kind in range(128)])
 
     @classmethod
     def by_pairs(
@@ -82,6 +98,8 @@ class Splitter(Step):
         """
         joined = tf.strings.reduce_join(texts, separator="|")
         classes = _bytes(tf.strings.reduce_join(self._classifier.apply(texts), separator=chr(EDGE)))
+        if self._relabel is not None:
+            classes = self._relabel(classes)
         data = _bytes(joined)
         positions = true_indices(tf.not_equal(tf.bitwise.right_shift(data, 6), 0b10))
         opens_word = opens_segment = self._opens(classes)
@@ -101,6 +119,26 @@ class Splitter(Step):
         )
 
 
+class Unsplit:
+    """In place of a splitter, where each text is one word. It takes far fewer ops than a splitter that never splits."""
+
+    def segments(self, texts: tf.Tensor, can_cut: tf.Tensor | None = None) -> Segments:
+        joined = tf.strings.reduce_join(texts)
+        data = _bytes(joined)
+        text_starts = totals_before(tf.strings.length(texts))
+        opens_word = opens_segment = opens_row(text_starts)
+        if can_cut is not None:
+            opens_segment |= gather_here(can_cut, previous(data) * 256 + data) & tf.not_equal(data // 64, 0b10)
+        starts = true_indices(opens_segment)
+        splits = tf.searchsorted(starts, text_starts)
+        return Segments(
+            strings=slices(joined, starts, tf.concat([starts, text_starts[-1:]], 0)[1:]),
+            opens_word=tf.cast(gather_here(opens_word, starts), tf.int32),
+            starts=starts - gather(text_starts, row_ids(splits)),
+            splits=splits,
+        )
+
+
 def by_text(tokens: Rows, segments: Segments, wanted: Wanted) -> Rows:
     """A row of tokens for each segment -> a row for each text."""
     if wanted.offsets:
@@ -108,12 +146,12 @@ def by_text(tokens: Rows, segments: Segments, wanted: Wanted) -> Rows:
     return Rows(tokens.fields, gather(tokens.splits, segments.splits))
 
 
-def last_splitter(steps: list[object]) -> Splitter:
+def last_splitter(steps: list[object]) -> Splitter | Unsplit:
     """Takes the final splitter out of `steps`, for a model to run itself. If they end in none, a text is a word."""
     if steps and isinstance(last := steps[-1], Splitter):
         steps.pop()
         return last
-    return Splitter.by_pairs({}, lambda previous, this: False)
+    return Unsplit()
 
 
 def _bytes(text: tf.Tensor) -> tf.Tensor:

@@ -47,7 +47,7 @@ class Rewriter(Step):
 
     def __call__(self, texts: Texts, wanted: Wanted) -> tuple[Texts, Restore]:
         rewritten, heads = self.rewrite(texts, wanted.offsets), texts.heads
-        if heads is not None:
+        if heads is not None and wanted.offsets:
             heads = row_sums(rewritten.sources < gather(heads, row_ids(rewritten.splits)), rewritten.splits)
         return Texts(rewritten.texts, heads), lambda tokens: trace_back(tokens, rewritten)
 
@@ -102,6 +102,7 @@ class WordTokenizer:
     alphabet: Callable[[Table], CharacterTable] | None = None
     uses_all_cores = False
     has_tokenless_words = False
+    marks_segments = False  # Its tokens' `opens_word` shows segments too, and a cut spoils only the segments near it.
     ignores_unknown_marks = False  # A word with a mark that no token has gives the same ids in any order of marks.
     opens_word: np.ndarray | None = None  # For each id, whether it starts a word, if ids alone show that.
 

@@ -1,7 +1,8 @@
 """The record that passes between text stages: `Rows` with these per-token fields.
 
 - `ids`
-- `opens_word`: 1 on the first token of a word, else 0.
+- `opens_word`: 1 on the first token of a word, else 0. Where cuts are proven by segments, `OPENS_SEGMENT` on the first
+  token of a word's later segments.
 - `first`, `last`: the positions of a token's first and last byte, in the text that the stage was given.
 - `grown_left`, `grown_right`: how many white-space characters an added token took from its neighbours.
 """
@@ -11,12 +12,14 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from tensorpiece.options import NO_WORD_LIMIT
 from tensorpiece.rows import Rows, gather, row_ids
 
 TEXTS = tf.TensorSpec([None], tf.string)
 Tokenize = Callable[[tf.Tensor], Rows]
 # Stands for a word that has no token, until words have been counted.
 NO_TOKEN = -1
+OPENS_SEGMENT = 2
 
 
 class Wanted(NamedTuple):
@@ -25,7 +28,7 @@ class Wanted(NamedTuple):
     split_special_tokens: bool = False
     words: bool = False
     offsets: bool = False
-    max_word_bytes: int = 2**31 - 1
+    max_word_bytes: int = NO_WORD_LIMIT
 
     def pick(self, fields: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         names = ["ids", *["opens_word"] * self.words, *["first", "last"] * self.offsets]

@@ -1,12 +1,16 @@
 """Components that join tokens into text."""
 
 from tensorpiece.spec import Decoder
-from tensorpiece.text.decoders import byte_level, cleanup, metaspace, spaces, wordpiece
+from tensorpiece.text.decoders import byte_level, cleanup, metaspace, sequence, spaces, wordpiece
 
 DECODERS: tuple[type[Decoder], ...] = (
     byte_level.ByteLevel,
     cleanup.Cleanup,
     metaspace.Metaspace,
+    sequence.ByteFallback,
+    sequence.Fuse,
+    sequence.Replace,
+    sequence.Strip,
     spaces.Spaces,
     wordpiece.WordPiece,
 )

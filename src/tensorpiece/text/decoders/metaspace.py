@@ -3,6 +3,10 @@
 from dataclasses import dataclass
 from typing import Self
 
+import tensorflow as tf
+
+from tensorpiece.kernels import patterns
+from tensorpiece.rows import opens_row
 from tensorpiece.spec import Decoder, Settings
 
 
@@ -19,3 +23,9 @@ class Metaspace(Decoder):
 
     def spell(self, token: bytes, is_first: bool) -> bytes:
         return token.replace(self.marker.encode(), b"" if is_first and self.drops_first else b" ")
+
+    def in_graph(self, tokens: tf.Tensor, splits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        marker = patterns.literal(self.marker)
+        if self.drops_first:
+            tokens = tf.where(opens_row(splits), tf.strings.regex_replace(tokens, marker, ""), tokens)
+        return tf.strings.regex_replace(tokens, marker, " "), splits

@@ -3,4 +3,10 @@
 from tensorpiece.spec import Model
 from tensorpiece.text.models import bpe, unigram, wordpiece
 
-MODELS: tuple[type[Model], ...] = (bpe.BPE, unigram.Unigram, wordpiece.WordPiece)
+MODELS: tuple[type[Model], ...] = (
+    bpe.BPE,
+    bpe.BPEWithBytes,
+    unigram.UnigramWithBytes,
+    unigram.Unigram,
+    wordpiece.WordPiece,
+)

@@ -4,15 +4,15 @@ import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
 import tensorflow as tf
 
-from tensorpiece.graph import constant
+from tensorpiece.graph import branch, constant
 from tensorpiece.kernels.character_table import CharacterTable
 from tensorpiece.kernels.sentencepiece import bpe_kernel
 from tensorpiece.rows import Rows, gather, row_ids, splice, true_indices
 from tensorpiece.spec import Model, Settings, Spec, require, unsupported
+from tensorpiece.text.models.byte_fallback import byte_ids, byte_token, bytes_of_all, with_bytes
 from tensorpiece.text.models.segmented import SegmentTokenizer, cuts_between, fuse_unknown
 from tensorpiece.text.models.whole_segments import AllSegments
 from tensorpiece.text.pre_tokenizers.byte_level import ALPHABET, ByteSpeller, bytes_of
@@ -33,6 +33,7 @@ class BPE(Model):
     """
 
     reads = ("BPE",)
+    max_word_bytes = 5 * 2**18  # A run of 1 MiB, and room for what normalizing adds.
 
     ranks: tuple[int, ...]  # By id.
     unknown_id: int | None  # With none, an unknown character is dropped.
@@ -40,8 +41,8 @@ class BPE(Model):
     ignores_merges: bool  # A word that is a token is never split.
 
     @classmethod
-    def read(cls, settings: Settings) -> Self:
-        for name in ("byte_fallback", "dropout", "continuing_subword_prefix", "end_of_word_suffix"):
+    def read(cls, settings: Settings) -> "BPE":
+        for name in ("dropout", "continuing_subword_prefix", "end_of_word_suffix"):
             if settings[name]:
                 raise unsupported(f"a BPE model with {name}={settings[name]!r}")
         merges = {(left, right): rank for rank, (left, right) in enumerate(settings["merges"])}
@@ -51,7 +52,8 @@ class BPE(Model):
         if any(unknown in pair for pair in merges):
             raise unsupported(f"a BPE model that merges its unk_token {unknown!r}")
         ranks = tuple(_last_merge(token or "", merges) for token in cls.read_tokens(settings))
-        return cls(ranks, vocabulary.get(unknown), settings["fuse_unk"], settings["ignore_merges"])
+        kind = BPEWithBytes if settings["byte_fallback"] and _can_fall_back(vocabulary, merges) else cls
+        return kind(ranks, vocabulary.get(unknown), settings["fuse_unk"], settings["ignore_merges"])
 
     def check(self, tokens: Sequence[str | None]) -> None:
         named = [token for token in tokens if token is not None]
@@ -62,6 +64,26 @@ class BPE(Model):
 
     def tokenizer(self, spec: Spec) -> WordTokenizer:
         return MergedWords(spec, self)
+
+
+@dataclass(frozen=True)
+class BPEWithBytes(BPE):
+    """With byte fallback: no character is unknown."""
+
+    reads = ()
+
+
+def _can_fall_back(vocabulary: dict[str, int], merges: dict[tuple[str, str], int]) -> bool:
+    """Whether every unknown character has tokens for its bytes, or none has. Anything in between is refused."""
+    present = {byte_token(byte) for byte in range(256)} & vocabulary.keys()
+    if not present:
+        return False
+    needed = [byte for byte in range(0x80) if chr(byte) not in vocabulary] + [*range(0x80, 0xC0), *range(0xC2, 0xF5)]
+    if missing := [byte_token(byte) for byte in needed if byte_token(byte) not in present]:
+        raise unsupported(f"a BPE model with byte_fallback whose vocabulary lacks some bytes, such as {missing[0]}")
+    if any(left in present or right in present for left, right in merges):
+        raise unsupported("a BPE model with byte_fallback that merges its bytes")
+    return True
 
 
 def _last_merge(token: str, merges: dict[tuple[str, str], int]) -> int:
@@ -77,6 +99,7 @@ def _last_merge(token: str, merges: dict[tuple[str, str], int]) -> int:
 
 class MergedWords(SegmentTokenizer):
     def __init__(self, spec: Spec, model: BPE) -> None:
+        super().__init__(spec)
         self._model, self._tokens = model, spec.tokens
         self.steps = steps_of(spec.pre_tokenizers)
         # Bytes are spelled late, and only those that the kernel gets.
@@ -86,16 +109,23 @@ class MergedWords(SegmentTokenizer):
         self._made = self._as_segments(made)
 
         known = {token for token in made if token and len(token) == 1}
-        self._kernel, self._unknown_piece, respelling = bpe_kernel(made, model.ranks)
         has_unknown = not (self._speller and known.issuperset(ALPHABET))
-        self.has_tokenless_words = has_unknown and model.unknown_id is None
+        self._has_fallback = has_unknown and isinstance(model, BPEWithBytes)
+        self.has_tokenless_words = has_unknown and model.unknown_id is None and not self._has_fallback
+        keeps_positions = self.has_tokenless_words or not has_unknown
+        self._kernel, self._unknown_piece, respelling = bpe_kernel(made, model.ranks, keeps_positions)
+        if self._has_fallback:
+            self._byte_ids = byte_ids(spec.tokens)
+            self._only_unknown = CharacterTable(dict.fromkeys(map(ord, known), ""))
+            if not self._speller:  # Line breaks and the like are then looked up, as other single tokens are.
+                self._made |= {bytes([byte]): self._byte_ids[byte] for byte in range(0x80) if chr(byte) not in known}
         self._filter = None
         if has_unknown:
             table = {ord(char): char.translate(respelling) for char in known}
             self._filter = ByTable(CharacterTable(table, "" if self.has_tokenless_words else self._unknown_piece))
 
         # What is dropped or fused ties its neighbours together, so a cut there needs a known character on each side.
-        is_tied = has_unknown and (self.has_tokenless_words or model.fuses_unknown)
+        is_tied = has_unknown and not self._has_fallback and (self.has_tokenless_words or model.fuses_unknown)
         cuttable = [byte for byte in range(256) if not is_tied or bytes([byte]) in self._made]
         self._cuts = constant(cuts_between(list(self._made), cuttable).ravel())
 
@@ -139,7 +169,9 @@ class MergedWords(SegmentTokenizer):
             )
             fields |= {"first": starts, "last": ends - 1}
         tokens = Rows(wanted._replace(words=False).pick(fields), splits)
-        if self._filter:
+        if self._has_fallback:
+            tokens = self._with_bytes(tokens, spelled.texts)
+        elif self._filter:
             placeholder, unknown_id = len(self._tokens), self._model.unknown_id
             tokens = fuse_unknown(tokens, placeholder) if self._model.fuses_unknown else tokens
             ids = tokens.fields["ids"]
@@ -147,6 +179,17 @@ class MergedWords(SegmentTokenizer):
                 tf.equal(ids, placeholder), NO_TOKEN if unknown_id is None else unknown_id, ids
             )
         return trace_back(trace_back(tokens, known), spelled)
+
+    def _with_bytes(self, tokens: Rows, segments: tf.Tensor) -> Rows:
+        """Each unknown character has left one placeholder among the tokens, so both are in the same order."""
+        places = true_indices(tf.equal(tokens.fields["ids"], len(self._tokens)))
+
+        def spelled_out() -> Rows:
+            data = bytes_of_all(self._only_unknown.apply(segments))
+            splits = tf.concat([true_indices(tf.not_equal(data // 64, 0b10)), tf.shape(data)], 0)
+            return with_bytes(tokens, places, gather(self._byte_ids, data), splits, tf.range(tf.size(places)))
+
+        return branch(tf.size(places) > 0, spelled_out, lambda: tokens)
 
     def _as_segments(self, tokens: Sequence[str | None]) -> dict[bytes, int]:
         spell = bytes_of if self._speller else str.encode

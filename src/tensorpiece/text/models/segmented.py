@@ -7,10 +7,15 @@ import tensorflow as tf
 
 from tensorpiece.graph import checked
 from tensorpiece.rows import Rows, gather, gather_here, opens_row, previous, row_ids, splice, true_indices
+from tensorpiece.spec import Spec
 from tensorpiece.text.models.whole_segments import WholeSegments
 from tensorpiece.text.splitting import Segments, by_text
 from tensorpiece.text.steps import WordTokenizer
-from tensorpiece.text.tokens import Wanted
+from tensorpiece.text.tokens import OPENS_SEGMENT, Wanted
+
+# Past this, the BPE kernel's cost for each byte triples. A batch with such a run is tokenized one long text at a time.
+_LONG_RUN = 2**17
+_LONG_RUNS_IN_A_TEXT = 3
 
 
 class SegmentTokenizer(WordTokenizer):
@@ -21,6 +26,10 @@ class SegmentTokenizer(WordTokenizer):
     """
 
     uses_all_cores = True
+
+    def __init__(self, spec: Spec) -> None:
+        self._default_limit = spec.model.max_word_bytes
+        self.marks_segments = all(part.splits_locally for part in spec.pre_tokenizers)
 
     def segments(self, texts: tf.Tensor, wanted: Wanted) -> Segments:
         raise NotImplementedError
@@ -50,17 +59,24 @@ class SegmentTokenizer(WordTokenizer):
             whole |= {"first": self.lead(segments), "last": tf.strings.length(segments.strings) - 1}
         others = true_indices(~is_whole)
         distinct, kinds = tf.unique(gather_here(segments.strings, others))
-        distinct = checked(
-            distinct,
-            tf.reduce_max(tf.strings.length(distinct)) <= wanted.max_word_bytes,
-            f"A text has an unbroken run longer than max_word_bytes={wanted.max_word_bytes}. Split it, or raise "
-            "that option.",
-        )
+        distinct = self._within_limits(distinct, wanted.max_word_bytes)
         tokens = splice(only_places.pick(whole), others, self.by_kernel(distinct, wanted), kinds)
         if wanted.words:
             opens_segment = tf.cast(opens_row(tokens.splits), tf.int32)
-            tokens.fields["opens_word"] = opens_segment * gather(segments.opens_word, row_ids(tokens.splits))
+            marks = segments.opens_word
+            if self.marks_segments:
+                marks = tf.where(marks > 0, 1, OPENS_SEGMENT)
+            tokens.fields["opens_word"] = opens_segment * gather(marks, row_ids(tokens.splits))
         return by_text(tokens, segments, wanted)
+
+    def _within_limits(self, segments: tf.Tensor, limit: int) -> tf.Tensor:
+        lengths = tf.strings.length(segments)
+        problem = f"A text has an unbroken run longer than max_word_bytes={limit}"
+        fits = tf.reduce_max(lengths) <= limit
+        if limit == self._default_limit:  # Whoever sets a limit has decided what a text may cost.
+            problem += f", or its runs of over {_LONG_RUN} bytes add up to {_LONG_RUNS_IN_A_TEXT} times that"
+            fits &= tf.reduce_sum(tf.where(lengths > _LONG_RUN, lengths, 0)) < _LONG_RUNS_IN_A_TEXT * limit
+        return checked(segments, fits, f"{problem}. Split it, or raise that option.")
 
 
 def cuts_between(pieces: list[bytes], cuttable: list[int]) -> np.ndarray:

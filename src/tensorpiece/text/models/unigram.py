@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import tensorflow as tf
@@ -11,8 +10,10 @@ import tensorflow as tf
 from tensorpiece.graph import branch, constant, traced
 from tensorpiece.kernels.character_table import CharacterTable
 from tensorpiece.kernels.sentencepiece import unigram_kernel
-from tensorpiece.rows import Rows, gather, gather_here, previous, row_ids, slices, totals_before, true_indices
+from tensorpiece.rows import Rows, gather, gather_here, previous, row_ids, row_sums, slices, totals_before, true_indices
 from tensorpiece.spec import Model, Settings, Spec, from_ranges, require, unsupported
+from tensorpiece.text.models.byte_fallback import NO_BYTE_TOKEN, byte_ids, bytes_of_all, with_bytes
+from tensorpiece.text.models.long_words import best_segmentation
 from tensorpiece.text.models.segmented import SegmentTokenizer, cuts_between, fuse_unknown
 from tensorpiece.text.pre_tokenizers.metaspace import Metaspace
 from tensorpiece.text.pre_tokenizers.whitespace_split import WhitespaceSplit
@@ -24,17 +25,17 @@ from tensorpiece.text.tokens import TEXTS, Wanted, shift
 @dataclass(frozen=True)
 class Unigram(Model):
     reads = ("Unigram",)
+    max_word_bytes = 5 * 2**19  # A run of 2 MiB, and room for what normalizing adds.
 
     unknown_id: int
     scores: tuple[float, ...]
 
     @classmethod
-    def read(cls, settings: Settings) -> Self:
-        if settings["byte_fallback"]:
-            raise unsupported("a Unigram model with byte_fallback")
+    def read(cls, settings: Settings) -> "Unigram":
         if settings["unk_id"] is None:
             raise unsupported("a Unigram model with no unk_id")
-        return cls(settings["unk_id"], tuple(float(score) for _, score in settings["vocab"]))
+        kind = UnigramWithBytes if settings["byte_fallback"] else cls
+        return kind(settings["unk_id"], tuple(float(score) for _, score in settings["vocab"]))
 
     @classmethod
     def read_tokens(cls, settings: Settings) -> tuple[str | None, ...]:
@@ -51,8 +52,18 @@ class Unigram(Model):
         return AnyWords(spec, self)
 
 
+@dataclass(frozen=True)
+class UnigramWithBytes(Unigram):
+    """With byte fallback: a run of unknown characters is spelled in bytes, if each of those has a token."""
+
+    reads = ()
+
+
 class _UnigramTokenizer(SegmentTokenizer):
     def __init__(self, spec: Spec, model: Unigram) -> None:
+        super().__init__(spec)
+        self._byte_ids = byte_ids(spec.tokens) if isinstance(model, UnigramWithBytes) else None
+        self._unknown_token = spec.tokens[model.unknown_id] or ""
         self._pieces, self._unknown_id = [token for token in spec.tokens if token], model.unknown_id
         self._kernel = unigram_kernel(spec.tokens, model.scores)
         # Unknown tokens fuse with each other, so a cut needs a known character on each side.
@@ -61,14 +72,32 @@ class _UnigramTokenizer(SegmentTokenizer):
         self._can_cut = cuts_between([piece.encode() for piece in (*self._pieces, typed_unknowns)], known)
 
     def _tokens(self, words: tf.Tensor, wanted: Wanted) -> Rows:
-        ids, splits, starts, ends = self._kernel(words, wanted.offsets)
+        only_wanted = wanted._replace(words=False)
+        if self._byte_ids is not None:
+            wanted = wanted._replace(offsets=True)
+        ids, splits, starts, ends = best_segmentation(self._kernel, words, wanted.offsets)
         fields = {"ids": tf.where(tf.equal(ids, self._kernel.unknown_index), self._unknown_id, ids)}
         if wanted.offsets:
             fields |= {"first": starts, "last": ends - 1}
         tokens = Rows(wanted._replace(words=False).pick(fields), splits)
         # The kernel fuses unknown text, but not with a typed `<unk>` beside it.
         has_typed_unknown = tf.reduce_any(tf.equal(ids, self._unknown_id))
-        return branch(has_typed_unknown, lambda: fuse_unknown(tokens, self._unknown_id), lambda: tokens)
+        fused_tokens = branch(has_typed_unknown, lambda: fuse_unknown(tokens, self._unknown_id), lambda: tokens)
+        if self._byte_ids is None:
+            return fused_tokens
+        has_unknown = tf.reduce_any(tf.equal(fused_tokens.fields["ids"], self._unknown_id))
+        spelled = branch(has_unknown, lambda: self._with_bytes(fused_tokens, words), lambda: fused_tokens)
+        return Rows(only_wanted.pick(spelled.fields), spelled.splits)
+
+    def _with_bytes(self, tokens: Rows, words: tf.Tensor) -> Rows:
+        places = true_indices(tf.equal(tokens.fields["ids"], self._unknown_id))
+        origins = gather(totals_before(tf.strings.length(words)), gather(row_ids(tokens.splits), places))
+        firsts, lasts = (origins + gather(tokens.fields[name], places) for name in ("first", "last"))
+        runs = slices(tf.strings.reduce_join(words), firsts, lasts + 1)
+        ids, splits = gather(self._byte_ids, bytes_of_all(runs)), totals_before(tf.strings.length(runs))
+        can_be_spelled = tf.equal(row_sums(tf.equal(ids, NO_BYTE_TOKEN), splits), 0)
+        chosen = true_indices(can_be_spelled & tf.not_equal(runs, self._unknown_token))
+        return with_bytes(tokens, gather(places, chosen), ids, splits, chosen)
 
     def _single_among(self, candidates: list[str]) -> dict[bytes, int]:
         """Asks the kernel, since two pieces can score better than the one that spells them."""

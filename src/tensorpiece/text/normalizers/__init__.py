@@ -8,6 +8,7 @@ NORMALIZERS: tuple[type[Normalizer], ...] = (
     composition.Composition,
     precompiled.Precompiled,
     prepend.Prepend,
+    replace.RegexReplace,
     replace.Replace,
     strip.Strip,
 )

@@ -4,7 +4,9 @@ from tensorpiece.spec import PreTokenizer
 from tensorpiece.text.pre_tokenizers import (
     bert,
     byte_level,
+    cased_split,
     digits,
+    literal_split,
     metaspace,
     punctuation,
     split,
@@ -18,6 +20,8 @@ PRE_TOKENIZERS: tuple[type[PreTokenizer], ...] = (
     digits.Digits,
     metaspace.Metaspace,
     punctuation.Punctuation,
+    cased_split.CasedSplit,
+    literal_split.LiteralSplit,
     split.Split,
     whitespace.Whitespace,
     whitespace_split.WhitespaceSplit,

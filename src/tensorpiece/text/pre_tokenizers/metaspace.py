@@ -26,6 +26,10 @@ class Metaspace(PreTokenizer):
     def read(cls, settings: Settings) -> Self:
         return cls(settings["replacement"], settings["prepend_scheme"], settings["split"])
 
+    @property
+    def splits_locally(self) -> bool:
+        return True
+
     def steps(self) -> list[Any]:
         steps: list[Any] = [{ord(" "): self.marker}]
         if self.prepend != "never":

@@ -1,16 +1,20 @@
-"""`Split` with the pattern of Llama 3 or of Qwen 2, which differ only in how many digits make a word."""
+"""`Split` with the pattern of Llama 3 or of Qwen 2, which differ only in how many digits make a word.
+
+It also reads the other kinds of `Split`, which are components of their own.
+"""
 
 import functools
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tensorpiece.rows import gather, previous, true_indices
 from tensorpiece.spec import PreTokenizer, Settings, require, unsupported
-from tensorpiece.text.pre_tokenizers import gpt_classes
+from tensorpiece.text.pre_tokenizers import cased_split, gpt_classes
 from tensorpiece.text.pre_tokenizers.gpt_classes import LETTERS, NEWLINE, NUMBER, SPACE, SYMBOLS, WHITES, GptClasses
+from tensorpiece.text.pre_tokenizers.literal_split import LONGEST_LITERAL, LiteralSplit
 from tensorpiece.text.splitting import EDGE, Neighbourhood, Splitter
 
 _BEFORE_DIGITS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
@@ -29,16 +33,23 @@ class Split(PreTokenizer):
         require(self.most_digits in _MOST_DIGITS.values(), "Split has an unknown pattern")
 
     @classmethod
-    def read(cls, settings: Settings) -> Self:
+    def read(cls, settings: Settings) -> Any:
+        if 0 < len(literal := settings["pattern"].get("String", "")) <= LONGEST_LITERAL:
+            return LiteralSplit(literal, settings["behavior"], settings["invert"])
         # The patterns match every character, so to keep only the matches is to isolate them.
         keeps_matches = (settings["behavior"], settings["invert"]) in (
             ("Isolated", False),
             ("Isolated", True),
             ("Removed", True),
         )
-        if settings["pattern"].get("Regex") not in _MOST_DIGITS or not keeps_matches:
-            raise unsupported(f"the pre-tokenizer Split other than as Llama 3 and Qwen 2 have it: {settings}")
-        return cls(GptClasses.probe(ignore_case=True), _MOST_DIGITS[settings["pattern"]["Regex"]])
+        regex = settings["pattern"].get("Regex")
+        if keeps_matches and regex in _MOST_DIGITS:
+            return cls(GptClasses.probe(ignore_case=True), _MOST_DIGITS[regex])
+        if keeps_matches and regex in cased_split.PATTERNS:
+            return cased_split.CasedSplit.of(regex)
+        raise unsupported(
+            f"the pre-tokenizer Split with a regex other than Llama 3's, Qwen 2's, Tekken's or GPT-4o's: {settings}"
+        )
 
     def can_prove_cut(self, side: str) -> bool:
         return side == "right" or self.most_digits == 1  # Digits are counted from the start of their run.

@@ -16,7 +16,7 @@ from tensorpiece.text.sharding import free_cores
 from tensorpiece.text.tokens import TEXTS, Wanted
 
 
-class TextEncoder:
+class BatchTokenizer:
     """Tokenizes a batch in one piece."""
 
     def __init__(self, pipeline: Pipeline) -> None:
@@ -38,7 +38,7 @@ class TextEncoder:
         return self.pipeline(texts, *_asked(options, word_ids))
 
 
-class RoutingEncoder(TextEncoder):
+class RoutingTokenizer(BatchTokenizer):
     """Also checks the limits, cuts long texts and shares a large batch out over the cores."""
 
     def __init__(self, spec: Spec) -> None:

@@ -1,0 +1,43 @@
+"""Unigram on words of many kilobytes, such as a page of Thai or a line of DNA.
+
+The kernel sums scores in float32. Along a long word the sums grow until it can't tell close segmentations apart, and
+it picks a worse one here and there. Such a mistake spans a few dozen tokens at most. So the word is cut at every 128th token, each
+part is segmented alone, where the sums are small, and that is repeated with the cuts halfway between.
+"""
+
+import tensorflow as tf
+
+from tensorpiece.graph import branch
+from tensorpiece.kernels.longest_match import Matches
+from tensorpiece.kernels.sentencepiece import SentencePiece
+from tensorpiece.rows import gather, previous, row_ids, slices, totals_before, true_indices
+
+_LONG_WORD_BYTES = 2048
+_TOKENS_IN_A_PART = 128
+
+
+def best_segmentation(kernel: SentencePiece, words: tf.Tensor, with_offsets: bool) -> Matches:
+    def refined() -> Matches:
+        tokens = kernel(words, True)
+        for shift in (0, _TOKENS_IN_A_PART // 2):
+            tokens = _in_parts(kernel, words, tokens, shift)
+        return tokens if with_offsets else tokens._replace(starts=None, ends=None)
+
+    is_long = tf.reduce_max(tf.strings.length(words)) > _LONG_WORD_BYTES
+    return branch(is_long, refined, lambda: kernel(words, with_offsets))
+
+
+def _in_parts(kernel: SentencePiece, words: tf.Tensor, tokens: Matches, shift: int) -> Matches:
+    rows = row_ids(tokens.splits)
+    columns = tf.range(tf.size(rows)) - gather(tokens.splits, rows)
+    # A part never starts beside unknown text, which must stay one token.
+    is_unknown = tf.equal(tokens.indices, kernel.unknown_index)
+    is_cut = tf.equal((columns + shift) % _TOKENS_IN_A_PART, 0) & ~is_unknown & ~previous(is_unknown)
+    firsts = true_indices(is_cut | tf.equal(columns, 0))
+    word_starts = totals_before(tf.strings.length(words))
+    offsets = gather(tokens.starts, firsts)
+    starts = gather(word_starts, gather(rows, firsts)) + offsets
+    parts = kernel(slices(tf.strings.reduce_join(words), starts, tf.concat([starts, word_starts[-1:]], 0)[1:]), True)
+    offsets = gather(offsets, row_ids(parts.splits))
+    splits = gather(parts.splits, tf.searchsorted(firsts, tokens.splits))
+    return Matches(parts.indices, splits, parts.starts + offsets, parts.ends + offsets)
