@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import keras
 import tensorflow as tf
 
-from tensorpiece import storage
+from tensorpiece import internals, storage
 from tensorpiece.options import Options
 from tensorpiece.running.runner import runner_for
 from tensorpiece.spec import Spec
@@ -32,8 +32,7 @@ class VersionedLayer(keras.layers.Layer):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.supports_jit = False  # XLA compiles neither string ops nor shapes that depend on values.
-        self._convert_input_args = False
-        self._allow_non_tensor_positional_args = True
+        internals.take_inputs_as_they_come(self)
         self.built = True
 
     def get_config(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from tensorpiece.layers.base import VersionedLayer, definition_of
 from tensorpiece.layers.tokenizer import Tokenizer, require_tokenizer
 from tensorpiece.notices import Notices
 from tensorpiece.options import one_of, optional_integer, padding_strategy, require_pad_token, require_room
-from tensorpiece.running.features import as_column, as_features
+from tensorpiece.running.python_examples import as_column, as_features
 from tensorpiece.sequence.collation import Collation, Sizing, real_inputs
 from tensorpiece.sequence.features import Declared, Features
 

@@ -15,7 +15,7 @@ from tensorpiece.layers.base import VersionedLayer, definition_of
 from tensorpiece.layers.tokenizer import Tokenizer, require_tokenizer
 from tensorpiece.options import IGNORED_LABEL, one_of, optional_integer
 from tensorpiece.rows import gather, previous, shaped_like
-from tensorpiece.running.features import as_features
+from tensorpiece.running.python_examples import as_features
 from tensorpiece.running.runner import runner_for
 from tensorpiece.text.word_starts import WordStarts
 

@@ -10,7 +10,7 @@ from tensorpiece.graph import plain_python
 from tensorpiece.layers.base import VersionedLayer, definition_of
 from tensorpiece.layers.tokenizer import Tokenizer, require_tokenizer
 from tensorpiece.options import optional_integer
-from tensorpiece.running.features import as_features
+from tensorpiece.running.python_examples import as_features
 from tensorpiece.running.strings import as_strings
 
 NETWORK_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
@@ -58,7 +58,3 @@ def within_positions(tokenizer: Tokenizer, positions: int) -> Tokenizer:
         return tokenizer
     length = positions - positions % (options.pad_to_multiple_of or 1)
     return type(tokenizer).from_config(tokenizer.get_config() | {"max_length": length})
-
-
-def too_long(positions: int) -> str:
-    return f"A row is longer than the model's {positions} positions. Truncate it."

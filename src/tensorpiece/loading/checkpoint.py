@@ -12,7 +12,14 @@ from huggingface_hub import errors
 
 HUB_ARGUMENTS = ("revision", "cache_dir", "token", "local_files_only", "force_download", "subfolder")
 # A checkpoint has at least one of these, and the Hub's answer for it names the commit.
-_LANDMARKS = ("config.json", "tokenizer_config.json", "tokenizer.json", "modules.json", "vocab.txt")
+_LANDMARKS = (
+    "config.json",
+    "tokenizer_config.json",
+    "tokenizer.json",
+    "modules.json",
+    "vocab.txt",
+    "adapter_config.json",
+)
 
 
 class Checkpoint:
@@ -44,6 +51,15 @@ class Checkpoint:
             return path and json.loads(path.read_text(encoding="utf-8-sig"))
         except ValueError as error:
             raise ValueError(f"{path} is not JSON in UTF-8 ({error}). Restore the file.") from error
+
+    def settings(self, name: str) -> dict[str, Any] | None:
+        """A JSON object that few checkpoints have. Offline, one that isn't in the cache counts as absent."""
+        if not self.is_local and self._is_offline() and not (self.folder / name).exists():
+            return None
+        content = self.json(name)
+        if content is not None and not isinstance(content, dict):
+            raise ValueError(f"{name} of {self.name} must hold a JSON object, and has {content!r:.80}. Restore it.")
+        return content
 
     def config(self) -> dict[str, Any]:
         """The network's settings."""

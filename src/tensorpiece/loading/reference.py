@@ -11,9 +11,9 @@ from tensorpiece.loading.templates import parts_of, read_template
 from tensorpiece.loading.vocabulary import missing_token, misspelled_roles
 from tensorpiece.options import Options
 from tensorpiece.spec import AddedToken, Decoder, Model, Normalizer, PreTokenizer, Settings, Spec, unsupported
-from tensorpiece.text.components import KINDS
 from tensorpiece.text.decoders.cleanup import Cleanup
 from tensorpiece.text.decoders.spaces import Spaces
+from tensorpiece.text.kinds import KINDS
 
 ROLES = ("pad", "unk", "cls", "sep", "mask", "bos", "eos")
 ROLE_ARGUMENTS = tuple(f"{role}_token" for role in ROLES)
@@ -38,12 +38,13 @@ def read_reference(tokenizer: Any, named: dict[str, Any] | None = None) -> Loade
     )
     if (
         template.trim_offsets
-        and model_kind.__name__ == "Unigram"
+        and model_kind.reads == ("Unigram",)
         and not any(p.drops_whitespace for p in pre_tokenizers)
     ):
         raise unsupported("trim_offsets on a Unigram model whose words can have white space")
     decoders = _read_all(Decoder, pipeline["decoder"]) or (Spaces(),)
-    if len(decoders) > 1:
+    kinds = {type(decoder).__name__ for decoder in decoders}
+    if len(decoders) > 1 and kinds & {"ByteLevel", "WordPiece"}:
         raise unsupported(f"the decoder Sequence of {[type(decoder).__name__ for decoder in decoders]}")
     added_tokens, warnings = _read_added_tokens(backend, pipeline["added_tokens"])
     is_bare = tokenizer is backend
@@ -62,6 +63,7 @@ def read_reference(tokenizer: Any, named: dict[str, Any] | None = None) -> Loade
         pad_type_id=(pipeline["padding"] or {}).get("pad_type_id", 0) if is_bare else tokenizer.pad_token_type_id,
     )
     most_bytes = {name: min(getattr(Options, name), spec.most_bytes) for name in ("max_text_bytes", "max_batch_bytes")}
+    most_bytes["max_word_bytes"] = model.max_word_bytes
     return Loaded(spec, Options().updated(defaults | most_bytes), (*warnings, *misspelled_roles(spec)))
 
 

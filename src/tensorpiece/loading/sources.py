@@ -10,6 +10,7 @@ from tensorpiece.loading.cache import cached
 from tensorpiece.loading.checkpoint import HUB_ARGUMENTS, Checkpoint
 from tensorpiece.loading.loaded import Loaded
 from tensorpiece.loading.reference import ROLE_ARGUMENTS, read_reference
+from tensorpiece.loading.transformers_library import import_transformers
 from tensorpiece.loading.vocabulary import VocabularySource, missing_token, read_vocabulary
 from tensorpiece.spec import bert_template
 
@@ -20,6 +21,7 @@ PRETRAINED_ARGUMENTS = (
     *ROLE_ARGUMENTS,
     *("proxies", "trust_remote_code", "use_fast", "model_max_length", "clean_up_tokenization_spaces"),
     *("do_lower_case", "strip_accents", "tokenize_chinese_chars", "add_prefix_space"),
+    *("add_bos_token", "add_eos_token", "legacy", "fix_mistral_regex"),
     *("additional_special_tokens", "extra_special_tokens"),
 )
 
@@ -60,8 +62,7 @@ def read_backend(path: Path) -> Any:
 
 
 def load_reference(checkpoint: Checkpoint, arguments: dict[str, Any]) -> Any:
-    import transformers
-
+    transformers = import_transformers()
     _fetch_settings(checkpoint)
     arguments = arguments | checkpoint.arguments
     has_pipeline, loader = checkpoint.file("tokenizer.json"), transformers.AutoTokenizer
@@ -79,7 +80,19 @@ def load_reference(checkpoint: Checkpoint, arguments: dict[str, Any]) -> Any:
             f"{checkpoint.name} has no tokenizer.json, and no config.json or tokenizer_config.json that says which "
             "kind of tokenizer it is. Copy the checkpoint's config beside its vocabulary."
         )
-    tokenizer = loader.from_pretrained(checkpoint.name, **arguments)
+    if loader is transformers.AutoTokenizer:
+        # Where mistral-common is installed, transformers would hand the work to it, and its pipeline can't be read.
+        arguments["mistral_format"] = False
+    try:
+        tokenizer = loader.from_pretrained(checkpoint.name, **arguments)
+    except Exception:
+        # transformers doesn't say which file it failed on. These checks do.
+        for name in ("config.json", "tokenizer.json", "special_tokens_map.json", "added_tokens.json", "vocab.json"):
+            if (checkpoint.folder / name).exists():
+                checkpoint.settings(name)
+        if has_pipeline:
+            read_backend(has_pipeline)
+        raise
     for name in () if has_pipeline else tokenizer.vocab_files_names.values():
         if not (checkpoint.folder / name).exists() and checkpoint.file(name):
             raise OSError(f"{name} of {checkpoint.name} couldn't be fetched in time. Load it again.")
@@ -93,8 +106,7 @@ def read_bare_vocabulary(
     source: VocabularySource, lowercase: bool, arguments: dict[str, Any], needed: Collection[str]
 ) -> Loaded:
     """A BERT tokenizer. A special token is left out if it is None, or is the default, absent and not `needed`."""
-    import transformers
-
+    transformers = import_transformers()
     vocabulary = read_vocabulary(source)
     arguments = dict(arguments)
     for argument, default in _BERT_TOKENS.items():

@@ -5,6 +5,7 @@ import io
 import json
 import tempfile
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,25 @@ from tensorpiece.loading.reference import read_reference
 from tensorpiece.loading.sources import PRETRAINED_ARGUMENTS, load_reference
 from tensorpiece.spec import Spec
 
-_SETTINGS = ("config.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+_SETTINGS = (
+    "config.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+)
 _VOCABULARIES = ("vocab.txt", "vocab.json", "merges.txt", "*.model")
+_SENTENCEPIECE_MODELS = ("spiece.model", "sentencepiece.bpe.model", "spm.model", "tokenizer.model")
+FILE_NAMES = (*_SETTINGS, "tokenizer.json", *_VOCABULARIES[:-1], *_SENTENCEPIECE_MODELS)
 _ARGUMENTS = "arguments.json"
 _TOKEN_FIELDS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
 
 
-def archive(checkpoint: Checkpoint, options: dict[str, Any]) -> str:
+def has_vocabulary(folder: Path) -> bool:
+    return any(any(folder.glob(name)) for name in ("tokenizer*.json", "tekken.json", *_VOCABULARIES))
+
+
+def archive(checkpoint: Checkpoint, options: Mapping[str, Any]) -> str:
     """The files that a load of the tokenizer has read, and its overrides, as a zip file in base64."""
     names = (*_SETTINGS, *(["tokenizer.json"] if checkpoint.file("tokenizer.json") else _VOCABULARIES))
     overrides = options.keys() & set(PRETRAINED_ARGUMENTS) - {*HUB_ARGUMENTS, "proxies", "trust_remote_code"}

@@ -1,51 +1,104 @@
 """One head, which each family configures for each task."""
 
-from typing import Any
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
-from keras import ops
+import numpy as np
 
-from tensorpiece.networks.parts import ACTIVATIONS, Dense, Dropout, Part, Table, cast
-from tensorpiece.networks.settings import HeadSettings, Settings
-from tensorpiece.networks.source import Source
-from tensorpiece.networks.transformer import norm
+from tensorpiece.networks.blocks.activations import ACTIVATIONS
+from tensorpiece.networks.blocks.base import Block, Scope
+from tensorpiece.networks.blocks.context import Dropout
+from tensorpiece.networks.blocks.embedding import Embedding
+from tensorpiece.networks.blocks.linear import Bias, Linear
+from tensorpiece.networks.blocks.norms import LayerNorm
+from tensorpiece.networks.tensors import Tensor, cast
+from tensorpiece.networks.weight_map import WeightMap
+
+# The tasks, by what follows "For" in the names of transformers' classes.
+SEQUENCE = "SequenceClassification"
+TOKEN = "TokenClassification"
+ANSWER = "QuestionAnswering"
+MASKED = "MaskedLM"
+GENERATION = "Generation"
 
 
-class Head(Part):
-    """With `outputs` of None it scores each token of the vocabulary, by an embedding that its caller owns."""
+@dataclass(frozen=True)
+class HeadSettings:
+    """Pooling, dropout, a dense layer with its activation and norm, dropout, and the output layer.
+
+    All but the last are optional. A string is the name of that module in a checkpoint.
+    """
+
+    output: str
+    dropout: float = 0.0
+    pooling: str | None = None  # "cls", "mean", "pooler" or "end", which is the last end token.
+    early_dropout: float = 0.0
+    dense: str | None = None
+    dense_bias: bool = True
+    activation: str = "linear"
+    norm: str | None = None
+    norm_epsilon: float = 1e-12
+    norm_bias: bool = True
+    # The rest is for heads that score the vocabulary.
+    output_bias: str | None = None
+    trains_output_bias: bool = True
+    output_scale: float = 1.0
+
+    def modules(self) -> list[str]:
+        return [name for name in (self.dense, self.norm, self.output, self.output_bias) if name]
+
+    def weight_map(self, scores_vocabulary: bool) -> WeightMap:
+        modules = {"dense": self.dense, "norm": self.norm, "output": self.output, "output_bias": self.output_bias}
+        # A bias that is tied to the output layer's may be stored under either name.
+        other_names: dict[str, tuple[str, ...]] = {}
+        if scores_vocabulary and self.output_bias != self.output:
+            other_names[f"{self.output_bias}.bias"] = (f"{self.output}.bias",)
+        return WeightMap({f"head.{ours}": theirs for ours, theirs in modules.items() if theirs}, other_names)
+
+
+class Head:
+    """Scores `outputs` labels. If that is None it scores the vocabulary, by `embedding` if it is `tied` to it."""
 
     def __init__(
-        self,
-        source: Source,
-        network: Settings,
-        settings: HeadSettings,
-        outputs: int | None,
-        vocabulary: int,
-        **kwargs: Any,
+        self, scope: Scope, settings: HeadSettings, width: int, outputs: int | None, embedding: Embedding, tied: bool
     ) -> None:
-        super().__init__(**kwargs)
-        self.settings, width = settings, network.width
-        self.dense = self.norm = self.scorer = self.token_bias = None
+        self.settings = settings
+        self._scores_vocabulary = outputs is None
+        self._tied = tied
+        self._exact_dtype = scope.exact_dtype
+        self._dense = self._norm = self._bias = None
+        inner_width = width if outputs else embedding.width
         if settings.dense:
-            self.dense = self.part(Dense, "dense", source, [settings.dense], width, width, settings.dense_bias)
+            self._dense = Linear(scope / "dense", width, inner_width, settings.dense_bias)
         if settings.norm:
-            self.norm = self.part(norm, "norm", source, network, settings.norm)
-        if outputs is not None:
-            self.scorer = self.part(Dense, "scorer", source, [settings.output], width, outputs, True)
-        elif settings.output_bias:
-            stored_name = f"{settings.output}.bias"
-            self.token_bias = self.part(Table, "token_bias", source, stored_name, (network.vocabulary,), vocabulary)
-        self.dropout = self.part(Dropout, "dropout")
+            self._norm = LayerNorm(scope / "norm", inner_width, settings.norm_epsilon, settings.norm_bias)
+        if outputs:
+            self._output = Linear(scope / "output", inner_width, outputs).__call__
+        elif tied:
+            self._output = embedding.scores
+        else:
+            self._output = Linear(scope / "output", inner_width, embedding.rows, bias=False).__call__
+        if settings.output_bias and not outputs:
+            self._bias = Bias(scope / "output_bias", embedding.rows, settings.trains_output_bias)
 
-    def apply(self, states: Any, training: bool | None, embedding: Any = None) -> Any:
-        """Logits, in 32 bits."""
-        states = self.dropout.apply(states, self.settings.early_dropout, training)
-        if self.dense is not None:
-            states = ACTIVATIONS[self.settings.activation](self.dense.apply(states))
-        if self.norm is not None:
-            states = self.norm.apply(states)
-        states = self.dropout.apply(states, self.settings.dropout, training)
-        if self.scorer is not None:
-            return cast(self.scorer.apply(states), self.exact_dtype)
-        products = ops.matmul(cast(states, self.compute_dtype), ops.transpose(cast(embedding, self.compute_dtype)))
-        logits = cast(products, self.exact_dtype)
-        return logits if self.token_bias is None else logits + cast(self.token_bias.table, self.exact_dtype)
+    def checkpoint_weights(self, values: Iterable[tuple[Block, str, np.ndarray]]) -> Iterator[tuple[str, np.ndarray]]:
+        """The head's weights by their names in a checkpoint, as PyTorch lays them out."""
+        weight_map = self.settings.weight_map(self._scores_vocabulary)
+        for block, key, value in values:
+            for name, part in weight_map.written(block, key, value):
+                yield name, part
+                if not self._tied:  # transformers then doesn't tie the output layer's bias to the head's either.
+                    yield from ((other, part) for other in weight_map.other_names_of(name))
+
+    def __call__(self, states: Tensor, dropout: Dropout) -> Tensor:
+        """`[..., width]` -> `[..., outputs]` logits, in 32 bits."""
+        states = dropout(states, self.settings.early_dropout)
+        if self._dense is not None:
+            states = ACTIVATIONS[self.settings.activation](self._dense(states))
+        if self._norm is not None:
+            states = self._norm(states)
+        states = dropout(states, self.settings.dropout)
+        if self.settings.output_scale != 1:
+            states *= self.settings.output_scale
+        logits = cast(self._output(states), self._exact_dtype)
+        return logits if self._bias is None else self._bias(logits)

@@ -7,7 +7,7 @@ from typing import Any
 from tensorpiece.options import OPTION_NAMES, Options
 from tensorpiece.storage.migrations import MIGRATIONS
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @contextmanager

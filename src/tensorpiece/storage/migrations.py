@@ -1,8 +1,9 @@
 """Takes a layer's config from each format to the next. It works on plain JSON, and never changes."""
 
+import json
 from typing import Any
 
-from tensorpiece.storage.packing import compress, decompress
+from tensorpiece.storage.specs import compress, decompress
 
 Json = dict[str, Any]
 
@@ -50,4 +51,20 @@ def _pipeline(
     }
 
 
-MIGRATIONS = {1: _from_format_1}
+def _from_format_2(config: Json) -> Json:
+    if "config_json" in config:  # An Encoder.
+        new = {"source": None, "revision": None, "generation_json": None, "decoder": False, "lora": None, "int8": False}
+        return config | new | {"frozen": {"by_position": config["frozen"]}}
+    if "encoder" in config:  # A task model. Its own settings are one string of JSON.
+        settings = json.loads(config["settings"])
+        if "recipe" in settings:
+            settings["recipe"] |= {"similarity_fn_name": None}
+        if "labels" in settings:
+            settings |= {"integer_labels": False}
+        if "problem_type" in settings:
+            settings |= {"cross_encoder": None}
+        return config | {"frozen": {"by_position": config["frozen"]}, "settings": json.dumps(settings), "tied": True}
+    return config
+
+
+MIGRATIONS = {1: _from_format_1, 2: _from_format_2}

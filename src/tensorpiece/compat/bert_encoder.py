@@ -7,13 +7,14 @@ from typing import Any, Self
 import keras
 import tensorflow as tf
 
+from tensorpiece.compat.frozen import frozen_parts, restore_frozen
+from tensorpiece.compat.keras_hub_backbone import import_keras_hub, load_backbone
 from tensorpiece.graph import checked, plain_python
 from tensorpiece.layers.base import LAYER_ARGUMENTS, definition_of, pop_arguments
-from tensorpiece.layers.text_network import TextNetwork, require_positions, too_long, within_positions
+from tensorpiece.layers.text_network import TextNetwork, require_positions, within_positions
 from tensorpiece.layers.tokenizer import Tokenizer, require_tokenizer
-from tensorpiece.loading.backbone import import_keras_hub, load_backbone
 from tensorpiece.loading.checkpoint import Checkpoint
-from tensorpiece.running.frozen import frozen_parts, restore_frozen
+from tensorpiece.networks.backbone import too_long
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")

@@ -11,7 +11,7 @@ import zlib
 from typing import Any
 
 from tensorpiece.spec import Component, Spec
-from tensorpiece.text.components import KINDS
+from tensorpiece.text.kinds import KINDS
 
 # Layers that hold the same tokenizer share one spec. Neither table keeps a spec alive.
 _PACKED: weakref.WeakKeyDictionary[Spec, str] = weakref.WeakKeyDictionary()

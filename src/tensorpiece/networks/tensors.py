@@ -1,0 +1,40 @@
+"""Small operations that the blocks share. They work on each backend of Keras."""
+
+from typing import Any, TypeAlias
+
+import keras
+import tensorflow as tf
+from keras import ops
+
+# A tensor of the backend that Keras runs on.
+Tensor: TypeAlias = Any
+
+
+def cast(values: Tensor, dtype: str) -> Tensor:
+    """`ops.cast`, which adds no op if the type is right already. It also reads a variable."""
+    if isinstance(values, keras.Variable):
+        values = ops.convert_to_tensor(values)
+    if keras.backend.standardize_dtype(values.dtype) == dtype:
+        return values
+    return ops.cast(values, dtype)
+
+
+def matmul_transposed(left: Tensor, right: Tensor) -> Tensor:
+    """`left` times `right` with its last two axes swapped. TensorFlow does that without a copy of `right`."""
+    if keras.backend.backend() == "tensorflow":
+        return tf.matmul(left, right, transpose_b=True)
+    return ops.matmul(left, ops.swapaxes(right, -1, -2))
+
+
+def take(table: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
+    """`ops.take` for indices that are never negative, which saves three ops in TensorFlow."""
+    if keras.backend.backend() == "tensorflow":
+        return tf.gather(table, indices, axis=axis)
+    return ops.take(table, indices, axis=axis)
+
+
+def split(values: Tensor, sizes: list[int], axis: int) -> list[Tensor]:
+    if keras.backend.backend() == "tensorflow":
+        return tf.split(values, sizes, axis)
+    ends = [sum(sizes[:count]) for count in range(1, len(sizes))]
+    return ops.split(values, ends, axis)
