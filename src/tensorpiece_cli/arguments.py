@@ -1,6 +1,7 @@
 """The command line."""
 
 import argparse
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -14,6 +15,7 @@ TASKS = {
     "token-classification": "TokenClassifier",
     "question-answering": "QuestionAnswerer",
     "fill-mask": "MaskedLM",
+    **dict.fromkeys(("text-generation", "text2text-generation", "summarization", "translation"), "TextGenerator"),
     **dict.fromkeys(("embedding", "feature-extraction", "sentence-similarity"), "TextEmbedder"),
 }
 EXPORT_OPTIONS: dict[str, dict[str, Any]] = {
@@ -35,9 +37,28 @@ EXPORT_OPTIONS: dict[str, dict[str, Any]] = {
     "offset_unit": {"choices": ["character", "byte"]},
     "return_overflowing_tokens": _SWITCH | {"help": "return every window of a long text"},
     "stride": _NUMBER | {"help": "the overlap of windows"},
-    "max_text_bytes": _NUMBER | {"help": "refuse a longer text (default: 16 MiB)"},
-    "max_batch_bytes": _NUMBER | {"help": "refuse a larger batch (default: 128 MiB)"},
-    "max_word_bytes": _NUMBER | {"help": "refuse a longer unbroken run, with Unigram and BPE (default: 128 KiB)"},
+    "max_text_bytes": _NUMBER | {"help": "refuse a longer text"},
+    "max_batch_bytes": _NUMBER | {"help": "refuse a larger batch"},
+    "max_word_bytes": _NUMBER | {"help": "refuse a longer unbroken run, with Unigram and BPE"},
+}
+_FRACTION: dict[str, Any] = {"type": float, "metavar": "X"}
+_STOPPINGS = {"true": True, "false": False, "never": "never"}
+CHAT_OPTIONS: dict[str, dict[str, Any]] = {
+    "chat": {"action": "store_true", "default": None, "help": "make each text a user turn of the chat template"},
+    "system": {"metavar": "TEXT", "help": "the system message before that turn"},
+}
+GENERATION_SETTINGS: dict[str, dict[str, Any]] = {
+    **dict.fromkeys(
+        ("max_new_tokens", "min_new_tokens", "num_beams", "no_repeat_ngram_size", "top_k", "seed"), _NUMBER
+    ),
+    **dict.fromkeys(("length_penalty", "repetition_penalty", "temperature", "top_p"), _FRACTION),
+    "do_sample": _SWITCH,
+    "early_stopping": {
+        "type": lambda word: _STOPPINGS.get(word.lower(), word),
+        "nargs": "?",
+        "const": True,
+        "metavar": "true|false|never",
+    },
 }
 
 
@@ -47,7 +68,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:
-    parser = _Parser(prog="tensorpiece", description="Run, export and verify in-graph tokenizers.")
+    parser = _Parser(prog="tensorpiece", description="Run, export, convert and verify tokenizers and models.")
     commands = parser.add_subparsers(dest="command", required=True)
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
@@ -57,6 +78,12 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
         )
         subparser.add_argument("--revision", help="a branch, tag or commit on the Hub")
         return subparser
+
+    def add_options(subparser: argparse.ArgumentParser, title: str, table: dict[str, dict[str, Any]]) -> Any:
+        group = subparser.add_argument_group(title)
+        for name, settings in table.items():
+            group.add_argument("--" + name.replace("_", "-"), **settings)
+        return group
 
     encode = command("encode", "show the tokens and ids of texts")
     encode.add_argument("texts", metavar="TEXT", nargs="*", default=[], help="default: the lines of standard input")
@@ -68,11 +95,22 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     export.add_argument("--task", nargs="?", const="auto", choices=["auto", *TASKS], help=about_task)
     export.add_argument("--pairs", action="store_true", help="take `text` and `text_pair`")
     export.add_argument("--overwrite", "--force", action="store_true", help="replace a SavedModel in DIR")
-    options = export.add_argument_group("tokenizer options")
+    export.add_argument("--jit-compile", action="store_true", default=None, help="compile the network with XLA")
+    export.add_argument("--int8", action="store_true", default=None, help="quantize the network, and compile it")
+    about_generation = "generation (the defaults are the checkpoint's)"
+    add_options(export, about_generation, CHAT_OPTIONS | GENERATION_SETTINGS)
+    options = add_options(export, "tokenizer options", EXPORT_OPTIONS)
     options.add_argument("--pad-token", metavar="TOKEN", help="pad with this token, where the checkpoint has none")
-    for name, settings in EXPORT_OPTIONS.items():
-        options.add_argument("--" + name.replace("_", "-"), **settings)
     options.add_argument("--no-truncation", dest="truncation", action="store_const", const="do_not_truncate")
+
+    generate = command("generate", "generate text")
+    generate.add_argument("texts", metavar="TEXT", nargs="*", default=[], help="default: the lines of standard input")
+    generate.add_argument("--json", action="store_true", help="print one JSON object for each text")
+    add_options(generate, about_generation, CHAT_OPTIONS | GENERATION_SETTINGS)
+
+    convert = command("convert", "rewrite a TensorFlow checkpoint of transformers 4 for transformers 5 on PyTorch")
+    convert.add_argument("folder", metavar="DIR", type=Path)
+    convert.add_argument("--overwrite", "--force", action="store_true", help="replace a checkpoint in DIR")
 
     verify = command("verify", "compare the in-graph ids with those of transformers; exit with 1 if any differ")
     verify.add_argument("file", metavar="FILE", type=Path, help="UTF-8, one text a line")
@@ -80,7 +118,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
 
     # argparse leaves over the texts that follow a flag, as in `encode MODEL --json TEXT`.
     arguments, rest = parser.parse_known_args(argv)
-    if rest and (arguments.command != "encode" or any(word.startswith("-") for word in rest)):
+    if rest and (arguments.command not in ("encode", "generate") or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if rest:
         arguments.texts = [*arguments.texts, *rest]
@@ -89,3 +127,16 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
 
 def hub_arguments(arguments: argparse.Namespace) -> dict[str, Any]:
     return {} if arguments.revision is None else {"revision": arguments.revision}
+
+
+def given(arguments: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    """The options among these that the user has set."""
+    return {name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None}
+
+
+def require_free_folder(arguments: argparse.Namespace) -> None:
+    folder = arguments.folder
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder} is a file. Name a folder.")
+    if folder.exists() and any(folder.iterdir()) and not arguments.overwrite:
+        raise ValueError(f"{folder} already exists and is not empty. Pass --overwrite, or name another folder.")

@@ -2,11 +2,9 @@
 
 import argparse
 import json
-import os
-import sys
 
 from tensorpiece_cli.arguments import hub_arguments
-from tensorpiece_cli.lines import read_lines
+from tensorpiece_cli.lines import texts_of
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -17,8 +15,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.model, truncation=False, padding=False, **hub_arguments(arguments)
     )
     spellings = definition_of(tokenizer).spec.spellings()
-    given = [os.fsencode(text).decode("utf-8", "replace") for text in arguments.texts]
-    for text in given or (line for _, line in read_lines(sys.stdin.buffer, "Standard input")):
+    for text in texts_of(arguments):
         ids = tokenizer(text)["input_ids"].numpy().tolist()
         tokens = [spellings[token_id] or "" for token_id in ids]
         if arguments.json:

@@ -1,7 +1,10 @@
 """Reads texts, one a line."""
 
+import argparse
 import io
+import os
 import re
+import sys
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -17,3 +20,10 @@ def read_lines(stream: BinaryIO, name: object) -> Iterator[tuple[int, str]]:
             raise ValueError(f"{name}, line {number}: the byte {byte:#04x} is not UTF-8. Save it as UTF-8.")
         if line.strip():
             yield number, line.removesuffix("\n")
+
+
+def texts_of(arguments: argparse.Namespace) -> Iterator[str]:
+    """The texts on the command line, or else the lines of standard input."""
+    if arguments.texts:
+        return (os.fsencode(text).decode("utf-8", "replace") for text in arguments.texts)
+    return (line for _, line in read_lines(sys.stdin.buffer, "Standard input"))

@@ -1,89 +1,95 @@
 """The `MaskedLM` model."""
 
-import json
-from typing import Any
+import warnings
+from typing import Any, Self
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from tensorpiece.data.elements import encodings
-from tensorpiece.layers.encoder import Encoder, insides
-from tensorpiece.layers.masker import Masker
-from tensorpiece.networks.families import MASKED
-from tensorpiece.options import IGNORED_LABEL
-from tensorpiece.rows import lengths_of, row_ids
+from tensorpiece.layers.encoder import Encoder
+from tensorpiece.loading.pretrained import Pretrained
+from tensorpiece.networks.backbone import Mode
+from tensorpiece.networks.blocks.context import NO_DROPOUT
+from tensorpiece.networks.heads import MASKED
+from tensorpiece.networks.weight_store import Reader
+from tensorpiece.rows import lengths_of, row_ids, row_sums
 from tensorpiece.sequence.truncation import Span
-from tensorpiece.tasks.headed import HeadedModel
-from tensorpiece.tasks.inference import in_chunks
-from tensorpiece.tasks.model import Outputs
-from tensorpiece.tasks.reading import framed, in_windows, room_in, token_ids
+from tensorpiece.tasks import stored_heads
+from tensorpiece.tasks.base import Location, TaskModel
+from tensorpiece.tasks.examples.datasets import BATCH_SIZE
+from tensorpiece.tasks.examples.masking import MaskingParser
+from tensorpiece.tasks.inference import Answers, Served, a_few_rows_at_a_time
+from tensorpiece.tasks.serving import Request
+from tensorpiece.tasks.windows import framed, room_in, token_ids
 
 _GUESSES = 5
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
-class MaskedLM(HeadedModel):
+class MaskedLM(TaskModel):
     """Fills in each text's first mask. `infer` and the export give the five best `token_id`, `token` and `score`.
 
     A text with no mask gets -1, "" and 0. It trains on plain texts, which it masks afresh in each epoch.
     """
 
-    task, label_keys = MASKED, ("labels",)
+    task = MASKED
 
-    def __init__(self, encoder: Encoder, **kwargs: Any) -> None:
-        super().__init__(encoder, None, **kwargs)
-        if not json.loads(insides(encoder)[1].config_json).get("tie_word_embeddings", True):
-            raise ValueError("tensorpiece doesn't implement this checkpoint's tie_word_embeddings=False.")
+    def __init__(self, encoder: Encoder, read: Reader | None = None, **kwargs: Any) -> None:
+        super().__init__(encoder, **kwargs)
         if self.tokenizer.mask_token_id is None:
             raise ValueError("This tokenizer has no mask token. Name one with `mask_token=...` when loading it.")
+        self._parser = MaskingParser(type(self).__name__, encoder)
+        self._add_head(None, read)
 
-    def _outputs(self, tokens: dict[str, Any], training: bool | None = None) -> Any:
-        return self._logits(self._states(tokens, training)["last_hidden_state"], training)
+    @classmethod
+    def from_pretrained(cls, name_or_folder: Location, **options: Any) -> Self:
+        """Loads a checkpoint with its head. `options` are those of `Encoder.from_pretrained`."""
+        return stored_heads.load_model(cls, Pretrained(name_or_folder, options), options, {})
 
-    def _logits(self, states: Any, training: bool | None) -> Any:
-        return self._head.apply(states, training, insides(self.encoder)[0].embeddings.words.table)
+    def infer(self, text: Any, *, batch_size: int = BATCH_SIZE, jit_compile: bool | None = None) -> Answers:
+        """The guesses for the first mask of one text or many, as NumPy arrays in their order."""
+        texts, is_single = self._texts(text=text)
+        answers = self._answers(self._request(texts, jit_compile, counts_masks=True), texts, is_single, batch_size)
+        if several := np.count_nonzero(answers.pop("masks") > 1):
+            warnings.warn(
+                f"{several} of the texts have more than one mask, and only the first of each is filled. Fill it in "
+                "and ask again, or call the model for the logits of all masks.",
+                stacklevel=2,
+            )
+        return answers
 
-    def _serve(self, *texts: tf.Tensor, **settings: Any) -> Outputs:
-        fields, splits = token_ids(self.tokenizer, texts[0], split_special_tokens=False)
-        ids, lengths, room = fields["input_ids"], lengths_of(splits), room_in(self.tokenizer)
-        places = tf.where(tf.equal(ids, self.tokenizer.mask_token_id), tf.range(tf.size(ids)), tf.int32.max)
-        masks = tf.math.unsorted_segment_min(places, row_ids(splits), tf.size(lengths))
-        has_mask = masks < tf.int32.max
+    def export(self, path: Location, *, jit_compile: bool | None = None, verbose: bool | None = None) -> None:
+        """Writes a SavedModel that takes `text`, and gives what `infer` does."""
+        self._export(path, self._request(self.input_names, jit_compile, counts_masks=False), verbose)
+
+    def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
+        fields, splits = token_ids(self.tokenizer, inputs["text"], split_special_tokens=False)
+        ids = fields["input_ids"]
+        lengths = lengths_of(splits)
+        is_mask = tf.equal(ids, self.tokenizer.mask_token_id)
+        places = tf.where(is_mask, tf.range(tf.size(ids)), tf.int32.max)
+        first_masks = tf.math.unsorted_segment_min(places, row_ids(splits), tf.size(lengths))
+        has_mask = first_masks < tf.int32.max
         # Of a text that is too long, the part around the mask is read.
-        skipped = tf.clip_by_value(masks - splits[:-1] - room // 2, 0, tf.maximum(lengths - room, 0))
+        room = room_in(self.tokenizer)
+        skipped = tf.clip_by_value(first_masks - splits[:-1] - room // 2, 0, tf.maximum(lengths - room, 0))
         span = Span(splits[:-1] + skipped, tf.where(has_mask, tf.minimum(lengths, room), 0))
         features, tokens = framed(self.tokenizer, ids, [span])
 
         def state_at_mask(rows: dict[str, tf.Tensor]) -> tf.Tensor:
-            return tf.gather(self._states(rows, False)["last_hidden_state"], rows["column"], batch_dims=1)
+            states = self._backbone.states(rows, Mode(compiled=request.jit_compile))[-1]
+            return tf.gather(states, rows["column"], batch_dims=1)
 
-        states = in_chunks(state_at_mask, features | {"column": tf.argmax(tf.equal(tokens, masks[:, None]), 1)})
-        scores, guesses = tf.math.top_k(tf.nn.softmax(tf.cast(self._logits(states, False), tf.float32)), _GUESSES)
+        columns = tf.argmax(tf.equal(tokens, first_masks[:, None]), 1)
+        logits = self._head(a_few_rows_at_a_time(state_at_mask, features | {"column": columns}), NO_DROPOUT)
+        scores, guesses = tf.math.top_k(tf.nn.softmax(tf.cast(logits, tf.float32)), _GUESSES)
         guesses = tf.where(has_mask[:, None], guesses, -1)
-        return {
+        answers = {
             "token_id": guesses,
             "token": self.tokenizer.decode(guesses[..., None]),
             "score": tf.where(has_mask[:, None], scores, 0),
         }
-
-    def _collation(self) -> dict[str, list[str]]:
-        return {"per_token": ["y", *self.label_keys]}
-
-    def _example_maker(self) -> Any:
-        masker = Masker(self.tokenizer)
-
-        def examples(inputs: Any, labels: Any) -> tuple[Any, Any, Any]:
-            if any(encodings(inputs)):
-                tokens, owners = self._tokens(self._coerced(inputs)), None
-            elif labels is not None:
-                raise ValueError("A MaskedLM trains on plain texts, which it masks itself. Drop the labels.")
-            else:
-                fields, splits = token_ids(self.tokenizer, self._coerced(inputs))
-                whole = Span(splits[:-1], lengths_of(splits))
-                tokens, _, owners, _ = in_windows(self.tokenizer, fields["input_ids"], whole, overlap=False)
-            if labels is None:
-                tokens = masker(tokens)
-                labels = tokens.pop("labels")
-            return tokens, labels.to_tensor(IGNORED_LABEL) if isinstance(labels, tf.RaggedTensor) else labels, owners
-
-        return examples
+        if dict(request.static)["counts_masks"]:
+            answers["masks"] = row_sums(is_mask, splits)
+        return answers

@@ -1,184 +1,166 @@
 """The `TokenClassifier` model."""
 
-import os
+import functools
 from collections.abc import Mapping
 from typing import Any, Self
 
 import keras
 import tensorflow as tf
 
-from tensorpiece.data.elements import encodings
 from tensorpiece.layers.encoder import Encoder
-from tensorpiece.networks.families import TOKEN, Config
-from tensorpiece.options import IGNORED_LABEL
-from tensorpiece.rows import flatten, gather, join_rows, lengths_of, previous, row_ids, true_indices
+from tensorpiece.loading.pretrained import Pretrained
+from tensorpiece.networks.backbone import Mode
+from tensorpiece.networks.config import Json
+from tensorpiece.networks.heads import TOKEN
+from tensorpiece.networks.weight_store import Reader
+from tensorpiece.options import one_of
+from tensorpiece.rows import flatten, gather, lengths_of, true_indices
+from tensorpiece.running.strings import as_strings
 from tensorpiece.sequence.padding import pad_rows, padded_width
-from tensorpiece.tasks import feeding
-from tensorpiece.tasks.headed import HeadedModel, chosen_labels, label_settings
-from tensorpiece.tasks.inference import in_chunks
-from tensorpiece.tasks.labels import label_ids, named, required
-from tensorpiece.tasks.model import Outputs
-from tensorpiece.tasks.reading import Reading, in_windows
-from tensorpiece.text.steps import repair_table
-
-_WORD_KEYS = ("words", "tokens")
+from tensorpiece.tasks import stored_heads
+from tensorpiece.tasks.base import Location, TaskModel
+from tensorpiece.tasks.examples.datasets import BATCH_SIZE
+from tensorpiece.tasks.examples.tagging import Pieces, TaggingParser, read_words
+from tensorpiece.tasks.inference import Answers, Served, a_few_rows_at_a_time
+from tensorpiece.tasks.serving import Request
+from tensorpiece.tasks.training import metrics
+from tensorpiece.tasks.training.class_scores import SCORES, EntityScore
+from tensorpiece.tasks.windows import Reading, entity_windows
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
-class TokenClassifier(HeadedModel):
+class TokenClassifier(TaskModel):
     """Entities. `infer` and the export give `label`, `start`, `end`, `score` and `text` for each, and `count`.
 
-    A word has the tag of its first piece. Words with one tag make an entity, until a `B-` tag starts another.
+    A word has the tag of its first piece. The tags' scheme, such as BIO or BIOES, says which words make one entity.
     """
 
-    task, label_keys = TOKEN, ("tags", "ner_tags", "labels", "label")
+    task = TOKEN
+    _parser: TaggingParser
 
-    def __init__(self, encoder: Encoder, labels: Any = (), **kwargs: Any) -> None:
-        super().__init__(encoder, len(labels), **kwargs)
-        self._labels = tuple(labels)
+    def __init__(
+        self,
+        encoder: Encoder,
+        labels: Any = (),
+        integer_labels: bool = False,
+        read: Reader | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(encoder, **kwargs)
+        self._parser = TaggingParser(type(self).__name__, encoder, list(labels), integer_labels)
+        self._add_head(len(labels), read)
 
     @classmethod
-    def from_pretrained(cls, name_or_folder: str | os.PathLike[str], labels: Any = None, **options: Any) -> Self:
+    def from_pretrained(cls, name_or_folder: Location, labels: Any = None, **options: Any) -> Self:
         """Loads a checkpoint with its head and tags. Other `labels` get a new head."""
-
-        def choose(config: Config, has_head: bool) -> tuple[dict[str, Any], bool]:
-            names, is_new = chosen_labels(labels, config, has_head)
-            return {"labels": names}, is_new
-
-        return cls._load(name_or_folder, options, choose)
+        pretrained = Pretrained(name_or_folder, options)
+        chosen = stored_heads.chosen_labels(pretrained, cls, labels, options)
+        own = {"labels": chosen.names, "integer_labels": chosen.are_integers}
+        return stored_heads.load_model(cls, pretrained, options, own, chosen.need_new_layer)
 
     @property
     def labels(self) -> list[str]:
-        return list(self._labels)
+        return list(self._parser.classes.names)
 
-    def _serve(self, *texts: tf.Tensor, **settings: Any) -> Outputs:
-        reading = Reading(self.tokenizer, texts[0])
-        windows = in_windows(self.tokenizer, reading.ids, reading.whole())
-        logits = tf.boolean_mask(in_chunks(self._outputs, windows.features), windows.is_central)
-        words = true_indices(reading.opens_word & ~reading.is_blank)
-        shares, rows = tf.nn.softmax(gather(logits, words)), gather(reading.rows, words)
-        starts, ends = (gather(bounds, words) for bounds in reading.word_bounds())
-        tags = tf.argmax(shares, 1, tf.int32)
+    def infer(
+        self,
+        text: Any,
+        *,
+        is_split_into_words: bool = False,
+        batch_size: int = BATCH_SIZE,
+        jit_compile: bool | None = None,
+    ) -> Answers:
+        """The entities of one text or many, as NumPy arrays in their order.
 
-        kinds = [name[2:] if name.startswith(("B-", "I-")) else name for name in self._labels]
-        kind = gather([kinds.index(name) for name in kinds], tags)
-        begins = gather([name.startswith("B-") for name in self._labels], tags)
-        opens = begins | tf.not_equal(kind, previous(kind)) | tf.not_equal(rows + 1, previous(rows + 1))
-        groups, firsts = tf.cumsum(tf.cast(opens, tf.int32)) - 1, true_indices(opens)
-        names = [name.split("-", 1)[-1] for name in self._labels]
-        entities = true_indices(gather([name != "O" for name in names], gather(tags, firsts)))
-        firsts = gather(firsts, entities)
-        starts, ends, rows = (
-            gather(starts, firsts),
-            gather(tf.math.segment_max(ends, groups), entities),
-            gather(rows, firsts),
+        With `is_split_into_words`, each text is a list of words, and `tags` has one tag for each of them.
+        """
+        is_table = (
+            isinstance(text, Mapping | tf.data.Dataset) or hasattr(text, "columns") or hasattr(text, "column_names")
         )
+        if not one_of("is_split_into_words", is_split_into_words, (True, False)) or is_table:
+            texts, is_single = self._texts(text=text)
+        else:
+            words = as_strings("text", text, as_words=True)
+            is_single = words.shape.rank == 1 and words.shape[0] > 0
+            if words.shape.rank == 1:
+                words = words[None] if is_single else tf.zeros([0, 0], tf.string)
+            texts = {"words": self._parser.check_texts("words", words)}
+        if is_split_into_words and "words" not in texts:
+            raise ValueError("`is_split_into_words=True` needs a list of words for each text. Received whole texts.")
+        request = self._request(["text"], jit_compile)._replace(takes_words="words" in texts)
+        return self._answers(request, texts, is_single, batch_size)
+
+    def export(
+        self,
+        path: Location,
+        *,
+        is_split_into_words: bool = False,
+        jit_compile: bool | None = None,
+        verbose: bool | None = None,
+    ) -> None:
+        """Writes a SavedModel that gives what `infer` does. Its `text` is a vector, or words padded with ""."""
+        takes_words = one_of("is_split_into_words", is_split_into_words, (True, False))
+        self._export(path, self._request(["text"], jit_compile)._replace(takes_words=takes_words), verbose)
+
+    def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
+        texts = inputs["text"]
+        if request.takes_words:
+            reading, pieces = read_words(self.tokenizer, *flatten(texts))
+        else:
+            reading = Reading(self.tokenizer, texts)
+        windows = entity_windows(self.tokenizer, reading)
+        outputs = functools.partial(self._outputs, mode=Mode(compiled=request.jit_compile))
+        logits = tf.boolean_mask(a_few_rows_at_a_time(outputs, windows.features), windows.is_central)
+        first_tokens = true_indices(reading.opens_word & ~reading.is_blank)
+        probabilities = tf.nn.softmax(gather(logits, first_tokens))
+        answers = self._entities(reading, first_tokens, probabilities, tf.shape(texts)[0])
+        if request.takes_words:
+            answers["tags"] = self._word_tags(texts, pieces, tf.argmax(probabilities, 1, tf.int32))
+        return answers
+
+    def _entities(
+        self, reading: Reading, first_tokens: tf.Tensor, probabilities: tf.Tensor, count: tf.Tensor
+    ) -> Served:
+        """From `[words, tags]` probabilities. The outputs are `[texts, entities]`."""
+        scheme = self._parser.scheme
+        tags = tf.argmax(probabilities, 1, tf.int32)
+        rows = gather(reading.rows, first_tokens)
+        word_starts, word_ends = (gather(bounds, first_tokens) for bounds in reading.word_bounds())
+
+        # A run is an entity, or the words between two entities.
+        opens = scheme.opens(tags, rows)
+        runs = tf.cumsum(tf.cast(opens, tf.int32)) - 1
+        first_words = true_indices(opens & scheme.is_entity(tags))
+        entities = gather(runs, first_words)
+        starts = gather(word_starts, first_words)
+        ends = gather(tf.math.segment_max(word_ends, runs), entities)
+        rows = gather(rows, first_words)
         found = {
-            "label": named(names, gather(tags, firsts)),
+            "label": gather(tf.constant(scheme.entity_names), gather(tags, first_words)),
             "start": starts - gather(reading.origins, rows),
             "end": ends - gather(reading.origins, rows),
-            "score": gather(tf.math.segment_mean(tf.reduce_max(shares, 1), groups), entities),
+            "score": gather(tf.math.segment_mean(tf.reduce_max(probabilities, 1), runs), entities),
             "text": reading.text(starts, ends),
         }
-        splits = tf.searchsorted(rows, tf.range(tf.size(texts[0]) + 1))
+        splits = tf.searchsorted(rows, tf.range(count + 1))
         width = padded_width(splits, None, None)
-        return {name: pad_rows(values, splits, width, 0, "right") for name, values in found.items()} | {
-            "count": lengths_of(splits)
-        }
+        padded = {name: pad_rows(values, splits, width, 0, "right") for name, values in found.items()}
+        return padded | {"count": lengths_of(splits)}
 
-    def _collation(self) -> dict[str, list[str]]:
-        return {"per_token": ["y", *self.label_keys]}
-
-    def _is_single(self, element_spec: Any, labelled: bool) -> bool:
-        has_words = self._split(element_spec)[1] is not None or self._words_in(self._split(element_spec)[0]) is not None
-        if has_words and not any(encodings(element_spec)):
-            return (self._words(self._split(element_spec)[0]).shape.rank or 1) < 2
-        return super()._is_single(element_spec, labelled)
-
-    def _words_in(self, inputs: Any) -> Any:
-        if isinstance(inputs, Mapping):
-            return feeding.pick(inputs, *_WORD_KEYS)
-        return inputs if hasattr(inputs, "shape") and inputs.shape.rank == 2 else None
-
-    def _words(self, inputs: Any) -> Any:
-        words = feeding.pick(inputs, *_WORD_KEYS, "text") if isinstance(inputs, Mapping) else inputs
-        if getattr(words, "dtype", None) != tf.string or words.shape.rank == 0:
-            raise ValueError(
-                f"A TokenClassifier trains on `(words, tags)`: two lists for each sentence. Received: {inputs}"
-            )
-        return words
-
-    def _unlabelled(self, batch: Any) -> Any:
-        words = self._words_in(self._split(batch)[0])
-        return super()._unlabelled(batch) if words is None else _sentences(*flatten(words))[0]
-
-    def _check_labels(self, inputs: Any, labels: Any) -> None:
-        if not any(encodings(inputs)):
-            self._word_tags(inputs, labels)
-
-    def _word_tags(self, inputs: Any, labels: Any) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """All the words, their splits, and the id of each one's tag."""
-        words, labels = self._words(inputs), self._require_labels(labels, "`(words, tags)`")
-        if (words.shape.rank, labels.shape.rank) != (2, 2):
-            raise ValueError(
-                f"Each sentence needs a list of words and a list of tags. Their shapes: {words.shape}, {labels.shape}"
-            )
-        (words, splits), (tags, tag_splits) = flatten(words), flatten(labels)
-        counts = tf.stack([lengths_of(splits), lengths_of(tag_splits)], 1)
-        tags = required(
-            tags,
-            counts[counts[:, 0] != counts[:, 1]][:1],
-            "A sentence needs one tag for each word. Its words and tags:",
+    def _word_tags(self, words: tf.Tensor, pieces: Pieces, piece_tags: tf.Tensor) -> tf.Tensor:
+        """A tag for each of `[texts, words]`. A word with no token is outside any entity, and padding gets ""."""
+        tags = self._parser.scheme.of_words(piece_tags[pieces.is_first], piece_tags[pieces.is_last])
+        untagged = tf.where(tf.equal(tf.reshape(words, [-1]), ""), "", "O" if "O" in self.labels else "")
+        places = pieces.words[pieces.is_first][:, None]
+        return tf.reshape(
+            tf.tensor_scatter_nd_update(untagged, places, self._parser.classes.named(tags)), tf.shape(words)
         )
-        ids = label_ids(tags, self.labels, blank_is_padding=True)
-        if tags.dtype == tf.string:  # A padded batch has "" for both.
-            ids = required(ids, words[(ids < 0) & tf.not_equal(words, "")][:3], "These words have no tag:")
-        return words, splits, ids
 
-    def _example_maker(self) -> Any:
-        inside = ["I-" + name[2:] if name.startswith("B-") else name for name in self._labels]
-        continuations = [self._labels.index(name) if name in self._labels else own for own, name in enumerate(inside)]
+    def _named_metrics(self) -> metrics.Named:
+        return {kind: functools.partial(EntityScore, kind, self.labels) for kind in SCORES}
 
-        def examples(inputs: Any, labels: Any) -> tuple[Any, Any, Any]:
-            """Words are joined and read as `infer` reads a text. Where it finds several in one, the rest are inside."""
-            if any(encodings(inputs)):
-                labels = label_ids(self._require_labels(labels, "ids with a label for each"), self.labels, True)
-                dense = labels.to_tensor(IGNORED_LABEL) if isinstance(labels, tf.RaggedTensor) else labels
-                return self._tokens(self._coerced(inputs)), dense, None
-            words, splits, tags = self._word_tags(inputs, labels)
-            texts, word_starts = _sentences(words, splits)
-            reading = Reading(self.tokenizer, texts)
-            word_starts += gather(reading.origins, row_ids(splits))
-            firsts = true_indices(reading.opens_word & ~reading.is_blank)
-            owners = tf.searchsorted(word_starts, gather(reading.starts, firsts), side="right") - 1
-            tags = gather(tags, owners)
-            is_later = tf.equal(owners + 1, previous(owners + 1)) & (tags >= 0)
-            tags = tf.where(is_later, gather(continuations, tf.maximum(tags, 0)), tags)
-            by_token = tf.tensor_scatter_nd_update(
-                tf.fill([tf.size(reading.ids) + 1], IGNORED_LABEL), firsts[:, None] + 1, tags
-            )
-            windows = in_windows(self.tokenizer, reading.ids, reading.whole())
-            return (
-                windows.features,
-                gather(by_token, tf.where(windows.is_central, windows.tokens + 1, 0)),
-                windows.texts,
-            )
+    def _settings(self) -> Json:
+        return {"labels": self.labels, "integer_labels": self._parser.classes.are_integers}
 
-        return examples
-
-    def _settings(self) -> dict[str, Any]:
-        return {"labels": self.labels}
-
-    def _config_settings(self) -> Config:
-        return label_settings(self.labels)
-
-
-def _sentences(words: tf.Tensor, splits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Each row's words with spaces between, and the character at which each word starts."""
-    words, rows = repair_table().apply(words), row_ids(splits)
-    is_word = tf.cast(tf.not_equal(words, ""), tf.int32)
-    earlier = tf.cumsum(is_word, exclusive=True)
-    has_space = is_word * (earlier - gather(earlier, gather(splits, rows))) > 0
-    spaced = tf.strings.join([tf.where(has_space, " ", ""), words])
-    starts = tf.cumsum(tf.strings.length(spaced, "UTF8_CHAR"), exclusive=True)
-    return join_rows(spaced, splits), starts - gather(starts, gather(splits, rows))
+    def _head_config(self) -> Json:
+        return stored_heads.label_config(self.labels, self._parser.classes.are_integers)

@@ -20,6 +20,8 @@ _WITHOUT_SPACES = (
     *((0xF900, 0xFAFF), (0xFF61, 0xFF9F), (0x20000, 0x3FFFF)),
 )
 _MOST_OVERLAP = 128
+_ENTITY_WINDOW = 160
+_ENTITY_OVERLAP = 64
 LONGEST_ANSWER = 30
 WHOLE_TEXTS = {
     **dict.fromkeys(("padding", "truncation", "add_special_tokens", "is_split_into_words"), False),
@@ -79,7 +81,7 @@ class Windows(NamedTuple):
     features: dict[str, tf.Tensor]  # What the encoder takes, padded on the right.
     tokens: tf.Tensor  # `[windows, width]`: which token of the last text each position has, or -1.
     texts: tf.Tensor  # The text that each window is of.
-    is_central: tf.Tensor  # Like `tokens`. Each token is so in just one window: where it has the most context.
+    is_central: tf.Tensor  # `[windows, width]`: true in the one window that gives a token's result.
 
 
 def room_in(tokenizer: Tokenizer, pair: bool = False) -> int:
@@ -101,10 +103,27 @@ def framed(tokenizer: Tokenizer, ids: tf.Tensor, texts: list[Span]) -> tuple[dic
     )
 
 
+def question_windows(tokenizer: Tokenizer, questions: tf.Tensor, contexts: tf.Tensor) -> tuple[Reading, Windows]:
+    reading = Reading(tokenizer, contexts)
+    return reading, in_windows(tokenizer, reading.ids, reading.whole(), token_ids(tokenizer, questions))
+
+
+def entity_windows(tokenizer: Tokenizer, reading: Reading) -> Windows:
+    """A text that fits the model is one window, as in the pipeline of transformers. A longer one gets short windows.
+
+    Taggers are trained on sentences, so they have hardly seen late positions, and miss entities there.
+    """
+    room = _checked_room(tokenizer, room_in(tokenizer))
+    short = min(room, max(_ENTITY_WINDOW, room // 4))
+    text = reading.whole()
+    sizes = tf.where(text.lengths <= room, text.lengths, short)
+    return _windows(tokenizer, reading.ids, [], text, sizes, min(_ENTITY_OVERLAP, _stride(short)))
+
+
 def in_windows(
     tokenizer: Tokenizer, ids: tf.Tensor, text: Span, questions: Rows | None = None, overlap: bool = True
 ) -> Windows:
-    """Windows of `text`, each after its question if there are any. One that doesn't leave half the room is cut."""
+    """Windows of `text`, each after its question if there are any. A question is cut if it takes over half the room."""
     room = least_room = room_in(tokenizer, pair=questions is not None)
     before, room_left = [], room
     if questions is not None:
@@ -112,10 +131,27 @@ def in_windows(
         kept = tf.minimum(lengths_of(questions.splits), tf.maximum(room - text.lengths, room // 2))
         before, room_left = [Span(questions.splits[:-1] + tf.size(ids), kept)], room - kept
         ids = tf.concat([ids, questions.fields["input_ids"]], 0)
-    if least_room < 1:
+    _checked_room(tokenizer, least_room)
+    stride = _stride(least_room) if overlap else 0
+    return _windows(tokenizer, ids, before, text, tf.minimum(text.lengths, room_left), stride)
+
+
+def _checked_room(tokenizer: Tokenizer, room: int) -> int:
+    if room < 1:
         raise ValueError(f"`max_length={tokenizer.max_length}` leaves no room for text. Raise it.")
-    stride = overlap * min(_MOST_OVERLAP, max(least_room // 2, min(LONGEST_ANSWER, least_room * 3 // 4)))
-    first = Span(text.starts, tf.minimum(text.lengths, room_left))
+    return room
+
+
+def _stride(room: int) -> int:
+    """The tokens that two windows share: half a window, or enough to hold an answer where windows are tiny."""
+    return min(_MOST_OVERLAP, max(room // 2, min(LONGEST_ANSWER, room * 3 // 4)))
+
+
+def _windows(
+    tokenizer: Tokenizer, ids: tf.Tensor, before: list[Span], text: Span, sizes: tf.Tensor, stride: int
+) -> Windows:
+    """`sizes` is `[texts]`: how many of a text's tokens each of its windows holds."""
+    first = Span(text.starts, sizes)
     spans, _, owners = windows([*before, text], [*before, first], stride, "right")
     features, tokens = framed(tokenizer, ids, spans)
 

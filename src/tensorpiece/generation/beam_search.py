@@ -1,0 +1,106 @@
+"""Beam search, with the scores and the rules for stopping that transformers has."""
+
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tensorpiece.generation.problem import Problem, Result, Step, is_among, loop, with_token
+from tensorpiece.generation.processors import processed
+from tensorpiece.generation.settings import Search
+
+# Added to a score, it puts a sequence behind all that may be chosen.
+_OUT = -1e9
+
+
+class _Finished(NamedTuple):
+    """Each prompt's best sequences that have ended, with the best first."""
+
+    tokens: tf.Tensor  # `[rows, beams, width]`
+    scores: tf.Tensor  # `[rows, beams]`: log-probabilities, divided by a power of the length.
+    counts: tf.Tensor  # `[rows, beams]`: new tokens. 0 marks a place that is still free.
+
+
+class _State(NamedTuple):
+    step: tf.Tensor
+    tokens: tf.Tensor  # `[rows, beams, width]`: the sequences that go on.
+    scores: tf.Tensor  # `[rows, beams]`: their log-probabilities.
+    finished: _Finished
+    is_open: tf.Tensor  # `[rows]`: False once a prompt's result is final.
+    cache: Any  # Its rows are `rows * beams`.
+
+
+def beam_search(step: Step, cache: Any, problem: Problem, search: Search) -> Result:
+    """In each step, every beam is continued by every token, and the best of those are the candidates.
+
+    With two beams and the candidates `ab` -1, `a.` -2, `cd` -3 and `c.` -4, where `.` ends a text: `ab` and `cd` go on,
+    and `a.` is finished. `c.` is dropped, since only the best two candidates may finish.
+    """
+    beams = search.num_beams
+    rows = tf.shape(problem.tokens)[0]
+    prompts = tf.range(rows * beams) // beams
+    by_beam = problem._replace(limits=tf.gather(problem.limits, prompts), minimums=tf.gather(problem.minimums, prompts))
+    # Enough that `beams` of them go on, even if each beam's best tokens are all end tokens.
+    candidate_count = max(2, 1 + len(search.end_tokens)) * beams
+
+    def add_token(state: _State) -> _State:
+        column = problem.prompt_width + state.step
+        flat_tokens = tf.reshape(state.tokens, [rows * beams, tf.shape(state.tokens)[2]])
+        logits, cache = step(tf.maximum(tf.gather(flat_tokens, column - 1, axis=1), 0), state.cache, column - 1)
+        vocabulary = logits.shape[-1]
+        scores = processed(tf.nn.log_softmax(logits), flat_tokens, state.step, by_beam, search)
+        scores = tf.reshape(scores + tf.reshape(state.scores, [-1, 1]), [rows, beams * vocabulary])
+
+        scores, places = tf.math.top_k(scores, candidate_count)
+        parents, new_tokens = places // vocabulary, places % vocabulary
+        candidates = with_token(_pick(state.tokens, parents), column, new_tokens)
+        count = state.step + 1
+        ends = is_among(new_tokens, search.end_tokens) | (count >= problem.limits)[:, None]
+
+        may_finish = ends & (tf.range(candidate_count) < beams) & state.is_open[:, None]
+        finished = _best(state.finished, candidates, scores / _penalty(count, problem), may_finish, count)
+        scores, chosen = tf.math.top_k(tf.where(ends, scores + _OUT, scores), beams)
+        is_open = state.is_open & (count < problem.limits) & _can_improve(scores, finished, count, problem, search)
+        parent_rows = tf.reshape(_pick(parents, chosen) + tf.range(rows)[:, None] * beams, [-1])
+        return _State(count, _pick(candidates, chosen), scores, finished, is_open, cache.reorder(parent_rows))
+
+    tokens = tf.tile(problem.tokens[:, None], [1, beams, 1])
+    start = _State(
+        step=tf.constant(0),
+        tokens=tokens,
+        # All beams start alike, so only the first may be continued.
+        scores=tf.tile([[0.0] + [_OUT] * (beams - 1)], [rows, 1]),
+        finished=_Finished(tokens, tf.fill([rows, beams], _OUT), tf.zeros([rows, beams], tf.int32)),
+        is_open=problem.limits > 0,
+        cache=cache.select(prompts),
+    )
+    finished = loop(lambda state: tf.reduce_any(state.is_open), add_token, start).finished
+    return Result(finished.tokens[:, 0], finished.counts[:, 0])
+
+
+def _pick(values: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
+    return tf.gather(values, places, batch_dims=1)
+
+
+def _penalty(count: tf.Tensor, problem: Problem) -> tf.Tensor:
+    return tf.cast(count, tf.float32) ** problem.numbers["length_penalty"]
+
+
+def _best(old: _Finished, tokens: tf.Tensor, scores: tf.Tensor, may_finish: tf.Tensor, count: tf.Tensor) -> _Finished:
+    """The best among the sequences that had ended, and the candidates that may finish now."""
+    scores = tf.concat([old.scores, tf.where(may_finish, scores, 2 * _OUT)], 1)
+    counts = tf.concat([old.counts, tf.where(may_finish, count, 0)], 1)
+    scores, places = tf.math.top_k(scores, tf.shape(old.scores)[1])
+    return _Finished(_pick(tf.concat([old.tokens, tokens], 1), places), scores, _pick(counts, places))
+
+
+def _can_improve(
+    scores: tf.Tensor, finished: _Finished, count: tf.Tensor, problem: Problem, search: Search
+) -> tf.Tensor:
+    """For each prompt, whether the search thinks that a beam could still beat the worst finished sequence."""
+    has_room = tf.reduce_any(finished.counts < 1, 1)
+    if search.early_stopping is True:
+        return has_room
+    best_count = count
+    if search.early_stopping == "never":  # A penalty above 0 favours the longest sequence that could still come.
+        best_count = tf.where(problem.numbers["length_penalty"] > 0, problem.limits, count)
+    return has_room | (scores[:, 0] / _penalty(best_count, problem) > tf.reduce_min(finished.scores, 1))

@@ -1,0 +1,157 @@
+"""Texts as the ids of prompts: the tokenizer's template or a chat template around a text that is cut to fit."""
+
+import dataclasses
+import sys
+
+import tensorflow as tf
+
+from tensorpiece.kernels import patterns
+from tensorpiece.layers.base import Definition, definition_of
+from tensorpiece.layers.tokenizer import Tokenizer
+from tensorpiece.loading.chat import Chat
+from tensorpiece.spec import Spec, to_ranges
+from tensorpiece.tasks.examples.checks import required
+from tensorpiece.tasks.windows import WHOLE_TEXTS
+from tensorpiece.text.pre_tokenizers.metaspace import Metaspace
+
+
+def ragged_ids(tokenizer: Tokenizer, texts: tf.Tensor, **options: object) -> tf.RaggedTensor:
+    """Without special tokens around them, and whole unless `options` say otherwise."""
+    return tokenizer(texts, **WHOLE_TEXTS | options)["input_ids"]
+
+
+def repeated(ids: list[int], like: tf.RaggedTensor) -> tf.RaggedTensor:
+    """A row of these ids for each row of `like`."""
+    rows = like.nrows()
+    return tf.RaggedTensor.from_row_lengths(
+        tf.tile(tf.constant(ids, tf.int32), [rows]), tf.fill([rows], tf.cast(len(ids), tf.int64)), validate=False
+    )
+
+
+def columns_of(rows: tf.RaggedTensor) -> tf.RaggedTensor:
+    return tf.ragged.range(tf.cast(rows.row_lengths(), tf.int32))
+
+
+def cut(
+    rows: tf.RaggedTensor, room: tf.Tensor, tokenizer: Tokenizer, what: str, kept: tuple[int, int] = (0, 0)
+) -> tf.RaggedTensor:
+    """Rows of at most `room` ids, cut as the tokenizer's options say. `kept` ids at the start and at the end stay."""
+    options = definition_of(tokenizer).options
+    lengths = tf.cast(rows.row_lengths(), tf.int32)
+    excess = tf.maximum(lengths - room, 0)
+    if not options.truncation:
+        problem = f"A {what} doesn't fit the model, and truncation is off. Shorten it. Its tokens too many:"
+        return rows.with_values(required(rows.values, excess[excess > 0][:1], problem))
+    first_dropped = (
+        tf.fill(tf.shape(lengths), kept[0]) if options.truncation_side == "left" else lengths - kept[1] - excess
+    )
+    from_there = columns_of(rows) - first_dropped[:, None]
+    return tf.ragged.boolean_mask(rows, (from_there < 0) | (from_there >= excess[:, None]))
+
+
+class Prompts:
+    """A prompt is fixed ids, then the text's own, then fixed ids.
+
+    A chat template has plain words beside the text, as `user\\n` in `<|im_start|>user\\n{text}<|im_end|>`. They can
+    merge with the text's first or last characters, so they are tokenized with it, and are kept when it is cut.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, chat: Chat | None, first_token: int) -> None:
+        """`first_token` is the whole prompt where there would be none."""
+        self._tokenizer = tokenizer
+        self._chat = chat
+        self._first_token = first_token
+        spec, options = definition_of(tokenizer)
+        self._kept = (0, 0)
+        if chat is None:
+            self._before, self._after = map(list, spec.template.frame(False, options.add_special_tokens).runs)
+        else:
+            self._read(chat, spec)
+
+    @property
+    def least_length(self) -> int:
+        """The tokens of a prompt that has one token of text."""
+        return len(self._before) + len(self._after) + sum(self._kept) + 1
+
+    def __call__(self, texts: tf.Tensor, most_tokens: tf.Tensor | int) -> tf.RaggedTensor:
+        return self.framed(self.own_ids(texts), most_tokens)
+
+    def own_ids(self, texts: tf.Tensor) -> tf.RaggedTensor:
+        if self._chat is None:
+            # The tokenizer's own truncation skips most of a long text.
+            truncation = definition_of(self._tokenizer).options.truncation and "longest_first"
+            return ragged_ids(self._tokenizer, texts, truncation=truncation)
+        for pattern in self._stripped:
+            texts = tf.strings.regex_replace(texts, pattern, "", replace_global=False)
+        return ragged_ids(
+            self._turn_tokenizer, tf.strings.join([self._head, texts, self._tail]), split_special_tokens=True
+        )
+
+    def lengths(self, own_ids: tf.RaggedTensor) -> tf.Tensor:
+        return tf.cast(own_ids.row_lengths(), tf.int32) + len(self._before) + len(self._after)
+
+    def framed(self, own_ids: tf.RaggedTensor, most_tokens: tf.Tensor | int) -> tf.RaggedTensor:
+        own_ids = cut(
+            own_ids, most_tokens - len(self._before) - len(self._after), self._tokenizer, "prompt", self._kept
+        )
+        if self._before or self._after:
+            return tf.concat([repeated(self._before, own_ids), own_ids, repeated(self._after, own_ids)], 1)
+        is_empty = tf.cast(tf.equal(own_ids.row_lengths(), 0), tf.int64)
+        firsts = tf.RaggedTensor.from_row_lengths(
+            tf.fill([tf.reduce_sum(is_empty)], self._first_token), is_empty, validate=False
+        )
+        return tf.concat([firsts, own_ids], 1)
+
+    def _read(self, chat: Chat, spec: Spec) -> None:
+        added = {token.id: token for token in spec.added_tokens}
+
+        def ids_of(text: str, tokenizer: Tokenizer = self._tokenizer) -> list[int]:
+            return ragged_ids(tokenizer, tf.constant([text]), split_special_tokens=False).values.numpy().tolist()
+
+        # The fixed ids reach to the last added token before the text, and from the first one after it.
+        before, after = ids_of(chat.before), ids_of(chat.after)
+        before = before[: max((place + 1 for place, token in enumerate(before) if token in added), default=0)]
+        after = after[min((place for place, token in enumerate(after) if token in added), default=len(after)) :]
+        self._before, self._after = before, after
+        self._head = chat.before.rpartition(added[before[-1]].content)[2] if before else chat.before
+        self._tail = chat.after.partition(added[after[0]].content)[0] if after else chat.after
+
+        strips_left, strips_right = chat.strips_left, chat.strips_right
+        if before and added[before[-1]].rstrip:
+            self._head = self._head.lstrip()
+            strips_left |= not self._head
+        if after and added[after[0]].lstrip:
+            self._tail = self._tail.rstrip()
+            strips_right |= not self._tail
+        self._stripped = []
+        if strips_left or strips_right:
+            spaces = patterns.any_of(to_ranges(code for code in range(sys.maxunicode + 1) if chr(code).isspace())) + "+"
+            self._stripped = [
+                pattern for pattern, is_on in ((f"^{spaces}", strips_left), (f"{spaces}$", strips_right)) if is_on
+            ]
+
+        self._turn_tokenizer = _for_turns(self._tokenizer, {*before, *after, *ids_of(chat.closing)}, bool(before))
+        # One more than each has alone, since it may split otherwise beside the text.
+        head_count, tail_count = (
+            len(ids_of(part, self._turn_tokenizer)) + bool(part) for part in (self._head, self._tail)
+        )
+        self._kept = (head_count, tail_count)
+
+
+def _for_turns(tokenizer: Tokenizer, template_ids: set[int], follows_a_token: bool) -> Tokenizer:
+    """The tokenizer for the stretch between two of the template's tokens, in which none of those can be typed."""
+    spec, options = definition_of(tokenizer)
+    added = tuple(
+        dataclasses.replace(token, special=token.special or token.id in template_ids) for token in spec.added_tokens
+    )
+    pre_tokenizers = spec.pre_tokenizers
+    if follows_a_token:  # A marker that only the start of a text gets doesn't belong here.
+        pre_tokenizers = tuple(
+            dataclasses.replace(part, prepend="never")
+            if isinstance(part, Metaspace) and part.prepend == "first"
+            else part
+            for part in pre_tokenizers
+        )
+    if (added, pre_tokenizers) == (spec.added_tokens, spec.pre_tokenizers):
+        return tokenizer
+    return Tokenizer(Definition(dataclasses.replace(spec, added_tokens=added, pre_tokenizers=pre_tokenizers), options))

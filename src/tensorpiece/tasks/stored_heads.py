@@ -1,0 +1,148 @@
+"""Loads a task model with its head, and decides which labels it has."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from tensorpiece.layers.base import pop_arguments
+from tensorpiece.layers.encoder import Encoder, load_encoder
+from tensorpiece.loading.pretrained import Pretrained
+from tensorpiece.loading.reader import reader_for
+from tensorpiece.networks.config import Json
+from tensorpiece.networks.heads import ANSWER, GENERATION, MASKED, SEQUENCE, TOKEN, HeadSettings
+from tensorpiece.tasks.base import TaskModel
+from tensorpiece.tasks.examples.classes import default_names, label_names
+
+Model = TypeVar("Model", bound=TaskModel)
+# Several tasks call their layer "classifier", so its name alone doesn't show whose it is.
+_TASKS_WITH_LABELS = (SEQUENCE, TOKEN, ANSWER, "MultipleChoice")
+_HEAD_BLOCKS = ("pooler", "head.dense", "head.norm", "head.output", "head.output_bias")
+
+
+class NewHeadWarning(UserWarning):
+    """Some of a model's weights are not the checkpoint's."""
+
+
+class NoLabelsError(ValueError):
+    """Neither the checkpoint nor the user has named the labels."""
+
+
+class Labels(NamedTuple):
+    names: list[str]
+    are_integers: bool
+    need_new_layer: bool
+
+
+def head_of(pretrained: Pretrained, kind: type[TaskModel]) -> HeadSettings:
+    if kind.task not in pretrained.network.heads:
+        raise ValueError(
+            f"tensorpiece has no {kind.__name__} for model_type={pretrained.config['model_type']!r}. "
+            "The README's table says which checkpoints load for which task."
+        )
+    return pretrained.network.heads[kind.task]
+
+
+def has_head(pretrained: Pretrained, kind: type[TaskModel]) -> bool:
+    head = head_of(pretrained, kind)
+    if kind.task == GENERATION:
+        return True  # It is the embedding, or it must be there.
+    prefixes = tuple(f"{name}." for name in (head.output, head.output_bias) if name)
+    return not _is_for_another_task(pretrained, kind) and any(name.startswith(prefixes) for name in pretrained.stored)
+
+
+def _is_for_another_task(pretrained: Pretrained, kind: type[TaskModel]) -> bool:
+    others = tuple(f"For{task}" for task in _TASKS_WITH_LABELS if task != kind.task)
+    return kind.task in _TASKS_WITH_LABELS and any(
+        name.endswith(others) for name in pretrained.config.get("architectures") or []
+    )
+
+
+def load_model(
+    kind: type[Model],
+    pretrained: Pretrained,
+    options: dict[str, Any],
+    own_arguments: Mapping[str, Any],
+    needs_new_layer: bool = False,
+) -> Model:
+    """`options` are the encoder's, and `own_arguments` the model's."""
+    head = head_of(pretrained, kind)
+    scores_vocabulary = kind.task in (MASKED, GENERATION)
+    is_stored = has_head(pretrained, kind)
+    read = reader_for(
+        pretrained,
+        head.weight_map(scores_vocabulary),
+        may_be_new=() if is_stored else _HEAD_BLOCKS,  # A head that is there must be whole.
+        replaced=["head.output"] if needs_new_layer or _is_for_another_task(pretrained, kind) else [],
+        scores_vocabulary=scores_vocabulary,
+    )
+    arguments = model_arguments(options) | dict(own_arguments)
+    if scores_vocabulary:
+        arguments["tied"] = pretrained.is_tied(head)
+    encoder = load_encoder(Encoder, pretrained, read, options, head.pooling == "pooler", kind.task == GENERATION)
+    model = kind(encoder, read=read, **arguments)
+    read.check(pretrained.name)
+    if read.new:
+        reason = "has a head for other labels" if is_stored else f"has no head for a {kind.__name__}"
+        new = ", ".join(dict.fromkeys(read.new.values()))
+        message = (
+            f"{pretrained.name} {reason}, so this model's head is new ({new}). Train it before you use its answers."
+        )
+        warnings.warn(message, NewHeadWarning, stacklevel=3)
+    return model
+
+
+def model_arguments(options: dict[str, Any]) -> dict[str, Any]:
+    """Keras's arguments for the model itself. The encoder has the same `dtype`."""
+    return pop_arguments(options, ("name",)) | {name: options[name] for name in options.keys() & {"dtype"}}
+
+
+def chosen_labels(pretrained: Pretrained, kind: type[TaskModel], labels: Any, options: dict[str, Any]) -> Labels:
+    """From `labels`, or from transformers' `num_labels`, `id2label` and `label2id`, which are taken out of `options`."""
+    count, id2label, label2id = (options.pop(name, None) for name in ("num_labels", "id2label", "label2id"))
+    stored = _stored_labels(pretrained.config) if has_head(pretrained, kind) else None
+    renamings = [_in_order(id2label, "id2label")] if id2label is not None else []
+    if label2id is not None:
+        renamings.append(_in_order({number: name for name, number in dict(label2id).items()}, "label2id"))
+    is_a_count = labels is not None and not hasattr(labels, "__iter__")
+    lists = [label_names(each) for each in ([] if labels is None or is_a_count else [labels]) + renamings]
+    counts = {len(label_names(each)[0]) for each in (count, labels if is_a_count else None) if each is not None}
+    counts |= {len(names) for names, _ in lists}
+    if len(counts) > 1 or any(names != lists[0][0] for names, _ in lists):
+        raise ValueError("`labels`, `num_labels`, `id2label` and `label2id` disagree. Give just one of them.")
+
+    if not lists:
+        if stored is not None and counts <= {len(stored)}:
+            return Labels(stored, bool(pretrained.config.get("integer_labels")), False)
+        if not counts:
+            raise NoLabelsError(
+                'This checkpoint has no head for the task, and so no labels. Name yours: `labels=["bad", "good"]`.'
+            )
+        return Labels(default_names(counts.pop()), False, True)
+    names, are_integers = lists[0]
+    if stored is None or len(names) != len(stored):
+        return Labels(names, are_integers, True)
+    # As in transformers, `id2label` renames a head's labels. So does `labels` for an adapter, which stores no names.
+    renames = labels is None or (pretrained.adapter is not None and stored == default_names(len(stored)))
+    moves_a_name = any(name in stored and name != old for name, old in zip(names, stored, strict=True))
+    return Labels(names, are_integers, names != stored and (not renames or moves_a_name))
+
+
+def _stored_labels(config: Json) -> list[str]:
+    if config.get("id2label"):
+        return [str(name) for name in _in_order(config["id2label"], "The checkpoint's id2label")]
+    return label_names(config.get("num_labels", 3 if config["model_type"] == "bart" else 2))[0]
+
+
+def _in_order(id2label: Any, what: str) -> list[Any]:
+    if not isinstance(id2label, Mapping):
+        raise TypeError(f"{what} must be a dict. Received: {id2label!r:.80}")
+    by_id = {str(number): name for number, name in id2label.items()}
+    if by_id.keys() != set(map(str, range(len(by_id)))):
+        raise ValueError(f"{what} doesn't count from 0 without a gap: {list(by_id)!r:.200}")
+    return [by_id[str(number)] for number in range(len(by_id))]
+
+
+def label_config(names: list[str], are_integers: bool) -> Json:
+    """What config.json says of the labels."""
+    config: Json = {"id2label": dict(enumerate(names)), "label2id": {name: number for number, name in enumerate(names)}}
+    return config | ({"integer_labels": True} if are_integers else {})

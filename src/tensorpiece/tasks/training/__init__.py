@@ -1,0 +1,1 @@
+"""What `compile` sets up: the optimizer, the loss and the metrics."""
