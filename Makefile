@@ -4,14 +4,26 @@ BIN := $(VENV)/bin
 PLAIN := .venv-demo
 PEERS := .venv-peers
 TORCH := .venv-torch
+COMPAT := .venv-compat
+TF4 := .venv-tf4
+PYTEST := pytest -n 2 --dist worksteal
 
-.PHONY: demo test lint notebooks record bench bench-models bench-tasks bench-padding bench-scaling bench-stages parity
+.PHONY: demo test test-slow test-compat lint notebooks record record-tensorflow parity
+.PHONY: bench bench-models bench-generation bench-tasks bench-padding bench-scaling bench-stages
 
 demo: $(PLAIN)/installed
 	@$(PLAIN)/bin/python examples/train_classifier.py $(DATA)
 
 test: $(VENV)/installed
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/$(PYTEST) -m "not slow and not keras_hub"
+
+# The tests with large checkpoints or other processes.
+test-slow: $(VENV)/installed
+	$(BIN)/$(PYTEST) -m "slow and not keras_hub"
+
+# BertEncoder, saving and exporting on Keras 3.15, which keras-hub needs.
+test-compat: $(COMPAT)/installed
+	$(COMPAT)/bin/$(PYTEST) -m "keras_hub or any_keras"
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -22,11 +34,12 @@ lint: $(VENV)/installed
 notebooks: $(VENV)/installed
 	PATH="$(abspath $(BIN)):$$PATH" jupyter execute --timeout 900 $(if $(SAVE),--inplace) notebooks/*.ipynb
 
-bench: $(VENV)/installed $(PEERS)/installed
-	$(BIN)/python benchmarks/speed.py $(DATA) --peers-python $(PEERS)/bin/python
+# These three have keras-hub among their peers, so they run in its environment.
+bench: $(COMPAT)/installed $(PEERS)/installed
+	$(COMPAT)/bin/python benchmarks/speed.py $(DATA) --peers-python $(PEERS)/bin/python
 
-bench-models: $(VENV)/installed $(TORCH)/installed
-	$(BIN)/python benchmarks/models.py $(DATA) --peers-python $(TORCH)/bin/python
+bench-models bench-generation: bench-%: $(COMPAT)/installed $(TORCH)/installed
+	$(COMPAT)/bin/python benchmarks/$*.py $(DATA) --peers-python $(TORCH)/bin/python
 
 bench-tasks: $(VENV)/installed $(TORCH)/installed
 	$(BIN)/python benchmarks/tasks.py $(DATA) --peers-python $(TORCH)/bin/python
@@ -35,15 +48,30 @@ bench-tasks: $(VENV)/installed $(TORCH)/installed
 record: $(TORCH)/installed
 	$(TORCH)/bin/python tests/pytorch/record.py
 
+# Stores checkpoints of transformers 4's TensorFlow classes, and their logits, in tests/transformers4.
+record-tensorflow: $(TF4)/installed
+	$(TF4)/bin/python tests/transformers4/record.py
+	PYTHONPATH=$(TF4)/early $(TF4)/bin/python tests/transformers4/record.py
+
 bench-padding bench-scaling bench-stages: bench-%: $(VENV)/installed
 	$(BIN)/python benchmarks/$*.py $(DATA)
 
 parity: $(VENV)/installed
 	$(BIN)/python benchmarks/parity.py $(DATA)
 
+# The tests read only this package's tokenizer files. Installing it would hold NumPy below what users get.
+unpack_mistral = $(1)/bin/pip install --no-deps --upgrade --target $(1)/mistral-common "mistral-common>=1.8,<2"
+
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --editable ".[dev]"
+	$(call unpack_mistral,$(VENV))
+	touch $@
+
+$(COMPAT)/installed: pyproject.toml
+	$(PYTHON) -m venv $(COMPAT)
+	$(COMPAT)/bin/pip install --no-compile --editable ".[encoder,test]" matplotlib
+	$(call unpack_mistral,$(COMPAT))
 	touch $@
 
 # The package alone, as a user gets it.
@@ -61,5 +89,15 @@ $(PEERS)/installed: Makefile
 
 $(TORCH)/installed:
 	$(PYTHON) -m venv $(TORCH)
-	$(TORCH)/bin/pip install "torch==2.13.0" "transformers>=5.27,<6" "sentence-transformers>=6.3,<7" onnxruntime
+	$(TORCH)/bin/pip install "torch==2.13.0" "transformers>=5.27,<6" "sentence-transformers>=6.3,<7"
+	$(TORCH)/bin/pip install onnxruntime peft ctranslate2 sentencepiece
+	touch $@
+
+# TensorFlow 2.15 needs Python 3.11. transformers 4.5 asks for a tokenizers that has no wheel for it, and the
+# recording tokenizes nothing, so its check of versions is switched off.
+$(TF4)/installed:
+	$(PYTHON) -m venv $(TF4)
+	$(TF4)/bin/pip install "tensorflow-cpu==2.15.*" "transformers==4.46.*"
+	$(TF4)/bin/pip install --no-deps --target $(TF4)/early "transformers==4.5.1" sacremoses joblib click
+	sed -i 's/require_version_core(deps\[pkg\])/pass/' $(TF4)/early/transformers/dependency_versions_check.py
 	touch $@

@@ -3,8 +3,10 @@
 import functools
 import json
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -137,3 +139,22 @@ def rows_dataset(rows):
     """A dataset of dicts of lists and numbers."""
     columns = {name: tf.ragged.constant([row[name] for row in rows]) for name in rows[0]}
     return tf.data.Dataset.from_tensor_slices(columns)
+
+
+_FOLDERS = tempfile.TemporaryDirectory()
+
+
+def mistral_file(name):
+    """A real tokenizer file from Mistral's own package, which the Makefile unpacks beside the environment's others."""
+    return Path(sys.prefix, "mistral-common", "mistral_common", "data", name)
+
+
+@functools.cache
+def mistral_reference():
+    folder = Path(_FOLDERS.name, "mistral")
+    folder.mkdir()
+    shutil.copy(mistral_file("tokenizer.model.v1"), folder / "tokenizer.model")
+    (folder / "tokenizer_config.json").write_text(
+        json.dumps({"tokenizer_class": "LlamaTokenizer", "add_bos_token": True})
+    )
+    return transformers.AutoTokenizer.from_pretrained(folder)

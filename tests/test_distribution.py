@@ -14,6 +14,8 @@ from support import BERT, ROOT, T5, plain, reference, run_python, tokenizer
 
 import tensorpiece as tp
 
+pytestmark = pytest.mark.slow
+
 PROGRAMS = ROOT / "tests" / "programs"
 SERVER = """
 import sys

@@ -22,7 +22,9 @@ EXAMPLES = {
     "TokenClassifier": lambda ids: (ids, ids["input_ids"] % 3),
     "QuestionAnswerer": lambda ids: ids | {"start_positions": 1, "end_positions": 2},
     "MaskedLM": lambda ids: ids,
+    "TextGenerator": lambda ids: (ids, ids["input_ids"]),
 }
+FROM_TEXTS = {"TokenClassifier": [(["a", "b."], [1, 0])], "QuestionAnswerer": [("a?", "b " * 200 + "c", "c", 400)]}
 results, texts = {}, ["a b c d e f g h", "c d e", "f a b", "b b"]
 for name, folder in json.loads(sys.argv[1]).items():
     with strategy.scope():
@@ -31,9 +33,12 @@ for name, folder in json.loads(sys.argv[1]).items():
         before = model.get_weights()[0]
         ids = tf.data.Dataset.from_tensor_slices(model.encoder.tokenizer(texts * 4, padding=False))
         model.fit(ids.map(lambda row: row).map(EXAMPLES[name]), batch_size=8, verbose=0)
+        if name in FROM_TEXTS:  # Windows, and the metrics that need more than labels.
+            model.compile(metrics=["f1"])
+            model.fit(FROM_TEXTS[name] * 3, batch_size=4, verbose=0)
     model.export(f"{sys.argv[2]}/{name}")
     inputs, served = [texts] * len(model.input_names), tf.saved_model.load(f"{sys.argv[2]}/{name}")
-    key = "embedding" if name == "TextEmbedder" else "score"
+    key = {"TextEmbedder": "embedding", "TextGenerator": "token_ids"}.get(name, "score")
     serves = np.allclose(served.serve(*inputs)[key], model.infer(*inputs)[key], atol=1e-5)
     results[name] = [bool((model.get_weights()[0] != before).any()), serves]
 print(json.dumps(results))

@@ -8,7 +8,7 @@ import transformers
 
 
 @torch.no_grad()
-def best_answer(model, tokenizer, question, context):
+def best_answer(model, tokenizer, question, context, may_decline=False):
     """The span of at most 30 context tokens with the highest start plus end logit, widened to whole words."""
     windows = tokenizer(question, context, truncation="only_second", stride=128, return_overflowing_tokens=True)
     whole, best = tokenizer(context, add_special_tokens=False), None
@@ -20,6 +20,8 @@ def best_answer(model, tokenizer, question, context):
             for last in range(first, min(first + 30, places[-1] + 1)):
                 if best is None or starts[first] + ends[last] > best[0]:
                     best = starts[first] + ends[last], window.word_ids[first], window.word_ids[last]
+    if may_decline and starts[0] + ends[0] > best[0]:  # For a context of one window.
+        return {"answer": "", "start": 0, "end": 0}
     start, end = whole.word_to_chars(best[1]).start, whole.word_to_chars(best[2]).end
     return {"answer": context[start:end], "start": start, "end": end}
 

@@ -5,6 +5,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import record_adapters
+import record_generation
+import record_training
 import sentence_transformers as st
 import tiny
 import torch
@@ -21,12 +24,14 @@ ENCODERS = [
     "answerdotai/ModernBERT-base",
     "FacebookAI/xlm-roberta-base",
     "sentence-transformers/all-mpnet-base-v2",
+    "albert/albert-base-v2",
 ]
 CLASSIFIER, RERANKER = (
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
     "cross-encoder/ms-marco-MiniLM-L6-v2",
 )
 TAGGER, ANSWERER = "dslim/bert-base-NER", "distilbert/distilbert-base-cased-distilled-squad"
+DECLINER = "deepset/roberta-base-squad2"
 
 
 def tiny_network(folder, family, task):
@@ -37,6 +42,8 @@ def tiny_network(folder, family, task):
     model = auto.from_pretrained(tiny.write(folder, family, shapes, **settings), attn_implementation="eager")
     tokenizer = transformers.BertTokenizer.from_pretrained(folder)
     inputs = tokenizer(tiny.TEXTS, ["it"] * len(tiny.TEXTS), padding=True, return_tensors="pt")
+    if family == "bart":
+        inputs["use_cache"] = False
     outputs, is_real = model(**inputs, output_hidden_states=True), inputs["attention_mask"].bool()
     if task == "QuestionAnswering":
         return shapes, {"logits": torch.stack([outputs.start_logits, outputs.end_logits], -1)[is_real]}
@@ -45,7 +52,9 @@ def tiny_network(folder, family, task):
     states = outputs.last_hidden_state[is_real]
     (states * torch.tensor(tiny.weight("loss", states.shape))).sum().backward()
     numbers = {f"gradient/{name}": value.grad for name, value in model.named_parameters() if value.grad is not None}
-    numbers["states"] = torch.stack([layer[is_real] for layer in outputs.hidden_states])
+    numbers["states"] = torch.stack(
+        [layer[is_real] for layer in outputs.get("hidden_states") or outputs.decoder_hidden_states]
+    )
     return shapes, numbers | ({"pooled": outputs.pooler_output} if "pooler_output" in outputs else {})
 
 
@@ -86,12 +95,17 @@ def answers():
         transformers.AutoModelForQuestionAnswering.from_pretrained(ANSWERER),
         transformers.AutoTokenizer.from_pretrained(ANSWERER),
     )
+    decliner = (
+        transformers.AutoModelForQuestionAnswering.from_pretrained(DECLINER),
+        transformers.AutoTokenizer.from_pretrained(DECLINER),
+    )
     masks = {"google/bert_uncased_L-2_H-128_A-2": "[MASK]", "FacebookAI/roberta-base": "<mask>"}
     return {
         CLASSIFIER: pipeline("text-classification", CLASSIFIER)(TEXTS),
         RERANKER: reranker(**pairs).logits.tolist(),
         TAGGER: [pipeline("token-classification", TAGGER, aggregation_strategy="first")(text) for text in TEXTS],
         ANSWERER: [best_answer(*answerer, question, TEXTS[0]) for question in QUESTIONS],
+        DECLINER: [best_answer(*decliner, question, TEXTS[0], True) for question in (*QUESTIONS, "Who won the match?")],
         ENCODERS[0]: st.SentenceTransformer(ENCODERS[0]).encode([*TEXTS, LONG_TEXT * 2])[:, ::8].tolist(),
         **{name: pipeline("fill-mask", name)(f"Paris is the {mask} of {mask}.")[0] for name, mask in masks.items()},
     }
@@ -100,10 +114,15 @@ def answers():
 def main():
     arrays, facts = {}, {"texts": TEXTS, "long_text": LONG_TEXT, "questions": QUESTIONS, "shapes": {}}
     with tempfile.TemporaryDirectory() as folder:
-        for family in tiny.CONFIGS:
+        for family in tiny.ENCODERS:
             for task in ("", *tiny.TASKS):
                 facts["shapes"][f"{family}/{task}"], numbers = tiny_network(Path(folder, family + task), family, task)
                 arrays |= {f"{family}/{task}/{name}": value.detach().numpy() for name, value in numbers.items()}
+        for task in ("", "SequenceClassification", "QuestionAnswering"):
+            facts["shapes"][f"bart/{task}"], numbers = tiny_network(Path(folder, "bart" + task), "bart", task)
+            arrays |= {f"bart/{task}/{name}": value.detach().numpy() for name, value in numbers.items()}
+        for module in (record_generation, record_training, record_adapters):
+            module.record(Path(folder), facts, arrays)
         facts["sentence_files"], vectors = sentence_models(Path(folder, "bert"))
         arrays |= {f"sentences/{name}": value for name, value in vectors.items()}
     with torch.no_grad():

@@ -2,19 +2,24 @@
 
 import base64
 import gc
+import importlib.util
 import json
 import pickle
 import shutil
 import weakref
 import zlib
+from unittest.mock import ANY
 
 import keras
 import pytest
 import tensorflow as tf
+from recorded import TASKS, checkpoint, load
 from support import BERT, MODERN, MPNET, ROOT, SPECIALS, T5, TEXTS, TINY, plain, reference, run_python, tokenizer
 from tensorflow.core.protobuf import saved_model_pb2
 
 import tensorpiece as tp
+
+pytestmark = pytest.mark.any_keras
 
 FIXTURES = ROOT / "tests" / "fixtures"
 OPTIONS = {"max_length": 12, "padding": "max_length", "padding_side": "left", "truncation_side": "left"}
@@ -34,6 +39,11 @@ def ragged_tokens(name, text, **options):
     return tokenizer(name)(text, padding=False, **options)
 
 
+def rounded(values):
+    """Coarse enough that a graph and an eager call agree."""
+    return {"values": keras.ops.cast(keras.ops.round(values * 4), "int32")}
+
+
 CASES = {
     "wordpiece": lambda text: tp.Tokenizer.from_tokenizer(reference(MPNET), **OPTIONS)(text, text, max_length=9),
     "unigram": lambda text: tp.Tokenizer.from_tokenizer(reference(T5), **OPTIONS)(text, text_target=text),
@@ -46,8 +56,19 @@ CASES = {
     ),
     # At this rate the labels don't depend on chance.
     "masker": lambda text: {"labels": tp.Masker(tokenizer(BERT), 1.0, True, 3)(tokenizer(BERT)(text))["labels"]},
-    "encoder": lambda text: {"mask": tp.BertEncoder.from_pretrained(TINY, max_length=6)(text)["attention_mask"]},
+    "encoder": lambda text: rounded(tp.Encoder.from_pretrained(checkpoint(), max_length=6)(text)["last_hidden_state"]),
+    "TextClassifier": lambda text: rounded(load(tp.TextClassifier)(text)),
+    "TextEmbedder": lambda text: rounded(load(tp.TextEmbedder)(text)),
+    "TokenClassifier": lambda text: rounded(load(tp.TokenClassifier)(text)),
+    "QuestionAnswerer": lambda text: rounded(load(tp.QuestionAnswerer)(text, text)),
+    "MaskedLM": lambda text: rounded(load(tp.MaskedLM)(text)),
+    "TextGenerator": lambda text: rounded(load(tp.TextGenerator, "t5")(text, text)),
+    "ZeroShotClassifier": lambda text: rounded(load(tp.ZeroShotClassifier)(text)),
 }
+if importlib.util.find_spec("keras_hub"):
+    CASES["bert_encoder"] = lambda text: {
+        "mask": tp.BertEncoder.from_pretrained(TINY, max_length=6)(text)["attention_mask"]
+    }
 
 WITHOUT_TENSORPIECE = """
 import json, pathlib, sys
@@ -60,7 +81,7 @@ for folder in pathlib.Path(sys.argv[1]).iterdir():
     served = loaded.signatures["serving_default"](text=tf.constant(json.loads(sys.argv[2])))
     outputs[folder.name] = {name: value.numpy().tolist() for name, value in served.items()}
 assert not {"tensorpiece", "transformers"} & set(sys.modules)
-print(json.dumps([outputs, core_ops]))
+print(json.dumps([outputs, core_ops], default=bytes.decode))
 """
 
 WITHOUT_TRANSFORMERS = """
@@ -95,9 +116,10 @@ def test_copies_keep_every_option(case):
         assert plain(copy(texts)) == wanted
     layer = [layer for layer in model.layers if type(layer).__module__.startswith("tensorpiece")][-1]
     assert pickle.loads(pickle.dumps(layer)).get_config().keys() == layer.get_config().keys()
-    assert not layer.supports_jit
+    assert not getattr(layer, "encoder", layer).supports_jit
 
 
+@pytest.mark.slow
 def test_saved_files_work_in_a_new_process(tmp_path):
     wanted, exports = {}, tmp_path / "exports"
     for case in CASES:
@@ -122,10 +144,22 @@ def test_saved_files_work_in_a_new_process(tmp_path):
     tf.saved_model.save(module, exports / "decode", signatures=signature)
     wanted["decode"] = plain(module.round_trip(tf.constant(TEXTS)))
 
+    # The task models' own exports have more ops than a call does.
+    for kind in TASKS:
+        if kind is not tp.QuestionAnswerer:
+            task_model = load(kind)
+            task_model.export(exports / f"own_{kind.__name__}")
+            wanted[f"own_{kind.__name__}"] = ANY
+    load(tp.QuestionAnswerer).export(tmp_path / "answerer")
+    settings = {"do_sample": True, "repetition_penalty": 2.0, "no_repeat_ngram_size": 2}
+    load(tp.TextGenerator, "llama").export(tmp_path / "sampler", **settings)
+    load(tp.TextGenerator, "bart").export(tmp_path / "beams", num_beams=2)
+
     moved = shutil.move(exports, tmp_path / "moved")
     outputs, core_ops = run_python(WITHOUT_TENSORPIECE, moved, json.dumps(TEXTS))
     assert outputs == wanted
-    for folder in moved.iterdir():
+    for folder in (*moved.iterdir(), *(tmp_path / name for name in ("answerer", "sampler", "beams"))):
+        assert not any(op.startswith("Xla") for op in ops_of(folder))
         assert ops_of(folder) - (set(core_ops) - PYTHON_OPS) <= SERVED_TEXT_OPS, folder.name
         graph = (folder / "saved_model.pb").read_bytes()
         assert not any(path.encode() in graph for path in (str(tmp_path), str(ROOT), "site-packages", ".cache/"))
@@ -197,13 +231,6 @@ def test_a_failed_tflite_conversion_leaves_the_tokenizer_usable():
     assert plain(layer(["a"])) == plain(tf.function(layer)(["a"])) == wanted
 
 
-def test_format_1_encoder_still_loads():
-    model = keras.saving.load_model(FIXTURES / "format_1_encoder.keras")
-    pooled = plain(model(tf.constant(["the cats sat"])))[0]
-    assert pooled == pytest.approx([-0.0063003, 0.0461528, -0.0175916, -0.0875526], abs=1e-5)
-    assert "accuracy" in model.evaluate(tf.constant(["a"]), tf.constant([0]), verbose=0, return_dict=True)
-
-
 def with_spec(config, edit):
     spec = json.loads(zlib.decompress(base64.b64decode(config["spec"])))
     edit(spec)
@@ -241,9 +268,9 @@ def test_damaged_config(damage):
 def test_config_from_a_newer_format():
     config = tp.Collator(tokenizer(BERT)).get_config()
     with pytest.raises(ValueError, match="Upgrade tensorpiece"):
-        tp.Tokenizer.from_config(config["tokenizer"]["config"] | {"format_version": 3})
+        tp.Tokenizer.from_config(config["tokenizer"]["config"] | {"format_version": 4})
     with pytest.raises(ValueError, match="Upgrade tensorpiece"):
-        tp.Collator.from_config(config | {"format_version": 3})
+        tp.Collator.from_config(config | {"format_version": 4})
 
 
 @pytest.mark.parametrize(

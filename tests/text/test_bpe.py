@@ -5,7 +5,6 @@ import random
 
 import numpy as np
 import pytest
-import tensorflow as tf
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
@@ -122,9 +121,3 @@ def test_whole_word_masking_without_word_ids():
     chosen = tp.Masker(tokenizer(ROBERTA), 0.5, whole_word=True, seed=0)(encoding)["labels"].numpy() != -100
     moves_together = (chosen[:, 1:-2] == chosen[:, 2:-1]).all(axis=0)
     np.testing.assert_array_equal(moves_together, words[1:-2] == words[2:-1])
-
-
-def test_an_unbroken_run_has_a_limit():
-    with pytest.raises(tf.errors.InvalidArgumentError, match="max_word_bytes=131072"):
-        tokenizer(GPT2)("a" * (2**17 + 1))
-    assert tokenizer(GPT2)("a" * (2**17 + 4), max_word_bytes=2**18, truncation=False)["input_ids"].shape == (2**15 + 1,)

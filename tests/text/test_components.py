@@ -19,8 +19,16 @@ from tensorpiece.text.tokens import Wanted
 SEEDS = range(int(os.environ.get("FUZZ_START", "0")), int(os.environ.get("FUZZ_SEEDS", "12")))
 LLAMA = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
 LLAMA += r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+CASED = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+ENDING"
+CASED += r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*ENDING"
+CASED += r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+TEKKEN = CASED.replace("ENDING", "").replace("{1,3}", "")
+GPT_4O = CASED.replace("ENDING", "(?i:'s|'t|'re|'ve|'m|'ll|'d)?")
+REGEXES = [" {2,}", r"\s{2,}|[\n\r\t]", r"\s+", r"\n", r"[\n\r\t]", "^▁+$", r"\A▁", r"\A +| +\z", " +▁", r" +\z"]
+BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
 PARTS = [*"aabbcAÉé1123½٣''sStdlLrveſ.!?#_-▁   \n\n\r\t\xa0\u3000\x00\x11", "'ll", "'RE", "ab", "##", " the", "[UNK]"]
 PARTS += [*"\u0301\u0323\u0302\u0345\u0313α\u1100\u1161\u11a8가\u0dd9\u0dcf\u0dca\u0f73\u2126ﬁ¨中🦊\u200b\ufffd\uffff"]
+PARTS += [*"/ǅʰ\x85\x1c", "<0x41>"]
 SPECIALS = ["[UNK]", "[PAD]", "[CLS]", "[SEP]"]
 
 NORMALIZERS = {
@@ -33,6 +41,7 @@ NORMALIZERS = {
     "Replace syntax": normalizers.Replace(".", "\\1$0"),
     "Replace a pair": normalizers.Replace("aa", "é"),
     "Delete": normalizers.Replace("ab", ""),
+    **{f"Regex {regex}": normalizers.Replace(Regex(regex), " ") for regex in REGEXES},
 }
 BEHAVIORS = ("isolated", "contiguous", "removed", "merged_with_previous", "merged_with_next")
 PRE_TOKENIZERS = {
@@ -46,6 +55,12 @@ PRE_TOKENIZERS = {
     "Metaspace unsplit": pre_tokenizers.Metaspace(split=False),
     "Llama": pre_tokenizers.Split(Regex(LLAMA), "isolated"),
     "Qwen": pre_tokenizers.Split(Regex(LLAMA.replace("{1,3}", "")), "isolated"),
+    "Metaspace unsplit first": pre_tokenizers.Metaspace(prepend_scheme="first", split=False),
+    "Tekken": pre_tokenizers.Split(Regex(TEKKEN), "isolated"),
+    "GPT-4o": pre_tokenizers.Split(Regex(GPT_4O), "isolated"),
+    "Gemma": pre_tokenizers.Split(" ", "merged_with_previous"),
+    **{f"Literal {behavior}": pre_tokenizers.Split("aa", behavior) for behavior in BEHAVIORS},
+    **{f"Inverted {behavior}": pre_tokenizers.Split(".", behavior, invert=True) for behavior in BEHAVIORS},
     **{
         f"Bytes {a} {b}": pre_tokenizers.ByteLevel(add_prefix_space=a, use_regex=b)
         for a in (False, True)
@@ -53,6 +68,12 @@ PRE_TOKENIZERS = {
     },
 }
 TEMPLATE = processors.TemplateProcessing("[CLS] $A [SEP]", "[CLS] $A [SEP] $B:1 [SEP]:1", [("[CLS]", 2), ("[SEP]", 3)])
+SPACES = decoders.Replace("▁", " ")
+CHAINS = [
+    decoders.Sequence([SPACES, decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]),
+    decoders.Sequence([decoders.ByteFallback(), decoders.Metaspace()]),
+    decoders.Sequence([decoders.Strip("a", 2, 0), decoders.Fuse(), decoders.Replace("ab", "\\1")]),
+]
 PROCESSORS = [
     None,
     TEMPLATE,
@@ -135,10 +156,29 @@ def random_tokenizer(choose):
     return backend
 
 
+def with_byte_fallback(backend, choose):
+    pipeline = json.loads(backend.to_str())
+    model = pipeline["model"]
+    if model["type"] == "Unigram":  # It may lack some bytes.
+        known = {piece for piece, _ in model["vocab"]}
+        model["vocab"] += [[byte, -20.0] for byte in BYTES[: choose.choice([256, 0xE3])] if byte not in known]
+    else:
+        model["merges"] = [pair for pair in model["merges"] if not set(pair) & set(BYTES)]
+        for byte in BYTES:
+            model["vocab"].setdefault(byte, len(model["vocab"]))
+    model["byte_fallback"] = True
+    pipeline["added_tokens"] = pipeline["added_tokens"][: len(SPECIALS)]
+    backend = tokenizers.Tokenizer.from_str(json.dumps(pipeline))
+    backend.decoder = choose.choice(CHAINS)
+    return backend
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_mixes(seed):
     choose = random.Random(seed)
     backend = random_tokenizer(choose)
+    if seed % 2 and not isinstance(backend.model, models.WordPiece):
+        backend = with_byte_fallback(backend, choose)
     ours, oracle = tp.Tokenizer.from_tokenizer(backend, padding=False), oracle_of(backend)
     parts = [*PARTS, "<x>", "c c"]
     texts = random_texts(choose, 300, parts)
@@ -148,6 +188,7 @@ def test_random_mixes(seed):
     long_texts = ["".join(choose.choices(runs, k=300)) for _ in range(60)]
     assert_same(ours, oracle, texts + long_texts, max_length=12, **side)
     rows = oracle(texts)["input_ids"]
+    rows += [choose.choices(range(backend.get_vocab_size()), k=9) for _ in range(99)]
     assert [text.decode() for text in plain(ours.decode(rows))] == backend.decode_batch(rows, False)
 
 
@@ -184,7 +225,7 @@ def test_bert_from_scratch():
 @pytest.mark.parametrize(
     ("stage", "component", "message"),
     [
-        ("model", models.BPE(byte_fallback=True), "byte_fallback"),
+        ("model", models.BPE({"<0x00>": 0}, [], byte_fallback=True), "byte_fallback.*<0x01>"),
         ("model", models.BPE(dropout=0.1), "dropout"),
         ("model", models.BPE(end_of_word_suffix="</w>"), "end_of_word_suffix"),
         ("model", models.WordLevel(), "model WordLevel"),

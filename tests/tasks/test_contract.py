@@ -1,4 +1,4 @@
-"""One contract for the five task models, on tiny networks."""
+"""One contract for the task models, on tiny networks."""
 
 import json
 import warnings
@@ -12,19 +12,11 @@ import safetensors.numpy
 import tensorflow as tf
 import transformers
 from pytorch import tiny
-from recorded import FAMILIES, NUMBERS, PAIRS, checkpoint, real
+from recorded import FAMILIES, NUMBERS, PAIRS, SEQUENCE, TASKS, TOKEN, assert_answers_equal, checkpoint, load, real
 from support import ROOT, run_python
 
 import tensorpiece as tp
 
-SEQUENCE, TOKEN, ANSWER, MASKED = tiny.TASKS
-TASKS = {
-    tp.TextClassifier: SEQUENCE,
-    tp.TextEmbedder: "",
-    tp.TokenClassifier: TOKEN,
-    tp.QuestionAnswerer: ANSWER,
-    tp.MaskedLM: MASKED,
-}
 TEXTS = [*tiny.TEXTS, "  é 中文 \n a", "x " * 300 + "[MASK] y"]
 WORDS = [["a", "cat.", "sat"], ["b"], ["u.s", "c"], ["d", "e"]]
 # As `x` and `y`.
@@ -34,24 +26,14 @@ DATA = {
     tp.TokenClassifier: (WORDS, [["O", "B-X", "O"], ["O"], ["B-X", "I-X"], ["O", "O"]]),
     tp.QuestionAnswerer: ((["a?"] * 4, ["a b c", "c b", "d", "e " * 40 + "b"]), (["b", "b", "", "b"], [2, 2, 0, 80])),
     tp.MaskedLM: (["a b a b " * 4] * 4, None),
+    tp.TextGenerator: (["a b", "c", "a", "c d"], ["b", "d e", "b", "d"]),
+    tp.ZeroShotClassifier: (["a b", "c", "a", "c d"], ["O", "B-X", "O", "B-X"]),
 }
+WITH_ENCODERS = {kind: task for kind, task in TASKS.items() if kind not in (tp.TextGenerator, tp.ZeroShotClassifier)}
 
 
 def inputs_of(model, texts):
     return [["who?"] * len(texts), texts] if isinstance(model, tp.QuestionAnswerer) else [texts]
-
-
-def load(kind, family="bert", **options):
-    return kind.from_pretrained(checkpoint(family, TASKS[kind]), **{"max_length": 32, "dropout": 0} | options)
-
-
-def assert_answers_equal(actual, wanted):
-    assert actual.keys() == wanted.keys()
-    for name, values in wanted.items():
-        if np.asarray(values).dtype.kind == "f":
-            np.testing.assert_allclose(actual[name], values, atol=2e-5)
-        else:
-            assert np.asarray(actual[name]).tolist() == np.asarray(values).tolist()
 
 
 @pytest.fixture(scope="module", params=TASKS, ids=lambda kind: kind.__name__)
@@ -63,7 +45,7 @@ def model(request):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_heads_give_pytorchs_logits_and_are_written_back(family, tmp_path):
-    for kind, task in TASKS.items():
+    for kind, task in WITH_ENCODERS.items():
         model = kind.from_pretrained(checkpoint(family, task))
         if task:
             tokens = (
@@ -97,7 +79,7 @@ def test_a_rows_answer_does_not_depend_on_its_batch(model):
 
 def test_strings_and_ids_give_the_same(model):
     inputs = inputs_of(model, TEXTS)
-    wanted = model(model.encoder.tokenizer(*inputs))
+    wanted = model(*inputs) if isinstance(model, tp.ZeroShotClassifier) else model(model.encoder.tokenizer(*inputs))
     np.testing.assert_allclose(model(*inputs), wanted, atol=1e-5)
     predicted = model.predict(tuple(map(pd.Series, inputs)) if inputs[1:] else np.array(TEXTS), verbose=0)
     np.testing.assert_allclose(predicted, wanted, atol=1e-5)
@@ -119,10 +101,15 @@ print(json.dumps([answers, state, len(model.trainable_weights)], default=bytes.d
 """
 
 
+@pytest.mark.slow
+@pytest.mark.any_keras
 @pytest.mark.parametrize("kind", TASKS)
 def test_trains_saves_and_serves(kind, tmp_path):
     keras.utils.set_random_seed(0)
-    model, (x, y) = load(kind, "roberta", extra_special_tokens=["<new>"]), DATA[kind]
+    model, (x, y) = (
+        load(kind, "bart" if kind is tp.TextGenerator else "roberta", extra_special_tokens=["<new>"]),
+        DATA[kind],
+    )
     model.encoder.freeze(1)
     model.compile(keras.optimizers.Adam(0.02))
     history = model.fit(x, y, epochs=25, verbose=0).history
@@ -137,19 +124,24 @@ def test_trains_saves_and_serves(kind, tmp_path):
     assert_answers_equal(served, wanted)
     assert state == pytest.approx([float(keras.ops.sum(variable)) for variable in model.optimizer.variables])
     assert trainable == len(model.trainable_weights) < len(model.weights)
-    np.testing.assert_allclose(kind.from_pretrained(tmp_path / "checkpoint")(inputs), model(inputs), atol=1e-6)
+    options = {"labels": model.labels, "hypothesis_template": "{}"} if kind is tp.ZeroShotClassifier else {}
+    np.testing.assert_allclose(
+        kind.from_pretrained(tmp_path / "checkpoint", **options)(inputs), model(inputs), atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("kind", [kind for kind in TASKS if kind is not tp.MaskedLM])
 def test_data_in_any_form_gives_the_same_loss(kind):
     model, (x, y) = load(kind), DATA[kind]
-    model.compile("adam")
+    model.compile()
     as_tensors = lambda part: tuple(map(tf.constant, part)) if isinstance(part, tuple) else tf.ragged.constant(part)  # noqa: E731
     examples = tf.data.Dataset.from_tensor_slices((as_tensors(x), as_tensors(y)))
     names = {
         tp.TextEmbedder: ["anchor", "positive"],
         tp.TokenClassifier: ["tokens", "ner_tags"],
         tp.TextClassifier: ["text", "label"],
+        tp.ZeroShotClassifier: ["text", "label"],
+        tp.TextGenerator: ["source", "target"],
     }
     table = pd.DataFrame(
         dict(zip(names[kind], (x, y), strict=True))
@@ -157,21 +149,38 @@ def test_data_in_any_form_gives_the_same_loss(kind):
         else dict(zip(("question", "context", "answer", "answer_start"), (*x, *y), strict=True))
     )
     wanted = model.evaluate(x, y, verbose=0)
-    for data in (examples, tp.batch(examples, 4), table):
+    # Columns that can't change what is learned are left alone, whatever they hold.
+    table = table.assign(date=pd.to_datetime(["2024-01-01", None] * 2), note=[None, 1, "a", ["b"]])
+    for data in (examples, tp.batch(examples, 4), table, table.to_dict("records")):
         assert model.evaluate(data, verbose=0) == pytest.approx(wanted, rel=1e-5)
     model.reset_metrics()
     assert model.test_on_batch(x, y) == pytest.approx(wanted, rel=1e-5)
+    if kind is not tp.TextEmbedder:
+        answers = model.infer(
+            *x if kind is tp.QuestionAnswerer else [x],
+            **{"is_split_into_words": True} if kind is tp.TokenClassifier else {},
+        )
+        for data in (
+            table,
+            tf.data.Dataset.from_tensor_slices(
+                {name: tf.ragged.constant(list(table[name])) for name in table.columns[:2]}
+            ),
+        ):
+            assert_answers_equal(model.infer(data), answers)
+        np.testing.assert_allclose(model.predict_on_batch(table), model.predict(table, verbose=0), atol=1e-5)
 
 
 def test_mixed_precision_serves_float32():
     model, (x, y) = load(tp.TokenClassifier, dtype="mixed_float16"), DATA[tp.TokenClassifier]
-    model.compile("adam")
+    model.compile()
     assert np.isfinite(model.fit(x, y, verbose=0).history["loss"]).all()
     assert model.infer(TEXTS)["score"].dtype == model(TEXTS).dtype == np.float32
 
 
+@pytest.mark.slow
 def test_each_trains_from_ids_under_a_strategy(tmp_path):
-    folders = {kind.__name__: str(checkpoint("distilbert", task)) for kind, task in TASKS.items()}
+    folders = {kind.__name__: str(checkpoint("distilbert", task)) for kind, task in WITH_ENCODERS.items()}
+    folders["TextGenerator"] = str(checkpoint("t5", "Generation"))
     results = run_python((ROOT / "tests" / "programs" / "mirrored_tasks.py").read_text(), json.dumps(folders), tmp_path)
     assert results == {name: [True, True] for name in folders}
 
@@ -203,20 +212,20 @@ def test_a_new_head_is_said_so_once():
         (tp.TokenClassifier, [["a", "b"]], [["O", "B-Y"]], "'B-Y'"),
         (tp.TokenClassifier, [["a", "b"], ["c"]], [[0], [0]], "one tag for each word"),
         (tp.QuestionAnswerer, (["q"], ["a b"]), (["b"], [1]), "not at its start.*'b'"),
-        (tp.TextEmbedder, (["a"], ["b"]), [1], "no labels"),
+        (tp.TextEmbedder, (["a"], ["b"]), [1], "the same score"),
         (tp.MaskedLM, ["a"], [1], "plain texts"),
     ],
 )
 def test_bad_data_is_shown(kind, x, y, message):
     model = load(kind)
-    model.compile("adam")
+    model.compile()
     with pytest.raises(ValueError, match=message):
         model.fit(x, y, verbose=0)
 
 
 def test_an_unknown_label_in_a_dataset_is_shown():
     model = load(tp.TextClassifier)
-    model.compile("adam")
+    model.compile()
     with pytest.raises(tf.errors.InvalidArgumentError, match="Pos"):
         model.fit(tf.data.Dataset.from_tensor_slices((["a"], ["Pos"])), verbose=0)
 
@@ -224,7 +233,7 @@ def test_an_unknown_label_in_a_dataset_is_shown():
 def test_the_arguments_of_fit_and_compile():
     model, (x, y) = load(tp.TextClassifier), DATA[tp.TextClassifier]
     with pytest.raises(ValueError, match="from_logits=True"):
-        model.compile("adam", keras.losses.SparseCategoricalCrossentropy())
+        model.compile(loss=keras.losses.SparseCategoricalCrossentropy())
     model.compile(keras.optimizers.SGD(0.0), "sparse_categorical_crossentropy", metrics=["accuracy"])
     each = keras.losses.sparse_categorical_crossentropy(tf.constant([0, 1, 0, 1]), model(x), from_logits=True).numpy()
     history = model.fit(x, y, validation_split=0.5, class_weight={"B-X": 3}, verbose=0).history
@@ -242,7 +251,7 @@ def test_the_arguments_of_fit_and_compile():
 @pytest.mark.filterwarnings("ignore:.*head is new")
 def test_several_labels_and_regression():
     model = load(tp.TextClassifier, problem_type="multi_label_classification")
-    model.compile("adam")
+    model.compile()
     logits, hot = model(["a", "b"]), [[1, 0, 1], [0, 0, 0]]
     wanted = float(keras.losses.BinaryCrossentropy(from_logits=True)(tf.constant(hot), logits))
     for labels in (hot, [["O", "I-X"], []], [[0, 2], []]):

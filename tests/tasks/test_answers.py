@@ -7,11 +7,21 @@ import pytest
 import safetensors.numpy
 import tensorflow as tf
 from pytorch import tiny
-from recorded import FACTS, NUMBERS, checkpoint, write_checkpoint
+from recorded import (
+    FACTS,
+    NUMBERS,
+    SEQUENCE,
+    assert_answers_equal,
+    checkpoint,
+    load,
+    nli_checkpoint,
+    served,
+    write_checkpoint,
+)
 from support import MINILM, MODERN, NER, ROBERTA, TINY, XLMR, plain, tokenizer
 
 import tensorpiece as tp
-from tensorpiece.tasks.reading import Reading
+from tensorpiece.tasks.windows import Reading
 
 SENTIMENT, RERANKER = (
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
@@ -26,6 +36,7 @@ def close(actual, wanted):
     np.testing.assert_allclose(actual, wanted, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_classifier():
     answers = tp.TextClassifier.from_pretrained(SENTIMENT).infer(TEXTS)
     assert answers["label"].tolist() == [row["label"] for row in ANSWERS[SENTIMENT]]
@@ -60,6 +71,7 @@ def test_every_pooling_with_a_dense_layer_and_prompts(tmp_path):
         tp.TextEmbedder.from_pretrained(tmp_path)
 
 
+@pytest.mark.slow
 def test_entities():
     model = tp.TokenClassifier.from_pretrained(NER, max_length=48)
     answers = model.infer(TEXTS)
@@ -74,6 +86,7 @@ def test_entities():
     assert long["start"].tolist() == [16 + 44 * number for number in range(30)]
 
 
+@pytest.mark.slow
 def test_answers():
     model = tp.QuestionAnswerer.from_pretrained(SQUAD, max_length=96)
     answers = model.infer(FACTS["questions"], TEXTS[0])
@@ -85,14 +98,15 @@ def test_answers():
     assert (answers["start"].tolist(), answers["score"][1]) == ([len(FILLER) * 30 + 21, 0, 0, 15], 0)
 
 
-@pytest.mark.parametrize(("name", "mask"), [(TINY, "[MASK]"), (ROBERTA, "<mask>")])
+@pytest.mark.parametrize(("name", "mask"), [(TINY, "[MASK]"), pytest.param(ROBERTA, "<mask>", marks=pytest.mark.slow)])
 def test_masks(name, mask):
     texts = [
         f"Paris is the {mask} of {mask}.",
         "No mask",
         FILLER * 9 + f"It rained all {mask} and nothing else happened. ",
     ]
-    answers = tp.MaskedLM.from_pretrained(name, max_length=48).infer(texts)
+    with pytest.warns(UserWarning, match="1 of the texts have more than one mask"):
+        answers = tp.MaskedLM.from_pretrained(name, max_length=48).infer(texts)
     assert answers["token_id"][:2].tolist() == [[guess["token"] for guess in ANSWERS[name]], [-1] * 5]
     assert answers["token"][:2].tolist() == [[guess["token_str"] for guess in ANSWERS[name]], [""] * 5]
     close(answers["score"][:2], [[guess["score"] for guess in ANSWERS[name]], [0] * 5])
@@ -116,7 +130,86 @@ def test_words_have_no_spaces_and_are_no_sentences(name, text, word):
 def test_a_word_has_the_tag_of_its_first_piece():
     model = tp.TokenClassifier.from_pretrained(checkpoint("bert", "TokenClassification"))
     # `a` is B-X, `b` is I-X, and any later piece would begin an entity.
-    model._outputs = lambda tokens: (
+    model._outputs = lambda tokens, mode: (
         9 * tf.one_hot(tf.gather([0] * 5 + [1, 2] + [0] * 24 + [1] * 28, tokens["input_ids"]), 3)
     )
     assert model.infer("ac bc a c cc b")["text"].tolist() == ["ac bc", "a", "b"]
+
+
+def by_letter(model, tags):
+    """Makes the tokens `a`, `b` and so on get these tags, and all others the first label."""
+    table = [0] * 5 + [model.labels.index(tag) for tag in tags] + [0] * 60
+    model._outputs = lambda tokens, mode: 9 * tf.one_hot(tf.gather(table, tokens["input_ids"]), len(model.labels))
+
+
+@pytest.mark.filterwarnings("ignore:.*head is new")
+@pytest.mark.parametrize(("end", "single"), ["ES", "LU"])
+def test_schemes_that_close_an_entity(end, single, tmp_path):
+    tags = ["B-PER", "I-PER", f"{end}-PER", f"{single}-LOC"]
+    model = load(tp.TokenClassifier, labels=["O", *tags])
+    by_letter(model, tags)
+    answers = model.infer("a c d d z a b c c")
+    assert answers["text"].tolist() == ["a c", "d", "d", "a b c", "c"]
+    assert answers["label"].tolist() == ["PER", "LOC", "LOC", "PER", "PER"]
+
+    words = [["a", "\u200b", "c", "z.z"], ["d"]]
+    answers = model.infer(words, is_split_into_words=True)
+    assert answers["tags"].tolist() == [["B-PER", "O", f"{end}-PER", "O"], [f"{single}-LOC", "", "", ""]]
+    assert model.infer(["d", "z"], is_split_into_words=True)["tags"].tolist() == [f"{single}-LOC", "O"]
+    model.export(tmp_path, is_split_into_words=True)
+    assert_answers_equal(served(tmp_path, text=[words[0], ["d", "", "", ""]]), answers)
+    with pytest.raises(ValueError, match="is_split_into_words=True"):
+        model.infer(words)
+
+
+@pytest.mark.parametrize(("problem", "activation"), [(None, tf.nn.softmax), ("multi_label_classification", tf.sigmoid)])
+def test_top_k(problem, activation, tmp_path):
+    model = load(tp.TextClassifier, problem_type=problem)
+    answers, scores = model.infer(tiny.TEXTS, top_k=2), activation(model(tiny.TEXTS)).numpy()
+    assert answers["labels"].tolist() == np.array(model.labels)[np.argsort(-scores)[:, :2]].tolist()
+    close(answers["scores"], -np.sort(-scores)[:, :2])
+    model.export(tmp_path, top_k=2)
+    assert_answers_equal(served(tmp_path, text=tiny.TEXTS), answers)
+    assert model.infer("a").keys() == {"label", "score", "logits"}
+
+
+@pytest.mark.slow
+def test_a_question_with_no_answer(tmp_path):
+    name, questions = "deepset/roberta-base-squad2", [*FACTS["questions"], "Who won the match?"]
+    model = tp.QuestionAnswerer.from_pretrained(name)
+    answers = model.infer(questions, TEXTS[0], handle_impossible_answer=True)
+    assert answers["answer"].tolist() == [row["answer"] for row in ANSWERS[name]]
+    assert answers["answer"][-1] == "" != model.infer(questions, TEXTS[0])["answer"][-1]
+    model.export(tmp_path, handle_impossible_answer=True)
+    assert_answers_equal(served(tmp_path, question=questions, context=TEXTS[:1] * 3), answers)
+
+
+def test_a_cross_encoders_activation_and_prompt(tmp_path):
+    with pytest.warns(UserWarning, match="head is new"):
+        load(tp.TextClassifier, labels=1, problem_type="single_label_classification").save_pretrained(tmp_path)
+    plain_model = tp.TextClassifier.from_pretrained(tmp_path)
+    general = {"model_type": "CrossEncoder", "prompts": {"q": "find "}, "default_prompt_name": "q"}
+    general["activation_fn"] = "torch.nn.modules.activation.Tanh"
+    (tmp_path / "config_sentence_transformers.json").write_text(json.dumps(general))
+    tp.TextClassifier.from_pretrained(tmp_path).save_pretrained(tmp_path / "again")
+    model = tp.TextClassifier.from_pretrained(tmp_path / "again")
+    np.testing.assert_allclose(model.infer("a", "b")["score"], np.tanh(plain_model("find a", "b")[0]), atol=1e-6)
+    with pytest.warns(UserWarning, match="pairs=True"):
+        model.export(tmp_path / "export")
+
+
+@pytest.mark.parametrize("family", ["bert", "bart"])
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_zero_shot(family, multi_label):
+    model = tp.ZeroShotClassifier.from_pretrained(
+        nli_checkpoint(family), ["cat", "long", "b"], "it is {}.", multi_label
+    )
+    answers, wanted = model.infer(tiny.SOURCES), FACTS["zero_shot"][family][multi_label]
+    assert answers["labels"].tolist() == [row["labels"] for row in wanted]
+    assert answers["label"].tolist() == [row["labels"][0] for row in wanted]
+    close(answers["scores"], [row["scores"] for row in wanted])
+
+
+def test_zero_shot_needs_an_nli_model():
+    with pytest.raises(ValueError, match="'entailment'"):
+        tp.ZeroShotClassifier.from_pretrained(checkpoint("bert", SEQUENCE), ["a"])

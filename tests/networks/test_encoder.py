@@ -10,18 +10,14 @@ import pytest
 import safetensors.numpy
 import tensorflow as tf
 from pytorch import tiny
-from recorded import FACTS, FAMILIES, NUMBERS, PAIRS, checkpoint, real, write_checkpoint
-from support import DISTILBERT, MINILM, MODERN, MPNET, ROBERTA, ROOT, TINY, XLMR, run_python
+from recorded import FACTS, FAMILIES, NUMBERS, PAIRS, checkpoint, close, real, write_checkpoint
+from support import ALBERT, DISTILBERT, MINILM, MODERN, MPNET, ROBERTA, ROOT, TINY, XLMR, run_python
 
 import tensorpiece as tp
-from tensorpiece.layers.encoder import insides
+from tensorpiece.layers.encoder import backbone_of
 
 # The other two are large, and have the network of RoBERTa or a tiny one of their own.
-REAL = [MINILM, DISTILBERT, ROBERTA, MODERN, *[XLMR, MPNET] * ("ALL_CHECKPOINTS" in os.environ)]
-
-
-def close(actual, wanted, tolerance=2e-5):
-    np.testing.assert_allclose(np.asarray(actual, np.float32), wanted, atol=tolerance, rtol=1e-5)
+REAL = [MINILM, DISTILBERT, ROBERTA, MODERN, ALBERT, *[XLMR, MPNET] * ("ALL_CHECKPOINTS" in os.environ)]
 
 
 def states_of(encoder, *inputs, **options):
@@ -29,6 +25,7 @@ def states_of(encoder, *inputs, **options):
     return real(outputs["last_hidden_state"], outputs["attention_mask"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", REAL)
 def test_real_checkpoints(name):
     encoder = tp.Encoder.from_pretrained(name, padding_side="left")
@@ -40,7 +37,7 @@ def test_real_checkpoints(name):
     close(states, NUMBERS[name], 2 * NUMBERS[f"{name}/rounding"].max() + 3e-4)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [*FAMILIES, "bart"])
 def test_states_and_gradients(family):
     encoder = tp.Encoder.from_pretrained(checkpoint(family), output_hidden_states=True)
     with tf.GradientTape() as tape:
@@ -55,7 +52,7 @@ def test_states_and_gradients(family):
     # With the gradients in place of the weights, the network names them and lays them out as PyTorch does.
     gradients = tape.gradient(loss, [weight.value for weight in encoder.weights], unconnected_gradients="zero")
     encoder.set_weights([tf.convert_to_tensor(gradient) for gradient in gradients])
-    for name, gradient in insides(encoder)[0].stored():
+    for name, gradient in backbone_of(encoder).checkpoint_weights():
         close(gradient, NUMBERS.get(f"{family}//gradient/{name}", 0), 5e-4)
 
 
@@ -86,6 +83,7 @@ def test_shapes():
     assert traced.structured_outputs["last_hidden_state"].shape.as_list() == [None, None, None, None, 8]
 
 
+@pytest.mark.slow
 def test_jax_backend():
     program = (ROOT / "tests" / "programs" / "jax_encoder.py").read_text()
     states, losses = run_python(program, checkpoint("modernbert"), json.dumps(PAIRS), KERAS_BACKEND="jax")
@@ -150,8 +148,10 @@ def test_weights_in_several_files_with_old_names(tmp_path, dtype, tolerance):
         ("bert", {"num_hidden_layers": 3}, r"encoder\.layer\.2\.attention\.self\.query\.weight is missing"),
         ("bert", {"num_hidden_layers": 1}, r"encoder\.layer\.1\..* has no place"),
         ("bert", {"intermediate_size": 9}, r"intermediate\.dense\.weight is \(12, 8\), not \(9, 8\)"),
-        ("bert", {"model_type": "albert"}, "model_type='albert'"),
+        ("bert", {"model_type": "xlnet"}, "model_type='xlnet'"),
         ("bert", {"position_embedding_type": "relative_key"}, "position_embedding_type='relative_key'"),
+        ("bert", {"hidden_size": "8"}, r"config\.json.*`hidden_size` must be a whole number"),
+        ("bert", {"num_attention_heads": 0}, r"config\.json.*`num_attention_heads`"),
         ("roberta", {"is_decoder": True}, "is_decoder"),
         ("distilbert", {"activation": "mish"}, "activation='mish'"),
         ("modernbert", {"rope_parameters": {"full_attention": {"rope_type": "yarn"}}}, "rope_parameters"),
@@ -183,8 +183,10 @@ def test_added_tokens_grow_the_embedding():
 
 def test_a_model_on_ids_compiles_with_xla():
     encoder = tp.Encoder.from_pretrained(checkpoint(), dropout=0)
+    encoder("An eager call on text changes nothing, before")
     inputs = {"input_ids": keras.Input((None,), dtype="int32", name="input_ids")}
     model = keras.Model(inputs, encoder(inputs)["pooler_output"])
+    encoder("or after.")
     model.compile("adam", "mse", jit_compile=True)
     losses = model.fit({"input_ids": np.array([[0, 5, 2, 1]])}, np.zeros((1, 8)), epochs=9, verbose=0).history["loss"]
     assert model.jit_compile
@@ -203,6 +205,8 @@ print(json.dumps([served.numpy().tolist(), model(texts).numpy().tolist()]))
 """
 
 
+@pytest.mark.slow
+@pytest.mark.any_keras
 def test_a_partly_frozen_model_resumes_and_exports(tmp_path):
     text, encoder = keras.Input((), dtype="string"), tp.Encoder.from_pretrained(TINY, dropout=0)
     encoder.freeze(1)
@@ -214,9 +218,11 @@ def test_a_partly_frozen_model_resumes_and_exports(tmp_path):
     model.compile("adam", "mse")
     model.train_on_batch(texts, tf.zeros([2, 128]))
     changed = {
-        w.path.split("/")[-3] for w, old in zip(encoder.weights, before, strict=True) if (w.numpy() != old).any()
+        "/".join(w.path.split("/")[:2])
+        for w, old in zip(encoder.weights, before, strict=True)
+        if (w.numpy() != old).any()
     }
-    assert changed == {"block_1", "network"}
+    assert changed == {"layers/1", "pooler/kernel", "pooler/bias"}
     assert len({weight.path for weight in encoder.weights}) == len(before)
     model.save(tmp_path / "model.keras")
     model.export(tmp_path / "export", verbose=False)
@@ -225,3 +231,33 @@ def test_a_partly_frozen_model_resumes_and_exports(tmp_path):
     close(run_python(RESUME, tmp_path, HF_HUB_OFFLINE="1"), [first, model(texts)])
     stored = sum(path.stat().st_size for path in (tmp_path / "export" / "variables").iterdir())
     assert stored < 1.1 * sum(weight.nbytes for weight in before)
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("modernbert", {"position_embedding_type": "sans_pos", "local_attention": 128, "sliding_window": 3}),
+        ("distilbert", {"n_heads": 1, "num_attention_heads": 2}),
+    ],
+)
+def test_a_config_is_read_as_its_family_reads_it(tmp_path, family, settings):
+    encoder = tp.Encoder.from_pretrained(write_checkpoint(tmp_path, family, **settings))
+    close(states_of(encoder, *PAIRS), NUMBERS[f"{family}//states"][-1])
+
+
+def test_freezing_every_layer():
+    for family, count in (("modernbert", 2), ("albert", 4)):
+        encoder = tp.Encoder.from_pretrained(checkpoint(family))
+        encoder.freeze(count)
+        assert [weight.path for weight in encoder.trainable_weights if "pooler" not in weight.path] == []
+    with pytest.raises(ValueError, match="share weights"):
+        encoder.freeze(1)
+
+
+def test_adams_step_on_a_repeated_token():
+    text, encoder = keras.Input((), dtype="string"), tp.Encoder.from_pretrained(checkpoint(), dropout=0)
+    model, before = keras.Model(text, encoder(text)["pooler_output"]), encoder.get_weights()
+    model.compile(keras.optimizers.Adam(1e-3), "mse")
+    model.train_on_batch(tf.constant(["a " * 40] * 8), np.ones((8, 8)))
+    steps = [np.abs(new - old).max() for new, old in zip(encoder.get_weights()[:3], before, strict=False)]
+    assert steps == pytest.approx([1e-3] * 3, rel=0.02)

@@ -1,0 +1,216 @@
+"""Users' data is read as they meant it, or refused with the fix."""
+
+import datasets
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from recorded import SEQUENCE, checkpoint, close, load
+
+import tensorpiece as tp
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*head is new")
+
+TEXTS, NAMES = ["a b", "c", "d e f", "g"], ["O", "B-X", "I-X", "O"]
+OTHERS = ["h", "i j", "k", "l"]
+
+
+def compiled(kind, **options):
+    model = load(kind, **options)
+    model.compile(run_eagerly=True)
+    return model
+
+
+def loss(model, *data, **options):
+    model.reset_metrics()
+    return pytest.approx(model.test_on_batch(*data, **options)[0], rel=1e-5)
+
+
+@pytest.fixture(scope="module")
+def classifier():
+    return compiled(tp.TextClassifier)
+
+
+@pytest.fixture(scope="module")
+def embedder():
+    return compiled(tp.TextEmbedder)
+
+
+@pytest.fixture(scope="module")
+def answerer():
+    return compiled(tp.QuestionAnswerer)
+
+
+def with_classes(names, ids, column="label"):
+    table = datasets.Dataset.from_dict({"text": TEXTS, column: ids})
+    return table.cast_column(column, datasets.ClassLabel(names=names))
+
+
+def test_a_class_label_is_matched_by_name(classifier):
+    wanted = loss(classifier, TEXTS, NAMES).expected
+    for names in (["I-X", "O", "B-X"], ["i-x", "o", "b-x"]):
+        table = with_classes(names, [1, 2, 0, 1])
+        assert wanted == loss(classifier, table)
+        assert wanted == loss(classifier, table["text"], table["label"])
+    with pytest.warns(UserWarning, match="matched by position") as caught:
+        for _ in range(2):
+            assert wanted == loss(classifier, with_classes(["x", "y", "z"], [0, 1, 2, 0]))
+    assert len(caught) == 1
+    with pytest.raises(ValueError, match="no class"):
+        classifier.test_on_batch(with_classes(["O", "B-X"], [0, -1, 0, 0]))
+
+
+def test_class_labels_of_tags_and_of_label_sets():
+    classes = datasets.List(datasets.ClassLabel(names=["I-X", "O", "B-X"]))
+    table = datasets.Dataset.from_dict({"tokens": [["a", "b", "c"]], "ner_tags": [[2, 0, 1]]}).cast_column(
+        "ner_tags", classes
+    )
+    tagger = compiled(tp.TokenClassifier)
+    assert loss(tagger, [["a", "b", "c"]], [["B-X", "I-X", "O"]]).expected == loss(tagger, table)
+    table = datasets.Dataset.from_dict({"text": ["a"], "labels": [[0, 1, 1]]}).cast_column("labels", classes)
+    model = compiled(tp.TextClassifier, problem_type="multi_label_classification")
+    assert loss(model, ["a"], [["I-X", "O"]]).expected == loss(model, table)
+
+
+def test_numerals_and_integers_as_labels(tmp_path):
+    model = compiled(tp.TextClassifier, labels=["0", "1", "10", "2"])
+    with pytest.warns(UserWarning, match="2 means the label '10', and not the label '2'"):
+        assert loss(model, ["a"], ["10"]).expected == loss(model, ["a"], [2])
+    compiled(tp.TextClassifier, labels=np.arange(1, 6)).save_pretrained(tmp_path)
+    stars = tp.TextClassifier.from_pretrained(tmp_path)
+    stars.compile(run_eagerly=True)
+    assert loss(stars, ["a", "b"], ["5", "1"]).expected == loss(stars, ["a", "b"], pd.Series([5, 1]))
+    with pytest.raises(ValueError, match=r"\[0\]"):
+        stars.test_on_batch(["a"], [0])
+
+
+def test_the_label_arguments_of_transformers():
+    folder, original = checkpoint("bert", SEQUENCE), load(tp.TextClassifier)
+    renamed = tp.TextClassifier.from_pretrained(folder, num_labels=3, id2label={0: "a", 1: "b", 2: "c"})
+    assert renamed.labels == ["a", "b", "c"]
+    close(renamed(TEXTS), original(TEXTS))
+    assert tp.TextClassifier.from_pretrained(folder, num_labels=2).labels == ["LABEL_0", "LABEL_1"]
+    with pytest.raises(ValueError, match="disagree"):
+        tp.TokenClassifier.from_pretrained(folder, num_labels=2, id2label={0: "a"})
+
+
+def test_weights(classifier):
+    weights = [1, 0, 2, 0.5]
+    wanted = loss(classifier, TEXTS, NAMES, weights).expected
+    table = pd.DataFrame({"text": TEXTS, "label": NAMES, "sample_weight": weights})
+    assert wanted != loss(classifier, TEXTS, NAMES)
+    assert wanted == loss(classifier, table)
+    assert wanted == loss(classifier, table, table.label, table.sample_weight)
+    assert wanted == pytest.approx(classifier.evaluate(tf.data.Dataset.from_tensor_slices(dict(table)), verbose=0)[0])
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "message"),
+    [
+        ({"text": TEXTS, "label": NAMES, "sample_weight": [1, np.nan, 1, 1]}, None, "sample weight is missing"),
+        ({"text": TEXTS, "label": NAMES, "Weight": [1] * 4}, None, "doesn't read the key 'Weight'"),
+        ({"text": TEXTS, "label": NAMES, "Text Pair": OTHERS}, None, "doesn't read the key 'Text Pair'"),
+        ({"text": TEXTS, "label": NAMES}, NAMES[::-1], "labels of its own"),
+        ({"sentence": TEXTS, "label": NAMES}, None, r"wants the keys \['text'\], and received \['sentence', 'label'\]"),
+        ({"text": TEXTS, "category": NAMES}, None, r"'label'.*\['text', 'category'\]"),
+        ([["a", "b"], ["c", "d"], ["e", "f"]], NAMES[:3], "list of tuples"),
+        ((("a", "b"), ("c", "d")), NAMES[:2], "as columns or as examples"),
+    ],
+)
+def test_what_is_refused(classifier, x, y, message):
+    with pytest.raises(ValueError, match=message):
+        classifier.fit(x, y, verbose=0)
+
+
+def test_tuples_of_examples(classifier, embedder):
+    pairs = list(zip(TEXTS, OTHERS, strict=True))
+    wanted = loss(classifier, pairs, NAMES).expected
+    assert wanted == loss(classifier, tuple(pairs), tuple(NAMES))
+    assert wanted == loss(classifier, tuple(zip(pairs, NAMES, strict=True)))
+    assert wanted == loss(classifier, tuple(zip(*pairs, strict=True)), NAMES)
+    assert loss(embedder, pairs).expected == loss(embedder, tuple(pairs))
+    tagger, rows = compiled(tp.TokenClassifier), [(["a", "b"], ["O", "B-X"]), (["c", "d"], ["B-X", "I-X"])]
+    words, tags = zip(*rows, strict=True)
+    assert loss(tagger, rows).expected == loss(tagger, words, tags)
+    assert loss(tagger, rows).expected == loss(tagger, list(map(tuple, words)), list(map(tuple, tags)))
+
+
+def test_pairs_are_never_scored_as_single_texts(classifier):
+    wanted, columns = classifier(TEXTS, OTHERS), [pd.Series(TEXTS), pd.Series(OTHERS)]
+    close(classifier.predict_on_batch(columns), wanted)
+    close(classifier(columns), wanted)
+    close(classifier.infer(list(zip(TEXTS, OTHERS, strict=True)))["logits"], wanted)
+    for data in ([TEXTS, OTHERS], [["a", "b"]] * 3):
+        with pytest.raises(ValueError, match="list of tuples"):
+            classifier.predict(data)
+    with pytest.raises(ValueError, match="labels or the texts' pairs"):
+        classifier.predict(list(zip(TEXTS, NAMES, strict=True)))
+    close(classifier.predict(tf.data.Dataset.from_tensor_slices((TEXTS, NAMES)), verbose=0), classifier(TEXTS))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="text_pair="):
+        classifier.predict(tf.data.Dataset.from_tensor_slices((TEXTS, OTHERS)), verbose=0)
+
+
+def test_scores_and_negatives_beside_pairs(embedder):
+    scores, pairs = [0.1, 1, 0.4, 0], {"anchor": TEXTS, "positive": OTHERS}
+    wanted = loss(embedder, (TEXTS, OTHERS), scores).expected
+    assert wanted != loss(embedder, pairs)
+    for data in (
+        pairs | {"score": scores},
+        {"text": TEXTS, "text_pair": OTHERS, "label": scores},
+        (TEXTS, OTHERS, scores),
+    ):
+        assert wanted == loss(embedder, data)
+    wanted = loss(embedder, (TEXTS, OTHERS, NAMES, TEXTS[::-1])).expected
+    assert wanted == loss(embedder, pairs | {"negative_1": NAMES, "negative_2": TEXTS[::-1]})
+    assert wanted == loss(embedder, pairs | {"negatives": [NAMES, TEXTS[:0:-1], [], TEXTS[:1]]})
+    for more, message in (
+        ({"hard_negative": NAMES}, "'hard_negative'"),
+        ({"negative": NAMES, "score": scores}, "A score goes"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            embedder.test_on_batch(pairs | more)
+
+
+def test_numeric_answers(answerer):
+    table = {"question": ["when?"] * 2, "context": ["in 1843 it", "a 12 b"], "answer_start": [3, 2]}
+    wanted = loss(answerer, table | {"answer": ["1843", "12"]}).expected
+    assert wanted != loss(answerer, table | {"answer": ["", ""]})
+    for answers in ([1843, 12], [1843.0, 12.0], [1843, "12"]):
+        assert wanted == loss(answerer, pd.DataFrame(table | {"answer": answers}))
+    with pytest.raises(ValueError, match="not its start and its end"):
+        answerer.test_on_batch((table["question"], table["context"]), ([3, 2], [7, 4]))
+
+
+def test_an_answer_that_no_window_holds():
+    rows = [("q", "a " * 60, "a " * 49 + "a", 0), ("q", "b " * 60, "b", 2)]
+    for data in (rows, tf.data.Dataset.from_tensor_slices(tuple(map(list, zip(*rows, strict=True))))):
+        model = compiled(tp.QuestionAnswerer)
+        with pytest.warns(UserWarning, match="whole answer of 1 of the examples"):
+            assert model.evaluate(data, verbose=0)[0] == loss(model, rows[1:])
+
+
+def test_a_position_past_the_row_does_not_count(answerer):
+    tokens = answerer.tokenizer(["a", "a b c"], ["d", "e"])
+    first_alone = {name: values[1:] for name, values in tokens.items()}
+    wanted = loss(answerer, first_alone | {"start_positions": [1], "end_positions": [2]}).expected
+    assert wanted == loss(answerer, tokens | {"start_positions": [99, 1], "end_positions": [6, 2]})
+
+
+def test_a_failed_fit_leaves_the_model_usable():
+    model = load(tp.TextClassifier)
+    model.compile(loss=keras.losses.MeanSquaredError())
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        model.fit(tf.data.Dataset.from_tensor_slices((TEXTS, OTHERS)), verbose=0)
+
+    failures = [ValueError("Once")]
+
+    def fails_once(targets, logits):
+        if failures:
+            raise failures.pop()
+        return keras.losses.sparse_categorical_crossentropy(targets, logits, from_logits=True)
+
+    model.compile(loss=fails_once)
+    with pytest.raises(ValueError, match="Once"):
+        model.fit(TEXTS, NAMES, verbose=0)
+    assert np.isfinite(model.fit(TEXTS, NAMES, verbose=0).history["loss"]).all()

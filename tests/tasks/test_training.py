@@ -1,0 +1,208 @@
+"""Training gives PyTorch's losses, and metrics give those of scikit-learn, seqeval and SQuAD."""
+
+import collections
+import random
+import re
+import string
+
+import keras
+import numpy as np
+import pytest
+import seqeval.metrics
+import sklearn.metrics
+import tensorflow as tf
+from pytorch import tiny
+from recorded import ANSWER, FACTS, MASKED, SEQUENCE, TOKEN, load
+
+import tensorpiece as tp
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*head is new")
+
+PAIRS = (tiny.SOURCES, tiny.TARGETS)
+CHOOSE = random.Random(0)
+TEXTS = ["".join(CHOOSE.choices("abcdefg  ", k=CHOOSE.randint(1, 20))) for _ in range(60)]
+
+
+def twenty_losses(model, *data):
+    model.compile(keras.optimizers.Adam(1e-3, epsilon=1e-10))
+    return model.fit(*data, epochs=20, shuffle=False, verbose=0).history["loss"]
+
+
+@pytest.mark.parametrize("task", [*tiny.TASKS, "negatives", "scores"])
+def test_losses_are_pytorchs(task):
+    kinds = {SEQUENCE: tp.TextClassifier, TOKEN: tp.TokenClassifier, ANSWER: tp.QuestionAnswerer, MASKED: tp.MaskedLM}
+    model = load(kinds.get(task, tp.TextEmbedder), max_length=None)
+    tokens = model.tokenizer(*PAIRS)
+    ids, is_real = tokens["input_ids"], tokens["attention_mask"] > 0
+    data = {
+        SEQUENCE: (PAIRS, [0, 1, 2, 1]),
+        TOKEN: (tokens, tf.where(is_real, ids % 3, -100)),
+        ANSWER: (tokens, ([1] * 4, [3] * 4)),
+        MASKED: (tokens, tf.where(is_real & (ids % 2 > 0), ids, -100)),
+        "negatives": ((*PAIRS, tiny.TEXTS[:4], tiny.TEXTS[2:]),),
+        "scores": (PAIRS, [0.1, 0.9, 0.5, 0.5]),
+    }
+    assert twenty_losses(model, *data[task]) == pytest.approx(FACTS["losses"][task], abs=1e-3)
+
+
+@pytest.mark.parametrize("family", ["t5+flan", "bart", "gpt2", "qwen2"])
+def test_a_generators_losses_are_pytorchs(family):
+    model = load(tp.TextGenerator, family, max_length=None)
+    assert twenty_losses(model, *PAIRS) == pytest.approx(FACTS["losses"][family], abs=1e-3)
+
+
+def test_the_default_optimizer(tmp_path):
+    model = load(tp.TextClassifier)
+    with pytest.warns(UserWarning, match="1e-03"):
+        model.compile("adam")
+    assert type(model.optimizer) is keras.optimizers.Adam
+    model.compile()
+    model.save(tmp_path / "model.keras")
+    model = keras.saving.load_model(tmp_path / "model.keras")
+    optimizer, before = model.optimizer, model.get_weights()
+    assert isinstance(optimizer, keras.optimizers.AdamW)
+    assert (float(optimizer.learning_rate), optimizer.global_clipnorm) == (pytest.approx(5e-5), 1)
+    optimizer.learning_rate = 1
+    optimizer.apply([tf.zeros(weight.shape) for weight in model.weights], model.weights)
+    decayed = {weight.name for weight, old in zip(model.weights, before, strict=True) if (weight.numpy() != old).any()}
+    assert decayed == {"kernel", "embeddings"}
+
+
+def test_create_optimizer():
+    optimizer, schedule = tp.create_optimizer(
+        1.0, 10, 2, min_lr_ratio=0.2, weight_decay_rate=0.5, power=2, include_in_weight_decay=["LayerNorm"]
+    )
+    assert [float(schedule(step)) for step in (0, 1, 2, 6, 10, 99)] == pytest.approx([0, 0.5, 1, 0.4, 0.2, 0.2])
+    optimizer = keras.optimizers.deserialize(keras.optimizers.serialize(optimizer))
+    variables = [keras.Variable(1.0, name=name) for name in ("kernel", "bias", "gamma")]
+    for _ in range(2):
+        optimizer.apply([tf.zeros([])] * 3, variables)
+    assert [float(variable.numpy()) for variable in variables] == [0.75, 1, 0.75]
+
+
+def test_dropout_reaches_every_head():
+    model = load(tp.TextClassifier, "modernbert", dropout=0.3)
+    assert model._head.settings.dropout == 0.3
+
+
+def test_token_accuracy_counts_tokens_across_batches():
+    metric = tp.TokenAccuracy()
+    metric.update_state([[0]], [[[1.0, 0.0]]])
+    metric.update_state([[1] * 9], [[[1.0, 0.0]] * 9])
+    assert float(metric.result()) == pytest.approx(0.1)
+
+
+def results(model, *data, batch_size=16, **compiling):
+    model.compile(run_eagerly=True, **compiling)
+    return model.evaluate(*data, batch_size=batch_size, return_dict=True, verbose=0)
+
+
+def spread_out(model):
+    """Centres the logits, so that a random network chooses every label."""
+    bias = model.weights[-1]
+    bias.assign(bias - np.asarray(model(TEXTS)).reshape(-1, bias.shape[0]).mean(0))
+    return model
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_scores_for_texts(count):
+    keras.utils.set_random_seed(0)
+    model, labels = spread_out(load(tp.TextClassifier, labels=count)), np.arange(60) % count
+    probabilities = tf.nn.softmax(model(TEXTS)).numpy()
+    chosen = probabilities.argmax(1)
+    own = [keras.metrics.F1Score("macro", name="keras_f1"), keras.metrics.Recall(name="keras_recall")]
+    found = results(model, TEXTS, labels, metrics=["f1", "precision", "recall", "auc", *own])
+    precision, recall, f1, _ = sklearn.metrics.precision_recall_fscore_support(labels, chosen, average="macro")
+    auc = np.mean([sklearn.metrics.roc_auc_score(labels == k, probabilities[:, k]) for k in range(count)])
+    assert [found[name] for name in ("precision", "recall", "f1", "keras_f1")] == pytest.approx(
+        [precision, recall, f1, f1]
+    )
+    assert found["auc"] == pytest.approx(auc, abs=3e-3)
+    if count == 2:
+        assert found["keras_recall"] == pytest.approx(sklearn.metrics.recall_score(labels, chosen))
+
+
+def test_scores_and_losses_for_several_labels():
+    model = spread_out(load(tp.TextClassifier, problem_type="multi_label_classification"))
+    labels, logits = np.random.RandomState(0).randint(0, 2, (60, 3)), model(TEXTS).numpy()
+    found = results(model, TEXTS, labels, loss="bce", metrics=["f1", "acc", keras.metrics.Precision()])
+    assert found.pop("loss") == pytest.approx(float(keras.losses.BinaryCrossentropy(from_logits=True)(labels, logits)))
+    f1 = sklearn.metrics.f1_score(labels, logits > 0, average="macro")
+    precision = sklearn.metrics.precision_score(labels, logits > 0, average="micro")
+    assert sorted(found.values()) == pytest.approx(sorted([f1, precision, (labels == (logits > 0)).mean()]))
+    for loss, message in (
+        ([keras.losses.BinaryCrossentropy()], "from_logits=True"),
+        ("kld", "probabilities"),
+        ("categorical_crossentropy", "one class"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            model.compile(loss=loss)
+
+
+@pytest.mark.parametrize("names", [tiny.LABELS, ["O", "B-X", "I-X", "E-X", "S-X"]])
+def test_scores_for_tags(names):
+    keras.utils.set_random_seed(0)
+    model = spread_out(load(tp.TokenClassifier, labels=names))
+    words = [CHOOSE.choices(["a", "bc", "d.e", "f", "g?"], k=CHOOSE.choice([1, 5, 50])) for _ in range(12)]
+    predicted = [
+        list(row[: len(own)])
+        for row, own in zip(model.infer(words, is_split_into_words=True)["tags"], words, strict=True)
+    ]
+    tags = [[tag if CHOOSE.random() < 0.7 else CHOOSE.choice(names) for tag in row] for row in predicted]
+    aliases = ["accuracy", "acc", "sparse_categorical_accuracy", keras.metrics.SparseCategoricalAccuracy(name="own")]
+    found = results(
+        model, words, tags, batch_size=5, metrics=["f1", "precision", *aliases], weighted_metrics=["accuracy"]
+    )
+    assert 0 < found["f1"] == pytest.approx(seqeval.metrics.f1_score(tags, predicted))
+    assert found["precision"] == pytest.approx(seqeval.metrics.precision_score(tags, predicted))
+    for name in ("acc", "sparse_categorical_accuracy", "own", "weighted_accuracy"):
+        assert found[name] == pytest.approx(found["accuracy"])
+
+
+def test_any_cross_entropy_leaves_out_ignored_labels():
+    model = load(tp.TokenClassifier)
+    data = model.tokenizer(["a", "b c d"]), [[-100, 1, -100, -100, -100], [-100, 0, 2, 1, -100]]
+    logits = tf.nn.log_softmax(model(data[0])).numpy()[np.array(data[1]) >= 0]
+    wanted = -logits[range(4), [1, 0, 2, 1]].mean()
+    for loss in ("ce", keras.losses.SparseCategoricalCrossentropy(from_logits=True), "categorical_crossentropy"):
+        assert results(model, *data, loss=loss)["loss"] == pytest.approx(wanted)
+    smoothed = keras.losses.CategoricalCrossentropy(from_logits=True, label_smoothing=0.1)
+    assert results(model, *data, loss=smoothed)["loss"] == pytest.approx(0.9 * wanted - 0.1 * logits.mean())
+
+
+def squad_f1(answer, accepted):
+    def words(text):
+        return [
+            word
+            for word in re.sub(f"[{re.escape(string.punctuation)}]", "", text.lower()).split()
+            if word not in ("a", "an", "the")
+        ]
+
+    shared = sum((collections.Counter(words(answer)) & collections.Counter(words(accepted))).values())
+    return 2 * shared / (len(words(answer)) + len(words(accepted))) if words(answer) or words(accepted) else 1
+
+
+def test_scores_for_answers():
+    model = load(tp.QuestionAnswerer)
+    contexts = [" ".join(CHOOSE.choices(["a", "B", "c.d", "the", "é"], k=CHOOSE.choice([6, 40]))) for _ in range(12)]
+    accepted = [[context[:9].strip(), context[-7:]] for context in contexts]
+    table = {
+        "question": ["q"] * 12,
+        "context": contexts,
+        "answers": [{"text": each, "answer_start": [0, 0]} for each in accepted],
+    }
+    answers = model.infer(table)["answer"]
+    wanted = np.mean(
+        [max(squad_f1(answer, text) for text in each) for answer, each in zip(answers, accepted, strict=True)]
+    )
+    assert 0 < wanted == pytest.approx(results(model, table, batch_size=5, metrics=["f1"])["f1"])
+    with pytest.raises(ValueError, match="'auc' has no meaning"):
+        model.compile(metrics=["auc"])
+
+
+def test_metrics_survive_a_reload(tmp_path):
+    model = load(tp.TextClassifier)
+    data = (TEXTS[:6], [0, 1, 2] * 2)
+    wanted = results(model, *data, metrics=["f1", "auc", keras.metrics.F1Score("micro")])
+    model.save(tmp_path / "model.keras")
+    assert keras.saving.load_model(tmp_path / "model.keras").evaluate(*data, return_dict=True, verbose=0) == wanted
