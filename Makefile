@@ -84,7 +84,7 @@ $(PLAIN)/installed: pyproject.toml
 # transformers can't share an environment with tokenizers 1.0.
 $(PEERS)/installed: Makefile
 	$(PYTHON) -m venv $(PEERS)
-	$(PEERS)/bin/pip install "tokenizers==1.0.*" tokie tiktoken numpy
+	$(PEERS)/bin/pip install "tokenizers==1.0.*" tokie tiktoken numpy huggingface-hub
 	touch $@
 
 $(TORCH)/installed:

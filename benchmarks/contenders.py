@@ -4,6 +4,7 @@ import functools
 import json
 import random
 import subprocess
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from timing import Timer, timer
 
 import tensorpiece as tp
 
-OURS, RECIPE, KERAS_HUB, REFERENCE = "tensorpiece", "(a) TF Text", "(b) keras-hub", "(c) AutoTokenizer"
+OURS, RECIPE, KERAS_HUB, REFERENCE = "tensorpiece", "TF Text", "keras-hub", "AutoTokenizer"
 FLOOR = "bare kernels"
 BATCHES = 7
 # A batch is one list of texts, or two for pairs.
@@ -49,7 +50,7 @@ def in_graph(function: Callable[..., Any], batches: list[Batch], key: str | None
 
 
 def ours(name: str, length: int, batches: list[Batch], **options: Any) -> Contender:
-    options |= {"max_length": length, "padding": "max_length", "pad_token": reference(name).pad_token}
+    options = {"max_length": length, "padding": "max_length", "pad_token": reference(name).pad_token} | options
     tokenizer = tp.Tokenizer.from_pretrained(name, **options)
     # As a model or a map calls it. `tf.function(tokenizer)` would spend time on each argument that is left out.
     return in_graph(lambda *texts: tokenizer(*texts), batches)
@@ -57,7 +58,7 @@ def ours(name: str, length: int, batches: list[Batch], **options: Any) -> Conten
 
 def auto_tokenizer(name: str, length: int, batches: list[Batch], **options: Any) -> Contender:
     settings = {"max_length": length, "truncation": True, "padding": "max_length", "return_tensors": "np"}
-    encode = functools.partial(reference(name), **settings, **options)
+    encode = functools.partial(reference(name), **settings | options)
     return Contender(timer(encode, batches), [encode(*batch)["input_ids"] for batch in batches])
 
 
@@ -104,17 +105,30 @@ def bare_kernels(name: str, batches: list[Batch]) -> Contender:
     return in_graph(lambda texts: pipeline.model._text_kernel(pipeline.steps[-1].table.apply(texts))[:2], batches, None)
 
 
+def exported(model: Any, int8: bool = False, **settings: Any) -> Callable[[tf.Tensor], dict[str, tf.Tensor]]:
+    """A task model's export, loaded again."""
+    if int8:
+        model.quantize("int8")
+    with tempfile.TemporaryDirectory() as folder:
+        model.export(folder, **settings)
+        loaded = tf.saved_model.load(folder)
+    return lambda texts: loaded.serve(texts)
+
+
 class OutsidePeer:
     """A peer in another process, which times its own calls."""
 
     def __init__(self, python: Path, peer: str, name: str) -> None:
         worker = Path(__file__).with_name("outside_graph.py")
-        command = [python, worker, peer, transformers.utils.cached_file(name, "tokenizer.json"), name]
+        command = [python, worker, peer, name]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     def contender(self, length: int, batches: list[Batch]) -> Contender:
         ids = self._ask(length=length, batches=[texts for (texts,) in batches])
         return Contender(lambda calls: self._ask(calls=calls), list(map(np.array, ids)))
+
+    def close(self) -> None:
+        self._process.communicate()
 
     def _ask(self, **request: Any) -> Any:
         print(json.dumps(request), file=self._process.stdin, flush=True)

@@ -6,8 +6,12 @@ import json
 import os
 import platform
 import random
+import re
+import shutil
+import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
@@ -18,6 +22,7 @@ GPT2 = "openai-community/gpt2"
 T5 = "google-t5/t5-small"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SMALL_BERT = "google/bert_uncased_L-2_H-128_A-2"
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _HERE = Path(__file__).parent
 
 
@@ -47,7 +52,19 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
 def machine() -> str:
     import tensorflow as tf
 
-    return f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, TF {tf.__version__}"
+    processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [platform.machine()]
+    return f"{os.cpu_count()} cores of {processor[0]}, Python {platform.python_version()}, TF {tf.__version__}"
+
+
+def mistral() -> str:
+    """A folder with Mistral's first tokenizer, from the package that the Makefile unpacks."""
+    folder = _HERE.parent / "build" / "mistral"
+    folder.mkdir(parents=True, exist_ok=True)
+    model = Path(sys.prefix, "mistral-common/mistral_common/data/tokenizer.model.v1")
+    shutil.copyfile(model, folder / "tokenizer.model")
+    config = {"tokenizer_class": "LlamaTokenizer", "add_bos_token": True}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    return str(folder)
 
 
 def load(folder: Path | None) -> Corpora:
@@ -57,6 +74,12 @@ def load(folder: Path | None) -> Corpora:
 def columns(path: Path) -> list[list[str]]:
     with path.open(encoding="utf-8-sig", newline="") as file:
         return [list(column) for column in zip(*list(csv.reader(file))[1:], strict=True)]
+
+
+def xquad_articles(folder: Path) -> list[list[dict[str, Any]]]:
+    """The English articles. Each is a list of paragraphs with a `context` and `qas`."""
+    articles = json.loads((folder / "xquad/xquad.en.json").read_text(encoding="utf-8"))["data"]
+    return [article["paragraphs"] for article in articles]
 
 
 def _public(folder: Path) -> Corpora:

@@ -1,5 +1,7 @@
 """Times strings to vectors with all-MiniLM-L6-v2 beside its peers, after checking that the vectors agree."""
 
+import math
+from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -7,24 +9,17 @@ from typing import Any
 import corpora  # First, as it quiets the libraries' start-up notices.
 
 # isort: split
+import contenders
 import keras
 import numpy as np
 import tensorflow as tf
 from contenders import OURS, OutsidePeer, draw
-from timing import Timer, medians, print_table, timer
+from timing import Timer, in_new_process, medians, megabytes, print_table, print_times, seconds_of, timer
 
 import tensorpiece as tp
 
 MODEL, LENGTH = corpora.MINILM, 256
-PEERS = ("sentence-transformers", "ONNX Runtime")
-
-
-def encoders() -> dict[str, Callable[[], Any]]:
-    return {
-        OURS: lambda: tp.Encoder.from_pretrained(MODEL, max_length=LENGTH),
-        "Padded": lambda: tp.Encoder.from_pretrained(MODEL, max_length=LENGTH, padding_free=False),
-        "BertEncoder": lambda: tp.BertEncoder.from_pretrained(MODEL, max_length=LENGTH),
-    }
+PEERS = ("sentence-transformers", "ONNX Runtime", "ONNX Runtime int8")
 
 
 def mean_state(encoder: Any, text: Any) -> Any:
@@ -32,41 +27,80 @@ def mean_state(encoder: Any, text: Any) -> Any:
     return keras.layers.GlobalAveragePooling1D()(outputs["last_hidden_state"], mask=outputs["attention_mask"])
 
 
-def embedding(data: corpora.Corpora, python: Path | None) -> list[dict[str, str]]:
-    def traced(encoder: Any) -> Callable[..., Any]:
-        embed = lambda text: tf.math.l2_normalize(mean_state(encoder, text), -1)  # noqa: E731
-        return tf.function(embed, input_signature=[tf.TensorSpec([None], tf.string)])
+def embedders() -> dict[str, Callable[[tf.Tensor], tf.Tensor]]:
+    """Ours run as they are served, from an export."""
 
-    functions = {name: traced(make()) for name, make in encoders().items()}
+    def served(int8: bool = False, jit_compile: bool | None = None, **options: Any) -> Callable[..., tf.Tensor]:
+        model = tp.TextEmbedder.from_pretrained(MODEL, max_length=LENGTH, **options)
+        serve = contenders.exported(model, int8, jit_compile=jit_compile)
+        return lambda texts: serve(texts)["embedding"]
+
+    bridge = tp.BertEncoder.from_pretrained(MODEL, max_length=LENGTH)
+    return {
+        OURS: served(),
+        "Compiled": served(jit_compile=True),
+        "int8": served(int8=True),
+        "mixed_bfloat16": served(dtype="mixed_bfloat16"),
+        "Padded": served(padding_free=False),
+        "BertEncoder": tf.function(
+            lambda texts: tf.math.l2_normalize(mean_state(bridge, texts), -1), [tf.TensorSpec([None], tf.string)]
+        ),
+    }
+
+
+def embedding(data: corpora.Corpora, arguments: Namespace) -> None:
+    functions, python = embedders(), arguments.peers_python
+    first_calls = {name: seconds_of(function, tf.constant(data.queries[:1])) for name, function in functions.items()}
     outside = {name: OutsidePeer(python, name, MODEL) for name in PEERS} if python else {}
     workloads = {"1 query": (data.queries, 1), "32 queries": (data.queries, 32), "32 paragraphs": (data.paragraphs, 32)}
-    rows = []
+    seconds, cosines = {}, []
     for workload, (texts, size) in workloads.items():
-        batches = draw(texts, size)[: 7 if texts is data.queries else 2]
+        batches = draw(texts, size)[: 7 if texts is data.queries else 1]
         tensors = [(tf.constant(texts),) for (texts,) in batches]
         timers = {name: timer(function, tensors) for name, function in functions.items()}
         vectors = {name: [function(*batch) for batch in tensors] for name, function in functions.items()}
         for name, peer in outside.items():
             timers[name], vectors[name] = peer.contender(LENGTH, batches)
-        errors = {name: np.abs(np.subtract(values, vectors[OURS])).max() for name, values in vectors.items()}
-        if errors.get(PEERS[0], 0) > 1e-4:
-            raise SystemExit(f"{workload}: the vectors differ from PyTorch's by {errors[PEERS[0]]}.")
+        if python and (error := np.abs(np.subtract(vectors[PEERS[0]], vectors[OURS])).max()) > 1e-4:
+            raise SystemExit(f"{workload}: the vectors differ from PyTorch's by {error}.")
+        least = {name: np.multiply(values, vectors[OURS]).sum(-1).min() for name, values in vectors.items()}
+        cosines.append({"Workload": workload} | {name: f"{cosine:.4f}" for name, cosine in least.items()})
         # A turn's first call finds the processor's cache full of another contender's weights.
-        seconds = medians(timers, rounds=14 if texts is data.queries else 5, seconds_a_turn=0.2)
-        row = {name: f"{value / seconds[OURS]:.2f}× ({errors[name]:.0e})" for name, value in seconds.items()}
-        rows.append({"Workload": workload} | row | {OURS: f"{seconds[OURS] * 1e3:.1f} ms"})
-    return rows
+        seconds[workload] = medians(timers, rounds=10 if texts is data.queries else 3, seconds_a_turn=0.2)
+    print_times("Strings to vectors", seconds | {"First call": first_calls}, OURS)
+    print_table("The least cosine with our default's vectors", cosines)
 
 
-def training(data: corpora.Corpora, steps: int | None) -> list[dict[str, str]]:
+def step_cost(texts: list[str], lora: bool) -> dict[str, str]:
+    """Run in a new process, whose peak memory it reports."""
+    model = tp.TextClassifier.from_pretrained(corpora.BERT, labels=["a", "b"], max_length=128)
+    if lora:
+        model.enable_lora(8)
+    model.compile()
+    seconds = timer(model.train_on_batch, [(texts, [number % 2 for number in range(len(texts))])])(6)[1:]
+    return {
+        "Training": "LoRA of rank 8" if lora else "All weights",
+        "Weights that train": f"{sum(math.prod(weight.shape) for weight in model.trainable_weights):,}",
+        "Seconds a step": f"{np.median(seconds):.2f}",
+        "Peak memory": f"{megabytes('VmHWM'):,.0f} MB",
+    }
+
+
+def lora(data: corpora.Corpora, arguments: Namespace) -> None:
+    rows = [in_new_process(step_cost, data.queries[:32], lora) for lora in (False, True)]
+    print_table("bert-base-uncased, on 32 queries", rows)
+
+
+def training(data: corpora.Corpora, arguments: Namespace) -> None:
     """One epoch each, in turns of eight batches."""
     names = sorted(set(data.labels))
     examples = tf.data.Dataset.from_tensor_slices((data.queries, [names.index(label) for label in data.labels]))
-    batches = list(examples.shuffle(len(examples), seed=0).batch(32, drop_remainder=True).take(steps or -1))
+    batches = list(examples.shuffle(len(examples), seed=0).batch(32, drop_remainder=True).take(arguments.steps or -1))
     timers: dict[str, Timer] = {}
-    for name in (OURS, "BertEncoder"):
+    for name, kind in ((OURS, tp.Encoder), ("BertEncoder", tp.BertEncoder)):
+        encoder = kind.from_pretrained(MODEL, max_length=LENGTH)
         text = keras.Input((), dtype="string")
-        model = keras.Model(text, keras.layers.Dense(len(names))(mean_state(encoders()[name](), text)))
+        model = keras.Model(text, keras.layers.Dense(len(names))(mean_state(encoder, text)))
         model.compile(keras.optimizers.Adam(3e-5), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
         model.train_on_batch(*batches[0])  # Tracing isn't training.
         timers[name] = timer(model.train_on_batch, batches)
@@ -74,20 +108,20 @@ def training(data: corpora.Corpora, steps: int | None) -> list[dict[str, str]]:
     for start in range(0, len(batches), 8):
         for name, run in timers.items():
             seconds[name] += sum(run(len(batches[start : start + 8])))
-    ratio = f"{seconds['BertEncoder'] / seconds[OURS]:.2f}×"
-    return [{"Shuffled batches of 32": str(len(batches)), OURS: f"{seconds[OURS]:.0f} s", "BertEncoder": ratio}]
+    print_times("Fine-tuning", {f"{len(batches)} shuffled batches of 32": seconds}, OURS)
 
 
 def main() -> None:
+    parts = {part.__name__: part for part in (embedding, lora, training)}
     parser = corpora.argument_parser(__doc__)
     parser.add_argument("--peers-python", type=Path, help="a Python that has sentence-transformers and onnxruntime")
     parser.add_argument("--steps", type=int, help="train on this many batches (default: an epoch)")
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     arguments = parser.parse_args()
     data = corpora.load(arguments.data)
     print(corpora.machine())
-    print_table("Each peer's time over ours, and how far its vectors are off", embedding(data, arguments.peers_python))
-    if arguments.steps != 0:
-        print_table("Fine-tuning", training(data, arguments.steps))
+    for name in arguments.only:
+        parts[name](data, arguments)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,10 @@
-"""Runs a peer for speed.py or models.py, in its own environment: one JSON request and answer a line."""
+"""Runs a peer for a benchmark, in its own environment: one JSON request and answer a line."""
 
+import functools
 import json
+import os
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -9,10 +12,16 @@ import numpy as np
 from timing import timer
 
 
-def tokenizers_1(path, length):
+def tokenizer_file(name):
+    import huggingface_hub
+
+    return huggingface_hub.hf_hub_download(name, "tokenizer.json")
+
+
+def tokenizers_1(name, length):
     import tokenizers
 
-    compiled = tokenizers.Tokenizer.from_file(path).compile()
+    compiled = tokenizers.Tokenizer.from_file(tokenizer_file(name)).compile()
     settings = {"padding": tokenizers.Padding(length=length), "truncation": tokenizers.Truncation(length)}
 
     def encode(texts):
@@ -23,10 +32,10 @@ def tokenizers_1(path, length):
     return encode
 
 
-def tokie(path, length):
+def tokie(name, length):
     import tokie
 
-    tokenizer = tokie.Tokenizer.from_json(path)
+    tokenizer = tokie.Tokenizer.from_json(tokenizer_file(name))
     tokenizer.enable_truncation(length)
     tokenizer.enable_padding(length=length)
 
@@ -37,12 +46,12 @@ def tokie(path, length):
     return encode
 
 
-def tiktoken(path, length):
+def tiktoken(name, length):
     import tiktoken
 
     # GPT-2 spells the unprintable bytes, in order, as the characters from U+0100.
     unprintable = dict(enumerate([*range(0x21), *range(0x7F, 0xA1), 0xAD], 0x100))
-    vocabulary = json.loads(Path(path).read_text(encoding="utf-8"))["model"]["vocab"]
+    vocabulary = json.loads(Path(tokenizer_file(name)).read_text(encoding="utf-8"))["model"]["vocab"]
     end = vocabulary.pop("<|endoftext|>")
     ranks = {token.translate(unprintable).encode("latin-1"): rank for token, rank in vocabulary.items()}
     pattern = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
@@ -58,24 +67,25 @@ def tiktoken(path, length):
     return encode
 
 
-def sentence_transformers(path, length):
+def sentence_transformers(name, length):
     from sentence_transformers import SentenceTransformer
 
-    model = SentenceTransformer(sys.argv[3], device="cpu")
+    model = SentenceTransformer(name, device="cpu")
     model.max_seq_length = length
     return lambda texts: [model.encode(texts, batch_size=len(texts), show_progress_bar=False)]
 
 
-def onnx_runtime(path, length):
+def onnx_runtime(name, length, int8=False):
     import huggingface_hub
     import onnxruntime
     import tokenizers
 
-    name = "Xenova/" + sys.argv[3].split("/")[1]
-    tokenizer = tokenizers.Tokenizer.from_file(huggingface_hub.hf_hub_download(name, "tokenizer.json"))
+    name = "Xenova/" + name.split("/")[1]
+    tokenizer = tokenizers.Tokenizer.from_file(tokenizer_file(name))
     tokenizer.enable_truncation(length)
     tokenizer.enable_padding()
-    session = onnxruntime.InferenceSession(huggingface_hub.hf_hub_download(name, "onnx/model.onnx"))
+    model = huggingface_hub.hf_hub_download(name, "onnx/model_quantized.onnx" if int8 else "onnx/model.onnx")
+    session = onnxruntime.InferenceSession(model)
     fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
 
     def encode(texts):
@@ -87,26 +97,78 @@ def onnx_runtime(path, length):
     return encode
 
 
-PEERS = {
-    "tokenizers 1.0": tokenizers_1,
-    "tokie": tokie,
-    "tiktoken": tiktoken,
+def generation_tokenizer(name):
+    import transformers
+
+    has_encoder = transformers.AutoConfig.from_pretrained(name).is_encoder_decoder
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, padding_side="right" if has_encoder else "left")
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    return tokenizer, has_encoder
+
+
+def pytorch(name, length):
+    import torch
+    import transformers
+
+    tokenizer, has_encoder = generation_tokenizer(name)
+    kind = transformers.AutoModelForSeq2SeqLM if has_encoder else transformers.AutoModelForCausalLM
+    model = kind.from_pretrained(name, dtype=torch.float32)
+
+    def generate(texts):
+        inputs = tokenizer(texts, padding=True, return_tensors="pt")
+        ids = model.generate(**inputs, min_new_tokens=length, max_new_tokens=length)[:, -length:]
+        return ids, tokenizer.batch_decode(ids, skip_special_tokens=True)
+
+    return generate
+
+
+def ctranslate2(name, length, compute_type):
+    import ctranslate2
+
+    tokenizer, has_encoder = generation_tokenizer(name)
+    with tempfile.TemporaryDirectory() as folder:
+        ctranslate2.converters.TransformersConverter(name).convert(folder, quantization=compute_type, force=True)
+        kind = ctranslate2.Translator if has_encoder else ctranslate2.Generator
+        model = kind(folder, compute_type=compute_type, intra_threads=os.cpu_count())
+
+    def generate(texts):
+        prompts = [tokenizer.convert_ids_to_tokens(ids) for ids in tokenizer(texts)["input_ids"]]
+        if has_encoder:
+            lengths = {"min_decoding_length": length, "max_decoding_length": length}
+            rows = [result.hypotheses[0] for result in model.translate_batch(prompts, beam_size=1, **lengths)]
+        else:
+            # With no end token, every row runs to its length.
+            settings = {"max_length": length, "end_token": [], "include_prompt_in_result": False}
+            rows = [result.sequences[0][-length:] for result in model.generate_batch(prompts, **settings)]
+        ids = np.array([tokenizer.convert_tokens_to_ids(row) for row in rows])
+        return ids, tokenizer.batch_decode(ids, skip_special_tokens=True)
+
+    return generate
+
+
+TOKENIZERS = {"tokenizers 1.0": tokenizers_1, "tokie": tokie, "tiktoken": tiktoken}
+MODELS = {
     "sentence-transformers": sentence_transformers,
     "ONNX Runtime": onnx_runtime,
+    "ONNX Runtime int8": functools.partial(onnx_runtime, int8=True),
+    "PyTorch": pytorch,
+    "CTranslate2": functools.partial(ctranslate2, compute_type="float32"),
+    "CTranslate2 int8": functools.partial(ctranslate2, compute_type="int8"),
 }
 
 
 def main():
-    make = PEERS[sys.argv[1]]
+    peer, name = sys.argv[1:]
+    make = functools.cache((TOKENIZERS | MODELS)[peer])
     for line in sys.stdin:
         request = json.loads(line)
         if "batches" in request:
-            encode = make(sys.argv[2], request["length"])
+            encode = make(name, request["length"])
             run = timer(encode, [(texts,) for texts in request["batches"]])
             answer = [encode(texts)[0].tolist() for texts in request["batches"]]
         else:
             answer = run(request["calls"])
-            if make in (sentence_transformers, onnx_runtime):
+            if peer in MODELS:
                 time.sleep(0.05)  # Their threads spin for a while, which would slow the next contender.
         print(json.dumps(answer), flush=True)
 

@@ -25,7 +25,7 @@ BPE = [
     "FacebookAI/roberta-base",
     "facebook/bart-large-cnn",
     "answerdotai/ModernBERT-base",
-    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    corpora.SMOLLM,
 ]
 UNIGRAM = [
     "albert/albert-base-v2",
@@ -70,7 +70,7 @@ def by_example(outputs: dict[str, list[Any]], count: int) -> list[list[Any]]:
 
 def main() -> int:
     parser = corpora.argument_parser(__doc__)
-    parser.add_argument("--models", nargs="+", default=WORDPIECE + BPE + UNIGRAM)
+    parser.add_argument("--models", nargs="+", default=[*WORDPIECE, *BPE, corpora.mistral(), *UNIGRAM])
     arguments = parser.parse_args()
     data = corpora.load(arguments.data)
     texts = data.multilingual + data.queries + data.test_queries + [" ".join(words) for words in data.sentences]

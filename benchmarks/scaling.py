@@ -1,7 +1,6 @@
 """Load times, eager calls, growth with size, memory, added tokens, and huge texts under a memory cap."""
 
 import ctypes
-import multiprocessing
 import random
 import re
 import resource
@@ -11,7 +10,6 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -22,25 +20,12 @@ import keras
 import tensorflow as tf
 import transformers
 from corpora import BERT, GPT2
-from timing import medians, print_table, timer
+from timing import in_new_process, medians, megabytes, print_table, seconds_of, timer
 
 import tensorpiece as tp
 
 MEMORY_CAP = 8 * 2**30
 Cost = tuple[float, float, bool]  # Seconds, extra megabytes, and whether a limit refused it.
-
-
-def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
-def seconds_of(function: Callable[..., Any], *arguments: Any, **options: Any) -> float:
-    return timer(lambda: function(*arguments, **options), [()])(1)[0]
-
-
-def megabytes(field: str) -> float:
-    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
 def load_time(name: str, first_time: bool) -> float:
@@ -125,9 +110,16 @@ def huge_texts() -> list[dict[str, str]]:
     units = {"One letter": "a", "A Cyrillic letter": "я", "One symbol": "-", "Spaces": " ", "Punctuation": ",;"}
     units |= {"Letters with marks": "e\u0301 ", "Special tokens": "[SEP]</s><|endoftext|>"}
     texts = {label: unit * (2**24 // len(unit.encode())) for label, unit in units.items()}
-    texts["Words just under the limit"] = " ".join("".join(choose.choices("aeinst", k=2**17 - 9)) for _ in range(128))
+
+    def words(size: int, count: int) -> str:
+        return " ".join("".join(choose.choices("aeinst", k=size - 9)) for _ in range(count))
+
+    # The worst that the default limits let through: short runs without number, and as many long ones as fit.
+    texts["Random words of 128 KiB"] = words(2**17, 128)
+    texts["Three words of 1.25 MiB, and then of 128 KiB"] = words(5 * 2**18, 3) + " " + words(2**17, 98)
+    texts["Three words of 2.5 MiB, and then of 128 KiB"] = words(5 * 2**19, 3) + " " + words(2**17, 68)
     rows = [{"16 MiB of": label} for label in texts]
-    for name in (BERT, corpora.T5, GPT2, "answerdotai/ModernBERT-base"):
+    for name in (BERT, corpora.T5, GPT2, "answerdotai/ModernBERT-base", corpora.mistral()):
         costs = in_new_process(calls, name, [[text] for text in texts.values()], 1)
         for row, (seconds, memory, is_refused) in zip(rows, costs, strict=True):
             row[name] = f"{'Refused in ' * is_refused}{seconds:.1f} s, {memory:,.0f} MB"

@@ -14,41 +14,48 @@ import numpy as np
 import tensorflow as tf
 from contenders import FLOOR, KERAS_HUB, OURS, RECIPE, REFERENCE, Batch, Contender, draw
 from corpora import BERT, GPT2, MULTILINGUAL, T5
-from timing import medians, print_table
+from timing import medians, print_table, print_times
 
 import tensorpiece as tp
 
 MAPPED_BATCHES, MAPPED_TURNS = 300, 11
 
 
-def race(workload: str, field: dict[str, Contender]) -> dict[str, Any]:
-    wanted = np.concatenate(field[REFERENCE].ids)
-    wrong = {name: (np.concatenate(c.ids) != wanted).any(axis=1).mean() for name, c in field.items() if c.ids}
+def race(workload: str, field: dict[str, Contender], wanted: list[Any]) -> dict[str, Any]:
+    """`wanted` is the reference's ids for each batch."""
+    wrong = {}
+    for name, contender in field.items():
+        if contender.ids:
+            rows = [(ids != right).any(axis=1) for ids, right in zip(contender.ids, wanted, strict=True)]
+            wrong[name] = np.concatenate(rows).mean()
     if wrong[OURS]:
         raise SystemExit(f"{workload}: tensorpiece differs from the reference on {wrong[OURS]:.2%} of the texts.")
     return {"workload": workload, "wrong": wrong, "seconds": medians({name: c.timer for name, c in field.items()})}
 
 
+def at_fixed_length(
+    workload: str, name: str, length: int, batches: list[Batch], peers: dict[str, Contender]
+) -> dict[str, Any]:
+    field = {OURS: contenders.ours(name, length, batches), **peers}
+    return race(workload, field, contenders.auto_tokenizer(name, length, batches).ids)
+
+
 def graph_peers(name: str, length: int, batches: list[Batch]) -> dict[str, Contender]:
     return {
-        OURS: contenders.ours(name, length, batches),
         RECIPE: contenders.in_graph(contenders.recipe(name, length), batches),
         KERAS_HUB: contenders.keras_hub_preprocessor(name, length, batches),
-        REFERENCE: contenders.auto_tokenizer(name, length, batches),
     }
 
 
-def with_reference(name: str, length: int, batches: list[Batch], **options: Any) -> dict[str, Contender]:
-    makers = {OURS: contenders.ours, REFERENCE: contenders.auto_tokenizer}
-    return {label: make(name, length, batches, **options) for label, make in makers.items()}
-
-
-def cells(result: dict[str, Any]) -> dict[str, str]:
-    ours, row = result["seconds"][OURS], {"Workload": result["workload"]}
-    for name, seconds in result["seconds"].items():
-        wrong = f", {result['wrong'][name]:.0%} wrong" if result["wrong"].get(name) else ""
-        row[name] = f"{seconds * 1e3:.2f} ms" if name == OURS else f"{seconds / ours:.2f}×{wrong}"
-    return row
+def report(title: str, results: list[dict[str, Any]]) -> None:
+    print_times(title, {result["workload"]: result["seconds"] for result in results}, OURS)
+    wrong = [
+        {"Workload": result["workload"]} | {name: f"{share:.0%}" for name, share in result["wrong"].items()}
+        for result in results
+        if any(result["wrong"].values())
+    ]
+    if wrong:
+        print_table(f"{title}: texts with wrong ids", wrong)
 
 
 def chart(results: list[dict[str, Any]], path: Path) -> None:
@@ -113,31 +120,42 @@ def outside_peers(arguments: Namespace, names: list[str], checkpoint: str) -> di
 def bert(data: corpora.Corpora, arguments: Namespace) -> None:
     outside, results = outside_peers(arguments, ["tokenizers 1.0", "tokie"], BERT), []
     for workload, length, batches in workloads(data):
-        field = graph_peers(BERT, length, batches)
-        field |= {name: peer.contender(length, batches) for name, peer in outside.items()}
-        results.append(race(workload, field | {FLOOR: contenders.bare_kernels(BERT, batches)}))
-    print_table("bert-base-uncased: each peer's time over ours", list(map(cells, results)))
+        peers = graph_peers(BERT, length, batches)
+        peers |= {name: peer.contender(length, batches) for name, peer in outside.items()}
+        peers[FLOOR] = contenders.bare_kernels(BERT, batches)
+        results.append(at_fixed_length(workload, BERT, length, batches, peers))
     chart(results, arguments.chart)
+    for workload, name, length, batches in (
+        ("32 pairs in 12 languages, length 384", BERT, 384, draw(data.question_pairs, 32)),
+        ("256 texts, multilingual cased BERT", MULTILINGUAL, 512, draw(data.multilingual, 256)),
+    ):
+        results.append(at_fixed_length(workload, name, length, batches, graph_peers(name, length, batches)))
+    report("bert-base-uncased", results)
     print(f"\nThe chart is in {arguments.chart}.")
 
 
 def gpt2(data: corpora.Corpora, arguments: Namespace) -> None:
-    outside, rows = outside_peers(arguments, ["tiktoken"], GPT2), []
+    outside, results = outside_peers(arguments, ["tiktoken"], GPT2), []
     for workload, length, batches in workloads(data)[:4]:
-        field = with_reference(GPT2, length, batches) | {KERAS_HUB: contenders.keras_hub_gpt2(GPT2, length, batches)}
-        rows.append(cells(race(workload, field | {name: p.contender(length, batches) for name, p in outside.items()})))
-    print_table("GPT-2: each peer's time over ours", rows)
+        peers = {KERAS_HUB: contenders.keras_hub_gpt2(GPT2, length, batches)}
+        peers |= {name: peer.contender(length, batches) for name, peer in outside.items()}
+        results.append(at_fixed_length(workload, GPT2, length, batches, peers))
+    report("GPT-2", results)
 
 
-def others(data: corpora.Corpora, arguments: Namespace) -> None:
-    paragraphs, mixed = draw(data.paragraphs, 32), draw(data.multilingual, 256)
-    fields = {
-        "32 pairs in 12 languages, length 384": lambda: graph_peers(BERT, 384, draw(data.question_pairs, 32)),
-        "32 paragraphs with offsets": lambda: with_reference(BERT, 512, paragraphs, return_offsets_mapping=True),
-        "256 texts, multilingual cased BERT": lambda: graph_peers(MULTILINGUAL, 512, mixed),
-        "32 paragraphs, T5": lambda: with_reference(T5, 512, paragraphs),
-    }
-    print_table("Other workloads", [cells(race(workload, field())) for workload, field in fields.items()])
+def auto(data: corpora.Corpora, arguments: Namespace) -> None:
+    """Beside AutoTokenizer, padded to each batch's longest row, as most users pad."""
+    for label, name in (("BERT", BERT), ("GPT-2", GPT2), ("T5", T5), ("Mistral", corpora.mistral())):
+        runs = [(*workload, {}) for workload in workloads(data)]
+        runs.append(("32 paragraphs with offsets", 512, draw(data.paragraphs, 32), {"return_offsets_mapping": True}))
+        results = []
+        for workload, length, batches, options in runs:
+            field = {
+                OURS: contenders.ours(name, length, batches, padding="longest", **options),
+                REFERENCE: contenders.auto_tokenizer(name, length, batches, padding="longest", **options),
+            }
+            results.append(race(workload, field, field[REFERENCE].ids))
+        report(f"{label}, padded to the longest row", results)
 
 
 def mapped(data: corpora.Corpora, arguments: Namespace) -> None:
@@ -145,7 +163,7 @@ def mapped(data: corpora.Corpora, arguments: Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (bert, gpt2, others, mapped)}
+    parts = {part.__name__: part for part in (bert, gpt2, auto, mapped)}
     parser = corpora.argument_parser(__doc__)
     parser.add_argument("--peers-python", type=Path, help="a Python that has tokenizers 1.0, tokie and tiktoken")
     parser.add_argument("--chart", type=Path, default=Path("build/speed.png"))

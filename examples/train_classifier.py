@@ -1,4 +1,4 @@
-"""Fine-tunes a small BERT on raw strings, exports it, reloads it and prints predictions.
+"""Fine-tunes MiniLM on raw strings, exports it, reloads it and prints predictions.
 
 With no arguments it uses support_requests.csv: 120 invented requests, model-written and model-labelled.
 """
@@ -20,8 +20,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("data", nargs="?", type=Path, default=bundled, help=about_data)
     parser.add_argument("--test", type=Path, help="a CSV file to test on (default: a fifth of the data)")
     add_arguments(parser)
-    parser.add_argument("--model", default="google/bert_uncased_L-2_H-128_A-2")
-    parser.add_argument("--epochs", type=int, help="default: 6, or enough for 90 steps")
+    # A classifier reads the state of [CLS] alone, and two layers are too few to gather a text there.
+    parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
+    parser.add_argument("--epochs", type=int, help="default: 3, or enough for 60 steps")
+    parser.add_argument("--learning-rate", type=float, default=3e-4, help="the peak. Larger models need about 5e-5")
     parser.add_argument("--output", type=Path, default=Path("build/classifier"), help="where the SavedModel goes")
     return parser.parse_args()
 
@@ -58,9 +60,11 @@ def train_and_export(train: list[Example], test: list[Example], arguments: argpa
     model = tp.TextClassifier.from_pretrained(arguments.model, labels=names, max_length=128)
 
     steps = math.ceil(len(train) / 32)
-    epochs = arguments.epochs or max(6, 90 // steps)
+    epochs = arguments.epochs or max(3, 60 // steps)
     print(f"Training on {len(train):,} examples of {len(names)} labels, for {epochs} epochs ...", flush=True)
-    model.compile(keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(7e-4, epochs * steps)))
+    total = epochs * steps
+    optimizer, _ = tp.create_optimizer(arguments.learning_rate, total, total // 10, adam_global_clipnorm=1.0)
+    model.compile(optimizer)
 
     def report(epoch: int, logs: dict[str, float]) -> None:
         if (epoch + 1) % math.ceil(epochs / 6) == 0:

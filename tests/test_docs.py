@@ -3,10 +3,15 @@
 import doctest
 import functools
 import inspect
+import os
 import re
+import shutil
+import tarfile
 
+import keras
 import pytest
 import tensorflow as tf
+from recorded import checkpoint, nli_checkpoint
 from support import ROOT
 
 import tensorpiece as tp
@@ -24,11 +29,25 @@ def check_session(text, names, title):
     names.update(session.globs)
 
 
+def write_tensorflow_checkpoint(folder):
+    """What the reader of transformers4.md has: a folder with tf_model.h5 and a tokenizer."""
+    shutil.copytree(checkpoint(), folder, ignore=shutil.ignore_patterns("*.safetensors"))
+    with tarfile.open(ROOT / "tests" / "transformers4" / "checkpoints.tar.xz") as archive:
+        for name in ("config.json", "tf_model.h5"):
+            (folder / name).write_bytes(archive.extractfile(f"4.46/bert ForSequenceClassification/{name}").read())
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES_WITH_CODE, ids=lambda page: page.name)
 def test_page(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    keras.utils.set_random_seed(0)
+    write_tensorflow_checkpoint(tmp_path / "reviews-tf")
+    text = page.read_text(encoding="utf-8")
+    if "ALL_CHECKPOINTS" not in os.environ:  # It has 1.6 GB.
+        text = text.replace("facebook/bart-large-mnli", str(nli_checkpoint("bart")))
     names = {}
-    for language, code in re.findall(r"^```(python|pycon)\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S):
+    for language, code in re.findall(r"^```(python|pycon)\n(.*?)^```", text, re.M | re.S):
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
         else:

@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 import transformers
-from recorded import checkpoint
+from recorded import GENERATION, checkpoint, served
 from support import BERT, CASED, GPT2, T5, TEXTS, plain, run_python, tokenizer
 
 import tensorpiece as tp
@@ -99,6 +100,36 @@ def test_export_of_a_whole_model(run, tmp_path, task, flags, outputs):
 def test_a_model_with_no_head_is_not_exported(run, tmp_path, task, message):
     status, _, error = run("export", checkpoint(), tmp_path, "--task", task)
     assert (status, message in error, contents(tmp_path)) == (2, True, {})
+
+
+def test_generate_and_its_export_agree_with_the_model(run, tmp_path):
+    folder, flags = checkpoint("t5", GENERATION), ["--num-beams", 2, "--max-new-tokens", 5]
+    wanted = tp.TextGenerator.from_pretrained(folder).infer(["a cat", "b"], num_beams=2, max_new_tokens=5)
+    status, output, _ = run("generate", folder, "a cat", "b", "--json", *flags)
+    assert (status, [json.loads(line)["text"] for line in output.splitlines()]) == (0, wanted["text"].tolist())
+    assert run("export", folder, tmp_path, "--task", "text-generation", *flags)[0] == 0
+    assert served(tmp_path, text=["a cat", "b"])["token_ids"].tolist() == wanted["token_ids"].tolist()
+
+
+def test_export_in_int8(run, tmp_path):
+    assert run("export", checkpoint(), tmp_path, "--task", "embedding", "--int8")[0] == 0
+    assert tf.int8 in tf.train.load_checkpoint(tmp_path / "variables/variables").get_variable_to_dtype_map().values()
+
+
+@pytest.mark.parametrize("flags", [["--int8"], ["--num-beams", 2], ["--task", "embedding", "--num-beams", 2]])
+def test_a_flag_that_does_not_apply_is_refused(run, tmp_path, flags):
+    status, _, error = run("export", checkpoint(), tmp_path, *flags)
+    assert (status, "--int8" in error or "--num-beams" in error, contents(tmp_path)) == (2, True, {})
+
+
+@pytest.mark.slow
+def test_loading_says_nothing_of_pytorch():
+    script = "import sys, tensorpiece as tp; tp.Encoder.from_pretrained(sys.argv[1], model_max_length=31)"
+    environment = {name: value for name, value in os.environ.items() if name != "TRANSFORMERS_VERBOSITY"}
+    result = subprocess.run(
+        [sys.executable, "-c", script, checkpoint()], capture_output=True, text=True, env=environment
+    )
+    assert (result.returncode, "PyTorch" in result.stdout + result.stderr) == (0, False)
 
 
 def test_every_option_for_text_is_a_flag():

@@ -26,7 +26,8 @@ from support import FLAN, SMOL, mistral_reference, plain, run_python
 import tensorpiece as tp
 
 TEMPLATE = (
-    "{{ bos_token }}{% for turn in messages %}[{{ turn.role }}] {{ turn.content | trim }} [/]{{ eos_token }}{% endfor %}"
+    "{{ bos_token }}{% for turn in messages %}"
+    "[{{ turn.role }}] {{ turn.content | trim }} [/]{{ eos_token }}{% endfor %}"
     "{% if add_generation_prompt %}[assistant]{% endif %}"
 )
 

@@ -21,7 +21,7 @@ from recorded import (
 from support import MINILM, MODERN, NER, ROBERTA, TINY, XLMR, plain, tokenizer
 
 import tensorpiece as tp
-from tensorpiece.tasks.windows import Reading
+from tensorpiece.tasks.windows import Reading, entity_windows
 
 SENTIMENT, RERANKER = (
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
@@ -213,3 +213,12 @@ def test_zero_shot(family, multi_label):
 def test_zero_shot_needs_an_nli_model():
     with pytest.raises(ValueError, match="'entailment'"):
         tp.ZeroShotClassifier.from_pretrained(checkpoint("bert", SEQUENCE), ["a"])
+
+
+def test_only_texts_that_are_too_long_get_short_windows():
+    """Taggers miss entities at late positions. A text that fits stays whole, as in the pipeline."""
+    tokenizer = tp.Tokenizer.from_pretrained("google-bert/bert-base-cased")
+    windows = entity_windows(tokenizer, Reading(tokenizer, tf.constant(["a " * 510, "a " * 511, "a"])))
+    lengths = tf.reduce_sum(windows.features["attention_mask"], 1).numpy() - 2
+    assert (lengths[0], lengths[1:-1].max(), lengths[-1]) == (510, 160, 1)
+    assert windows.tokens[windows.is_central].numpy().tolist() == list(range(510 + 511 + 1))

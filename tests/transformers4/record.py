@@ -1,6 +1,6 @@
 """Has transformers 4 save tiny TensorFlow models, and records their logits.
 
-`make record-tensorflow` runs it. It adds its folders to checkpoints.tar.xz, under the version of transformers that runs it.
+`make record-tensorflow` runs it. It adds its folders to checkpoints.tar.xz, under the version of transformers.
 """
 
 import io

@@ -56,7 +56,7 @@ def _drawn(scores: tf.Tensor, draws: tf.Tensor, numbers: dict[str, tf.Tensor], s
 
 
 def draws_for(seed: tf.Tensor, row_numbers: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
-    """`[rows, steps]` numbers from 0 to 1. A row's follow from the seed and its number alone, and not from its batch."""
+    """`[rows, steps]` numbers from 0 to 1. They depend on the seed and the row's number, and not on its batch."""
     seed = tf.where(tf.equal(seed, NO_SEED), tf.random.uniform([], maxval=2**62, dtype=tf.int64), seed)
 
     def of_row(number: tf.Tensor) -> tf.Tensor:

@@ -138,8 +138,8 @@ def _refuse_unimplemented(values: Mapping[str, Any], given: Mapping[str, Any], d
             )
         if do_sample or name not in _ONLY_IN_SAMPLING:
             raise ValueError(
-                f"This checkpoint asks for {name}={values[name]!r:.80}, which tensorpiece doesn't implement. To generate "
-                f"without it, pass `{name}=None`."
+                f"This checkpoint asks for {name}={values[name]!r:.80}, which tensorpiece doesn't implement. To "
+                f"generate without it, pass `{name}=None`."
             )
 
 

@@ -242,7 +242,7 @@ def _require_tokenizer_files(pretrained: Pretrained) -> None:
     if checkpoint.is_local and not has_vocabulary(checkpoint.folder):
         base = pretrained.config.get("_name_or_path") or "the checkpoint that it was trained from"
         raise ValueError(
-            f"{checkpoint.name} has no vocabulary, such as a tokenizer.json or a vocab.txt. Name the tokenizer that the "
+            f"{checkpoint.name} has no vocabulary, such as tokenizer.json or vocab.txt. Name the tokenizer that the "
             f"model was trained with: `tokenizer={base!r}`."
         )
 

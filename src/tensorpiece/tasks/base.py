@@ -410,7 +410,7 @@ class TaskModel(keras.Model):
 
 
 def _safely(path: Any, ending: str, may_replace: bool) -> contextlib.AbstractContextManager[Any]:
-    """Where to write a file. Keras itself handles addresses, open files, other formats, and asking before it replaces."""
+    """Where to write a file. Addresses, open files, other formats and asking before replacing are left to Keras."""
     is_local = isinstance(path, str | os.PathLike) and "://" not in os.fspath(path)
     if is_local and os.fspath(path).endswith(ending) and may_replace:
         return staged_file(path)

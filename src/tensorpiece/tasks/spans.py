@@ -39,7 +39,7 @@ def best_spans(logits: tf.Tensor, is_allowed: tf.Tensor, owners: tf.Tensor) -> S
 
 
 def word_bounds(reading: Reading, windows: Windows) -> tf.Tensor:
-    """`[windows, width, 2]`: where in its context each token's word starts and ends. -1 for what can't be in an answer."""
+    """`[windows, width, 2]`: the start and end of each token's word in its context, or -1 outside the context."""
     bounds = tf.stack(reading.word_bounds(), 1) - gather(reading.origins, reading.rows)[:, None]
     bounds = tf.where(reading.is_blank[:, None], -1, bounds)
     return gather(tf.pad(bounds, [[1, 0], [0, 0]], constant_values=-1), windows.tokens + 1)

@@ -97,7 +97,7 @@ def model_arguments(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def chosen_labels(pretrained: Pretrained, kind: type[TaskModel], labels: Any, options: dict[str, Any]) -> Labels:
-    """From `labels`, or from transformers' `num_labels`, `id2label` and `label2id`, which are taken out of `options`."""
+    """From `labels`, or from transformers' `num_labels`, `id2label` and `label2id`, which it pops from `options`."""
     count, id2label, label2id = (options.pop(name, None) for name in ("num_labels", "id2label", "label2id"))
     stored = _stored_labels(pretrained.config) if has_head(pretrained, kind) else None
     renamings = [_in_order(id2label, "id2label")] if id2label is not None else []

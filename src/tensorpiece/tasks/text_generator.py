@@ -157,7 +157,7 @@ class TextGenerator(TaskModel):
         ]
         if not starts:
             raise ValueError(
-                "This checkpoint has no `decoder_start_token_id`. Set it in config.json. For T5 it is the pad token's id."
+                "This checkpoint has no `decoder_start_token_id`. Set it in config.json. For T5 it is the pad id."
             )
         if len(set(starts)) > 1:
             warnings.warn(

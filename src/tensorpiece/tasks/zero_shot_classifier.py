@@ -112,8 +112,8 @@ class ZeroShotClassifier(TaskModel):
         )
         if len(nli_labels) < 2 or not any(map(_is_entailment, nli_labels)):
             raise ValueError(
-                f"A ZeroShotClassifier needs an NLI checkpoint with an 'entailment' label, and {pretrained.name} has the "
-                f"labels {nli_labels}. If it is one, name them in the `id2label` of its config.json."
+                f"A ZeroShotClassifier needs an NLI checkpoint with an 'entailment' label, and {pretrained.name} has "
+                f"the labels {nli_labels}. If it is one, name them in the `id2label` of its config.json."
             )
         return stored_heads.load_model(cls, pretrained, options, own | {"nli_labels": nli_labels})
 

@@ -24,7 +24,7 @@ _MOST_PARTS_WITH_CHOICES = 4
 
 
 class Table(Mapping[str, Any]):
-    """Named columns. Each becomes a tensor only when it is asked for, so one that the task doesn't use may be anything."""
+    """Named columns. A column becomes a tensor only when the task asks for it, so unused ones may hold anything."""
 
     def __init__(self, columns: Mapping[str, Any], features: Mapping[str, Any], convert: Convert) -> None:
         self._columns = columns

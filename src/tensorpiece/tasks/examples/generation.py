@@ -31,7 +31,7 @@ class SpecialTokens(NamedTuple):
 
 
 class GenerationParser(Parser):
-    form = "`(source, target)`, the keys 'source' and 'target', or ids with 'labels'. A decoder alone takes plain texts too"
+    form = "`(source, target)`, the keys 'source' and 'target', ids with 'labels', or for a decoder plain texts"
     optional_input_names = ("target",)
     id_names = ("input_ids", "attention_mask", "decoder_input_ids", "decoder_attention_mask", "document_ids")
     label_keys = _TARGET_KEYS
@@ -242,7 +242,7 @@ def _are_aligned(features: Mapping[str, Column], labels: Column) -> tf.Tensor:
     are_aligned = is_as_wide & tf.reduce_all(tf.equal(ids, labels) | (labels < 0))
     counts = (labels[:, :-1] >= 0) & (ids[:, 1:] >= 0)
     are_shifted = is_as_wide & tf.reduce_any(counts) & tf.reduce_all(tf.equal(ids[:, 1:], labels[:, :-1]) | ~counts)
-    problem = "These labels are the ids shifted by one. As in transformers, the model shifts them itself. Pass them unshifted. Rows:"
+    problem = "These labels are the ids shifted by one. The model shifts them itself, so pass them unshifted. Rows:"
     flags = tf.fill(tf.shape(ids)[:1], are_aligned)
     return required(flags, tf.where(~flags & are_shifted)[:1, 0], problem)
 

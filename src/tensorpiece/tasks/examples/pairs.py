@@ -23,7 +23,7 @@ class EmbeddingParser(Parser):
 
     form = (
         "`(anchor, positive)` with any negatives after them, or `((text, text_pair), score)`, or the keys 'anchor' and "
-        "'positive' with 'negative' or 'negative_1' and so on, or the keys 'text' and 'text_pair' with 'label' or 'score'"
+        "'positive' with 'negative' or 'negative_1' and so on, or 'text' and 'text_pair' with 'label' or 'score'"
     )
     id_names = _ID_NAMES
     label_keys = ("label", "labels", "score", "scores")

@@ -238,7 +238,7 @@ class Parser:
             if re.fullmatch(suspicious, re.sub(r"[\s-]+", "_", str(key).strip().lower())):
                 raise ValueError(
                     f"A {self.model_name} doesn't read the key {key!r}, which looks as if it should count. It trains "
-                    f"on {self.form}, with weights in {WEIGHT_KEY!r}. Rename the key or drop it. Received {list(table)}."
+                    f"on {self.form}, with weights in {WEIGHT_KEY!r}. Rename or drop the key. Received {list(table)}."
                 )
 
 

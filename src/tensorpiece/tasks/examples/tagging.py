@@ -53,7 +53,7 @@ def sentences(words: tf.Tensor, splits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor
 
 
 class TaggingParser(Parser):
-    form = "`(words, tags)`, which are two lists for each sentence, or the keys 'words' or 'tokens', and 'tags' or 'ner_tags'"
+    form = "`(words, tags)` as two lists a sentence, or the keys 'words' or 'tokens', and 'tags' or 'ner_tags'"
     label_keys = ("tags", "ner_tags", "labels", "label")
 
     def __init__(self, model_name: str, encoder: Encoder, names: list[str], are_integers: bool) -> None:

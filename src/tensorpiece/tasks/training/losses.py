@@ -37,7 +37,7 @@ def is_from_keras(value: Any) -> bool:
 
 
 def resolved(loss: Any, default: keras.Loss, outputs: Outputs) -> Any:
-    """A loss that takes logits for probabilities would train on nonsense. So it is mended if it is named, or refused."""
+    """A loss that takes logits for probabilities would train on nonsense. A named one is mended, another refused."""
     if loss is None:
         return default
     if isinstance(loss, list | tuple | dict):

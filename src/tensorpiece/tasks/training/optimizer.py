@@ -132,8 +132,8 @@ def resolved(optimizer: Any) -> Any:
         return AdamW(_DEFAULT_RATE, weight_decay=0.01, epsilon=1e-8, global_clipnorm=1.0)
     named = keras.optimizers.get(optimizer)
     warnings.warn(
-        f"The optimizer {optimizer!r} has Keras's learning rate of {float(named.learning_rate):.0e}, which usually ruins a "
-        f"pretrained network. `compile()` with no optimizer uses AdamW at {_DEFAULT_RATE:.0e}.",
+        f"The optimizer {optimizer!r} has Keras's learning rate of {float(named.learning_rate):.0e}, "
+        f"which usually ruins a pretrained network. `compile()` with no optimizer uses AdamW at {_DEFAULT_RATE:.0e}.",
         stacklevel=3,
     )
     return named

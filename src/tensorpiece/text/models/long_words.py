@@ -1,8 +1,8 @@
 """Unigram on words of many kilobytes, such as a page of Thai or a line of DNA.
 
-The kernel sums scores in float32. Along a long word the sums grow until it can't tell close segmentations apart, and
-it picks a worse one here and there. Such a mistake spans a few dozen tokens at most. So the word is cut at every 128th token, each
-part is segmented alone, where the sums are small, and that is repeated with the cuts halfway between.
+The kernel sums scores in float32. Along a long word the sums grow until it can't tell close segmentations apart, and it
+picks a worse one here and there. Such a mistake spans a few dozen tokens at most. So the word is cut at every 128th
+token, each part is segmented alone, where the sums are small, and that is repeated with the cuts halfway between.
 """
 
 import tensorflow as tf

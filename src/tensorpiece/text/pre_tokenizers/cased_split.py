@@ -1,4 +1,4 @@
-"""`Split` with the pattern of Mistral's Tekken or of GPT-4o, which also start a word where lower case turns to upper."""
+"""`Split` with the patterns of Mistral's Tekken and GPT-4o, which start a word where lower case turns to upper."""
 
 import functools
 from dataclasses import dataclass
