@@ -72,7 +72,7 @@ def _named_by(name: str, options: dict[str, Any]) -> str:
 
     checkpoint = Checkpoint(name, options)
     architectures = checkpoint.config().get("architectures") or []
-    kinds = [tp.TextClassifier, tp.TokenClassifier, tp.QuestionAnswerer, tp.MaskedLM]
+    kinds: list[Any] = [tp.TextClassifier, tp.TokenClassifier, tp.QuestionAnswerer, tp.MaskedLM]
     named = [kind.__name__ for kind in kinds if any(text.endswith(f"For{kind.task}") for text in architectures)]
     if any(text.endswith(("ForConditionalGeneration", "LMHeadModel", "ForCausalLM")) for text in architectures):
         named.append("TextGenerator")

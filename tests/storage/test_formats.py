@@ -72,7 +72,7 @@ def test_weights_and_slots_are_stored_by_name(folders, tmp_path):
 
 def test_a_pickle_of_a_class_that_has_moved():
     layer = tp.TFBertTokenizer(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "a"], True)
-    earlier = pickle.dumps(layer, 0).replace(
+    earlier = pickle.dumps(layer, 3).replace(
         b"tensorpiece.compat.tf_bert_tokenizer\n", b"tensorpiece.layers.tf_bert_tokenizer\n"
     )
     assert b"tensorpiece.layers.tf_bert_tokenizer\n" in earlier

@@ -179,7 +179,9 @@ def test_a_question_with_no_answer(tmp_path):
     model = tp.QuestionAnswerer.from_pretrained(name)
     answers = model.infer(questions, TEXTS[0], handle_impossible_answer=True)
     assert answers["answer"].tolist() == [row["answer"] for row in ANSWERS[name]]
-    assert answers["answer"][-1] == "" != model.infer(questions, TEXTS[0])["answer"][-1]
+    unanswered = ("What colour is the car?", "Ada lived in London.")
+    assert model.infer(*unanswered, handle_impossible_answer=True)["answer"] == ""
+    assert model.infer(*unanswered)["answer"] != ""
     model.export(tmp_path, handle_impossible_answer=True)
     assert_answers_equal(served(tmp_path, question=questions, context=TEXTS[:1] * 3), answers)
 

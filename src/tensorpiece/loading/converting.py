@@ -27,7 +27,7 @@ def convert(
     network = compose(scope, pretrained.config, Parts(pooler=pretrained.has_pooler, decoder=has_decoder))
     read = reader_for(pretrained)
     prefix = f"{network.prefix}." if network.prefix else ""
-    weights = {}
+    weights: dict[str, np.ndarray] = {}
     for block in scope.blocks.values():
         for key in block.declared:
             weights |= {

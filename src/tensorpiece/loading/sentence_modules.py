@@ -219,8 +219,9 @@ def write_recipe(folder: Path, recipe: Recipe, width: int, max_length: int | Non
     dense = [
         (folder / path, step) for path, step in zip(paths[2:], recipe.steps, strict=True) if step["kind"] == "Dense"
     ]
-    for path, step in dense:
+    for dense_folder, step in dense:
         sizes = {"in_features": width, "out_features": step["width"], "bias": step["bias"]}
-        write_json(path / "config.json", sizes | {"activation_function": activation_class(step["activation"])})
+        activation = {"activation_function": activation_class(step["activation"])}
+        write_json(dense_folder / "config.json", sizes | activation)
         width = step["width"]
     return [path for path, _ in dense]

@@ -47,15 +47,15 @@ class Decoder:
         flat = ops.reshape(states, (-1, self._network.width))
         return tuple(only_group for (only_group,) in self._stack.memory(flat, Padded(is_real)))
 
-    def empty_cache(self, starts: tf.Tensor, width: tf.Tensor, source: tuple[tf.Tensor, tf.Tensor] | None) -> Cache:
-        """A cache for rows that will have `width` columns. `source` is the encoder's states, and which are real."""
+    def empty_cache(self, starts: tf.Tensor, width: tf.Tensor, source: tuple[tf.Tensor, ...]) -> Cache:
+        """A cache for rows that will have `width` columns. `source` has any encoder's states, and which are real."""
         layers = []
         for layer in self._stack.layers:
             heads = layer.attention.heads
             shape = [tf.size(starts), heads.keys, width if is_compiling() else 0, heads.size]
             nothing = tf.zeros(shape, layer.attention.qkv.compute_dtype)
             layers.append(KeyValues(nothing, nothing))
-        if source is None:
+        if not source:
             return Cache(tuple(layers), starts)
         states, is_real = source
         return Cache(tuple(layers), starts, self._memory(states, is_real), (key_mask(is_real),))

@@ -1,6 +1,6 @@
 """One head, which each family configures for each task."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -72,12 +72,13 @@ class Head:
             self._dense = Linear(scope / "dense", width, inner_width, settings.dense_bias)
         if settings.norm:
             self._norm = LayerNorm(scope / "norm", inner_width, settings.norm_epsilon, settings.norm_bias)
+        self._output: Callable[[Tensor], Tensor]
         if outputs:
-            self._output = Linear(scope / "output", inner_width, outputs).__call__
+            self._output = Linear(scope / "output", inner_width, outputs)
         elif tied:
             self._output = embedding.scores
         else:
-            self._output = Linear(scope / "output", inner_width, embedding.rows, bias=False).__call__
+            self._output = Linear(scope / "output", inner_width, embedding.rows, bias=False)
         if settings.output_bias and not outputs:
             self._bias = Bias(scope / "output_bias", embedding.rows, settings.trains_output_bias)
 

@@ -46,9 +46,11 @@ def plan(weights: Weights, weight_map: WeightMap, rank: Any, alpha: Any, targets
     if isinstance(alpha, bool) or not isinstance(alpha, numbers.Real) or not 0 < float(alpha) < math.inf:
         raise ValueError(f"`alpha` must be a number above 0. Received: {alpha!r}")
     names = _DEFAULT_TARGETS if targets is None else [targets] if isinstance(targets, str) else list(targets)
+    if not names:
+        raise ValueError("`targets` is empty, so it names no layer. Leave it out to adapt the queries and values.")
     possible = list(possible_targets(weights, weight_map))
     chosen = set()
-    for name in names or [None]:
+    for name in names:
         found = [target for target in possible if f".{target.module.name}".endswith(f".{name}")]
         found = found or [target for target in possible if name in (*target.parts, _EVERY_PRODUCT)]
         if not found:

@@ -38,3 +38,10 @@ def split(values: Tensor, sizes: list[int], axis: int) -> list[Tensor]:
         return tf.split(values, sizes, axis)
     ends = [sum(sizes[:count]) for count in range(1, len(sizes))]
     return ops.split(values, ends, axis)
+
+
+def softmax(scores: Tensor) -> Tensor:
+    """Over the last axis. Keras's warns if that has one entry, as it does for a decoder's first token."""
+    if scores.shape[-1] == 1:
+        return ops.exp(scores - scores)
+    return ops.softmax(scores)

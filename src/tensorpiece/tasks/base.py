@@ -174,7 +174,9 @@ class TaskModel(keras.Model):
 
     def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> dict[str, Tensor]:
         for metric, kind in self._training.batch_metrics:
-            metric.update_from_batch(x, y, y_pred, sample_weight if kind == "weighted_metrics" else None)
+            # Under a strategy, Keras builds the metrics on the replicas' mean batch, in which integers became floats.
+            tokens, targets = keras.tree.map_structure(lambda values: keras.ops.cast(values, "int32"), (x, y))
+            metric.update_from_batch(tokens, targets, y_pred, sample_weight if kind == "weighted_metrics" else None)
         return super().compute_metrics(x, *self._compared(x, y, y_pred), sample_weight)
 
     # Training

@@ -1,5 +1,6 @@
 """The inputs of a direct call of a task model, which may have any shape and may be symbolic."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -51,5 +52,6 @@ def on_rows(run: Callable[[Tokens], Tensor], tokens: Tokens) -> Tensor:
     shape = ops.shape(tokens["input_ids"])
     if len(shape) == 2:
         return run(tokens)
-    outputs = run({name: ops.reshape(values, (-1, ops.shape(values)[-1])) for name, values in tokens.items()})
+    rows = math.prod(shape[:-1])
+    outputs = run({name: ops.reshape(values, (rows, ops.shape(values)[-1])) for name, values in tokens.items()})
     return ops.reshape(outputs, (*shape[:-1], *ops.shape(outputs)[1:]))

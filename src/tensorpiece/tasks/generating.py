@@ -89,7 +89,7 @@ class Generator:
         count = tf.size(rows.limits)
         splits = tf.cast(rows.ids.row_splits, tf.int32)
         longest = tf.reduce_max(lengths_of(splits))
-        source = ()
+        source: tuple[tf.Tensor, ...] = ()
         if self._decoder.has_encoder:
             source = self._encoded(pad_rows(rows.ids.values, splits, longest, NO_TOKEN, "right"), size)
             prompts = tf.fill([count, 1], self._start_token)
@@ -140,7 +140,7 @@ class Generator:
 
     def _solve(self, problem: Problem, source: tuple[tf.Tensor, ...]) -> Result:
         starts = tf.argmax(tf.cast(problem.tokens > NO_TOKEN, tf.int32), 1, tf.int32)
-        cache = self._decoder.empty_cache(starts, tf.shape(problem.tokens)[1], source or None)  # type: ignore[arg-type]
+        cache = self._decoder.empty_cache(starts, tf.shape(problem.tokens)[1], source)
         if not self._decoder.has_encoder:
             cache = self._with_prompts(cache, problem)
 

@@ -174,7 +174,7 @@ class TextClassifier(TaskModel):
         if self._problem == REGRESSION:
             return {}
         shape = (len(self.labels), self._problem == MULTI)
-        scores = {kind: functools.partial(MacroScore, kind, *shape) for kind in SCORES}
+        scores: metrics.Named = {kind: functools.partial(MacroScore, kind, *shape) for kind in SCORES}
         return {**scores, "auc": functools.partial(MacroAUC, *shape)}
 
     def _class_weights(self, class_weight: Any) -> list[float] | None:

@@ -11,7 +11,7 @@ from tensorpiece.networks.blocks.layouts import Group, Layout
 from tensorpiece.networks.blocks.linear import Linear
 from tensorpiece.networks.blocks.norms import RMSNorm
 from tensorpiece.networks.blocks.positions import NO_POSITIONS, PositionScheme
-from tensorpiece.networks.tensors import Tensor, cast, matmul_transposed, split
+from tensorpiece.networks.tensors import Tensor, cast, matmul_transposed, softmax, split
 
 _UNSEEN = -1e9
 
@@ -52,7 +52,7 @@ class _Attention:
             scores = ops.reshape(scores, (rows, heads.queries, length, key_count))
         else:
             scores = matmul_transposed(queries, seen.keys)
-        weights = ops.nn.softmax(cast(scores, self._exact_dtype) + bias)
+        weights = softmax(cast(scores, self._exact_dtype) + bias)
         weights = context.dropout(ops.cast(weights, queries.dtype), self._dropout)
         if not is_grouped:
             return ops.matmul(weights, seen.values)

@@ -1,6 +1,6 @@
 """Checks of users' data that work both on data in memory and inside a dataset's graph."""
 
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -8,7 +8,7 @@ import tensorflow as tf
 from tensorpiece.graph import checked
 
 T = TypeVar("T")
-Column = tf.Tensor | tf.RaggedTensor
+Column: TypeAlias = tf.Tensor | tf.RaggedTensor
 
 
 def required(value: T, offenders: tf.Tensor, problem: str) -> T:

@@ -1,6 +1,6 @@
 """The examples of `TextClassifier`."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import tensorflow as tf
 
@@ -21,7 +21,7 @@ _LABEL_OR_PAIR = "the label or the pair"
 
 class ClassificationParser(Parser):
     form = "`(text, label)`, `((text, text_pair), label)`, or the keys 'text', 'text_pair' and 'label'"
-    optional_input_names = ("text_pair",)
+    optional_input_names: ClassVar[tuple[str, ...]] = ("text_pair",)
     label_keys = ("label", "labels")
 
     def __init__(

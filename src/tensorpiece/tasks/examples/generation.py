@@ -168,6 +168,7 @@ class GenerationParser(Parser):
 
     def _decoder_inputs(self, features: Mapping[str, Column], labels: tf.Tensor | None) -> dict[str, tf.Tensor]:
         start = self._special.decoder_start
+        assert start is not None  # Only a network with an encoder has separate inputs for its decoder.
         if "decoder_input_ids" not in features:
             if labels is None:
                 labels = tf.zeros([tf.shape(_dense(features["input_ids"], 0))[0], 1], tf.int32)

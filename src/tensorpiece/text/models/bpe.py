@@ -4,6 +4,7 @@ import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import tensorflow as tf
 
@@ -32,7 +33,7 @@ class BPE(Model):
     is never made, and is kept from the kernel.
     """
 
-    reads = ("BPE",)
+    reads: ClassVar[tuple[str, ...]] = ("BPE",)
     max_word_bytes = 5 * 2**18  # A run of 1 MiB, and room for what normalizing adds.
 
     ranks: tuple[int, ...]  # By id.

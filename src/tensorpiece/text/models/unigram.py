@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import tensorflow as tf
@@ -24,7 +25,7 @@ from tensorpiece.text.tokens import TEXTS, Wanted, shift
 
 @dataclass(frozen=True)
 class Unigram(Model):
-    reads = ("Unigram",)
+    reads: ClassVar[tuple[str, ...]] = ("Unigram",)
     max_word_bytes = 5 * 2**19  # A run of 2 MiB, and room for what normalizing adds.
 
     unknown_id: int
