@@ -5,7 +5,6 @@ import random
 import re
 import resource
 import string
-import sys
 import tempfile
 import time
 import warnings
@@ -80,7 +79,7 @@ def answers(kind: str, texts: list[str]) -> list[Cost]:
     warnings.simplefilter("ignore")
     labels = {"labels": ["O", "B-X"]} if kind == "TokenClassifier" else {}
     model = getattr(tp, kind).from_pretrained(corpora.SMALL_BERT, **labels)
-    questions = ["Who?"] * (kind == "QuestionAnswerer")
+    questions = ["Who?"] if kind == "QuestionAnswerer" else []
     model.infer(*questions, texts[0][:8000])
     return [measured(model.infer, (*questions, text), 2) for text in texts]
 
@@ -122,8 +121,8 @@ def huge_texts() -> list[dict[str, str]]:
     for name in (BERT, corpora.T5, GPT2, "answerdotai/ModernBERT-base", corpora.mistral()):
         costs = in_new_process(calls, name, [[text] for text in texts.values()], 1)
         for row, (seconds, memory, is_refused) in zip(rows, costs, strict=True):
-            row[name] = f"{'Refused in ' * is_refused}{seconds:.1f} s, {memory:,.0f} MB"
-        print(name, [row[name] for row in rows], file=sys.stderr)
+            cost = f"{seconds:.1f} s, {memory:,.0f} MB"
+            row[name] = f"Refused in {cost}" if is_refused else cost
     return rows
 
 

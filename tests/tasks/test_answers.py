@@ -21,7 +21,8 @@ from recorded import (
 from support import MINILM, MODERN, NER, ROBERTA, TINY, XLMR, plain, tokenizer
 
 import tensorpiece as tp
-from tensorpiece.tasks.windows import Reading, entity_windows
+from tensorpiece.tasks.tokenized_texts import TokenizedTexts
+from tensorpiece.tasks.windows import entity_windows
 
 SENTIMENT, RERANKER = (
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
@@ -122,9 +123,9 @@ def test_masks(name, mask):
     ],
 )
 def test_words_have_no_spaces_and_are_no_sentences(name, text, word):
-    reading = Reading(tokenizer(name), tf.constant(["x", text]))
-    starts, ends = (bounds[~reading.is_blank] for bounds in reading.word_bounds())
-    assert word.encode() in plain(reading.text(starts, ends))
+    tokenized = TokenizedTexts(tokenizer(name), tf.constant(["x", text]))
+    starts, ends = (bounds[~tokenized.is_blank] for bounds in tokenized.word_bounds())
+    assert word.encode() in plain(tokenized.text(starts, ends))
 
 
 def test_a_word_has_the_tag_of_its_first_piece():
@@ -220,7 +221,7 @@ def test_zero_shot_needs_an_nli_model():
 def test_only_texts_that_are_too_long_get_short_windows():
     """Taggers miss entities at late positions. A text that fits stays whole, as in the pipeline."""
     tokenizer = tp.Tokenizer.from_pretrained("google-bert/bert-base-cased")
-    windows = entity_windows(tokenizer, Reading(tokenizer, tf.constant(["a " * 510, "a " * 511, "a"])))
+    windows = entity_windows(tokenizer, TokenizedTexts(tokenizer, tf.constant(["a " * 510, "a " * 511, "a"])))
     lengths = tf.reduce_sum(windows.features["attention_mask"], 1).numpy() - 2
     assert (lengths[0], lengths[1:-1].max(), lengths[-1]) == (510, 160, 1)
     assert windows.tokens[windows.is_central].numpy().tolist() == list(range(510 + 511 + 1))

@@ -51,7 +51,8 @@ def beam_search(step: Step, cache: Any, problem: Problem, search: Search) -> Res
         scores = tf.reshape(scores + tf.reshape(state.scores, [-1, 1]), [rows, beams * vocabulary])
 
         scores, places = tf.math.top_k(scores, candidate_count)
-        parents, new_tokens = places // vocabulary, places % vocabulary
+        parents = places // vocabulary
+        new_tokens = places % vocabulary
         candidates = with_token(_pick(state.tokens, parents), column, new_tokens)
         count = state.step + 1
         ends = is_among(new_tokens, search.end_tokens) | (count >= problem.limits)[:, None]

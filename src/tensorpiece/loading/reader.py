@@ -97,7 +97,8 @@ def reader_for(
     scores_vocabulary: bool = False,
 ) -> WeightReader:
     """A reader for the checkpoint's network, and for a head on it."""
-    network, stored = pretrained.network, pretrained.stored
+    network = pretrained.network
+    stored = pretrained.stored
     embedding, *others = pretrained.embedding_names
     present = [name for name in (embedding, *others) if name in stored]
     for name in present[1:]:

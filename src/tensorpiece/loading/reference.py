@@ -31,11 +31,10 @@ def read_reference(tokenizer: Any, named: dict[str, Any] | None = None) -> Loade
     except Exception as error:  # The reference raises nothing narrower for components written in Python.
         raise unsupported(f"{type(tokenizer).__name__}'s custom component ({error})") from error
     model_kind = _kind_for(Model, pipeline["model"])
-    model, normalizers = model_kind.read(pipeline["model"]), _read_all(Normalizer, pipeline["normalizer"])
-    pre_tokenizers, template = (
-        _read_all(PreTokenizer, pipeline["pre_tokenizer"]),
-        read_template(pipeline["post_processor"]),
-    )
+    model = model_kind.read(pipeline["model"])
+    normalizers = _read_all(Normalizer, pipeline["normalizer"])
+    pre_tokenizers = _read_all(PreTokenizer, pipeline["pre_tokenizer"])
+    template = read_template(pipeline["post_processor"])
     if (
         template.trim_offsets
         and model_kind.reads == ("Unigram",)
@@ -118,7 +117,9 @@ def _settings(tokenizer: Any) -> tuple[dict[str, int], dict[str, Any]]:
 
 def _bare_settings(backend: Any, pipeline: Settings) -> tuple[dict[str, int], dict[str, Any]]:
     """The same for a `tokenizers.Tokenizer`, from its own settings for truncation and padding."""
-    model, truncation, padding = pipeline["model"], pipeline["truncation"], pipeline["padding"]
+    model = pipeline["model"]
+    truncation = pipeline["truncation"]
+    padding = pipeline["padding"]
     unknown_id = backend.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
     roles = {} if unknown_id is None else {"unk": unknown_id}
     defaults: dict[str, Any] = {
@@ -126,7 +127,8 @@ def _bare_settings(backend: Any, pipeline: Settings) -> tuple[dict[str, int], di
         "split_special_tokens": getattr(backend, "encode_special_tokens", False),
     }
     if truncation:
-        defaults["max_length"], defaults["truncation"] = truncation["max_length"], _TRUNCATIONS[truncation["strategy"]]
+        defaults["max_length"] = truncation["max_length"]
+        defaults["truncation"] = _TRUNCATIONS[truncation["strategy"]]
         defaults["truncation_side"] = truncation["direction"].lower()
     if padding:
         roles["pad"] = padding["pad_id"]

@@ -65,7 +65,8 @@ def load_reference(checkpoint: Checkpoint, arguments: dict[str, Any]) -> Any:
     transformers = import_transformers()
     _fetch_settings(checkpoint)
     arguments = arguments | checkpoint.arguments
-    has_pipeline, loader = checkpoint.file("tokenizer.json"), transformers.AutoTokenizer
+    has_pipeline = checkpoint.file("tokenizer.json")
+    loader = transformers.AutoTokenizer
     has_config = checkpoint.file("config.json") or checkpoint.file("tokenizer_config.json")
     if checkpoint.is_local and not has_pipeline and (vocabulary := checkpoint.file("vocab.txt")):
         if not has_config and arguments.get("do_lower_case") is None:

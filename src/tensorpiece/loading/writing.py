@@ -58,7 +58,8 @@ class Contents(NamedTuple):
 @contextlib.contextmanager
 def writing_checkpoint(folder: str | os.PathLike[str], contents: Contents) -> Iterator[Path]:
     """Writes the checkpoint into a new folder and yields that, for more files. They then all go into `folder`."""
-    backbone, network = contents.backbone, contents.backbone.network
+    backbone = contents.backbone
+    network = contents.backbone.network
     backbone.require_floats("save_pretrained")
     tokenizer = _tokenizer(contents)
     prefix = _prefix(contents)
@@ -82,7 +83,9 @@ def writing_checkpoint(folder: str | os.PathLike[str], contents: Contents) -> It
 @contextlib.contextmanager
 def writing_adapter(folder: str | os.PathLike[str], contents: Contents, base: str | None) -> Iterator[Path]:
     """The same for an adapter. `base` is its base's name, if that isn't where the model was loaded from."""
-    backbone, network, origin = contents.backbone, contents.backbone.network, contents.origin
+    backbone = contents.backbone
+    network = contents.backbone.network
+    origin = contents.origin
     if backbone.lora is None:
         raise ValueError("This model has no adapter. Call `enable_lora` before training, or use `save_pretrained`.")
     revision = origin.revision if base is None else None

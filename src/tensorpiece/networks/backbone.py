@@ -102,7 +102,8 @@ class Backbone:
 
     def pooled(self, tokens: Tokens, mode: Mode, pooling: str) -> Tensor:
         """`[rows, width]`, as a family's head for sequences pools: see `HeadSettings`."""
-        states, mask = self.states(tokens, mode)[-1], tokens["attention_mask"]
+        states = self.states(tokens, mode)[-1]
+        mask = tokens["attention_mask"]
         if pooling == "pooler":
             return self.pooler_output(states, mask)
         if pooling == "end":

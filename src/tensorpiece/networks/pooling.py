@@ -1,48 +1,46 @@
 """One vector for each row of `[rows, length, width]` states. A row with no token gives zeros."""
 
-from collections.abc import Callable
-from typing import Any
-
 from keras import ops
 
-# States, whether each token counts, and each token's number in its row from 1.
-Pool = Callable[[Any, Any, Any], Any]
+from tensorpiece.networks.tensors import Tensor
+
+# By their names in sentence-transformers, in the order in which it joins them.
+POOLINGS = ("cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken")
 
 
-def _sum(states: Any, weights: Any) -> Any:
+def pool(mode: str, states: Tensor, mask: Tensor, skipped: Tensor | int = 0) -> Tensor:
+    """`[rows, width]`. It leaves out padding, and each row's first `skipped` tokens, which are a prompt's."""
+    dtype = "float64" if states.dtype == "float64" else "float32"
+    states = ops.cast(states, dtype)
+    mask = ops.cast(mask, dtype)
+    numbers = ops.cumsum(mask, axis=1)  # Each token's number in its row, from 1.
+    kept = mask * ops.cast(numbers > ops.cast(skipped, dtype), dtype)
+    count = ops.sum(kept, axis=1, keepdims=True)
+    if mode == "cls":
+        return _nth_kept(states, kept, 1)
+    if mode == "lasttoken":
+        return _nth_kept(states, kept, count)
+    if mode == "max":
+        highest = ops.max(ops.where(ops.expand_dims(kept, -1) > 0, states, -1e9), axis=1, initial=-1e9)
+        return highest * ops.minimum(count, 1)
+    if mode == "mean":
+        return _weighted_mean(states, kept)
+    if mode == "mean_sqrt_len_tokens":
+        return _weighted_mean(states, kept) * ops.sqrt(count)
+    if mode == "weightedmean":
+        return _weighted_mean(states, kept * numbers)
+    raise ValueError(f"The pooling {mode!r} is none of {POOLINGS}.")
+
+
+def _weighted_sum(states: Tensor, weights: Tensor) -> Tensor:
     return ops.matmul(ops.expand_dims(weights, 1), states)[:, 0]
 
 
-def _mean(states: Any, weights: Any) -> Any:
-    return _sum(states, weights) / ops.maximum(ops.sum(weights, axis=1, keepdims=True), 1)
+def _weighted_mean(states: Tensor, weights: Tensor) -> Tensor:
+    return _weighted_sum(states, weights) / ops.maximum(ops.sum(weights, axis=1, keepdims=True), 1)
 
 
-def _nth(states: Any, counts: Any, number: Any) -> Any:
-    """The state of this one of the tokens that count."""
-    return _sum(states, counts * ops.cast(ops.equal(ops.cumsum(counts, axis=1), number), counts.dtype))
-
-
-def _max(states: Any, counts: Any, _: Any) -> Any:
-    highest = ops.max(ops.where(ops.expand_dims(counts, -1) > 0, states, -1e9), axis=1, initial=-1e9)
-    return highest * ops.minimum(ops.sum(counts, 1, keepdims=True), 1)
-
-
-# By their names in sentence-transformers, in the order in which it joins them.
-POOLINGS: dict[str, Pool] = {
-    "cls": lambda states, counts, _: _nth(states, counts, 1),
-    "max": _max,
-    "mean": lambda states, counts, _: _mean(states, counts),
-    "mean_sqrt_len_tokens": lambda states, counts, _: (
-        _mean(states, counts) * ops.sqrt(ops.sum(counts, 1, keepdims=True))
-    ),
-    "weightedmean": lambda states, counts, numbers: _mean(states, counts * numbers),
-    "lasttoken": lambda states, counts, _: _nth(states, counts, ops.sum(counts, 1, keepdims=True)),
-}
-
-
-def pool(mode: str, states: Any, mask: Any, skipped: Any = 0) -> Any:
-    """Leaves out each row's first `skipped` tokens."""
-    dtype = "float64" if states.dtype == "float64" else "float32"
-    mask = ops.cast(mask, dtype)
-    numbers = ops.cumsum(mask, axis=1)
-    return POOLINGS[mode](ops.cast(states, dtype), mask * ops.cast(numbers > ops.cast(skipped, dtype), dtype), numbers)
+def _nth_kept(states: Tensor, kept: Tensor, number: Tensor | int) -> Tensor:
+    """The state of each row's kept token with this number, counted from 1."""
+    is_chosen = ops.equal(ops.cumsum(kept, axis=1), number)
+    return _weighted_sum(states, kept * ops.cast(is_chosen, kept.dtype))

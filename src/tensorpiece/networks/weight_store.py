@@ -97,10 +97,12 @@ class Weights(keras.layers.Layer):
         """Replaces the kernels and embeddings of these blocks. Any LoRA is merged first."""
         for block in blocks:
             if isinstance(block, Linear):
-                key, (values, scales) = "kernel", int8.quantized(_merged(block), axis=0)
+                key = "kernel"
+                values, scales = int8.quantized(_merged(block), axis=0)
                 self._drop_adapters(block)
             elif isinstance(block, Embedding):
-                key, (values, scales) = "embeddings", int8.quantized(_array(block, "embeddings"), axis=1)
+                key = "embeddings"
+                values, scales = int8.quantized(_array(block, "embeddings"), axis=1)
             else:
                 continue
             self.put(block, key, values, trainable=False)

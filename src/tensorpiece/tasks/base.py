@@ -194,7 +194,8 @@ class TaskModel(keras.Model):
             raise ValueError(f"`validation_split` must be a share from 0 up to 1. Received: {share!r}")
         if held_out is not None:
             share = 0  # As in Keras.
-        weights, shuffle = given.pop("sample_weight", None), given.pop("shuffle", True)
+        weights = given.pop("sample_weight", None)
+        shuffle = given.pop("shuffle", True)
         training, validation = datasets.batches(self._parser, x, y, weights, batch_size, shuffle, share, held_out_size)
         if held_out is not None:
             validation, _ = datasets.batches(self._parser, *datasets.held_out_parts(held_out), held_out_size)

@@ -21,7 +21,8 @@ from tensorpiece.tasks.examples.datasets import BATCH_SIZE
 from tensorpiece.tasks.examples.masking import MaskingParser
 from tensorpiece.tasks.inference import Answers, Served, a_few_rows_at_a_time
 from tensorpiece.tasks.serving import Request
-from tensorpiece.tasks.windows import framed, room_in, token_ids
+from tensorpiece.tasks.tokenized_texts import token_ids
+from tensorpiece.tasks.windows import encoder_inputs, room_in
 
 _GUESSES = 5
 
@@ -75,7 +76,7 @@ class MaskedLM(TaskModel):
         room = room_in(self.tokenizer)
         skipped = tf.clip_by_value(first_masks - splits[:-1] - room // 2, 0, tf.maximum(lengths - room, 0))
         span = Span(splits[:-1] + skipped, tf.where(has_mask, tf.minimum(lengths, room), 0))
-        features, tokens = framed(self.tokenizer, ids, [span])
+        features, tokens = encoder_inputs(self.tokenizer, ids, [span])
 
         def state_at_mask(rows: dict[str, tf.Tensor]) -> tf.Tensor:
             states = self._backbone.states(rows, Mode(compiled=request.jit_compile))[-1]

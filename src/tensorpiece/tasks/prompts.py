@@ -1,6 +1,7 @@
 """Texts as the ids of prompts: the tokenizer's template or a chat template around a text that is cut to fit."""
 
 import dataclasses
+import functools
 import sys
 
 import tensorflow as tf
@@ -11,7 +12,7 @@ from tensorpiece.layers.tokenizer import Tokenizer
 from tensorpiece.loading.chat import Chat
 from tensorpiece.spec import Spec, to_ranges
 from tensorpiece.tasks.examples.checks import required
-from tensorpiece.tasks.windows import WHOLE_TEXTS
+from tensorpiece.tasks.tokenized_texts import WHOLE_TEXTS
 from tensorpiece.text.pre_tokenizers.metaspace import Metaspace
 
 
@@ -29,6 +30,7 @@ def repeated(ids: list[int], like: tf.RaggedTensor) -> tf.RaggedTensor:
 
 
 def columns_of(rows: tf.RaggedTensor) -> tf.RaggedTensor:
+    """Each value's index in its row."""
     return tf.ragged.range(tf.cast(rows.row_lengths(), tf.int32))
 
 
@@ -42,9 +44,11 @@ def cut(
     if not options.truncation:
         problem = f"A {what} doesn't fit the model, and truncation is off. Shorten it. Its tokens too many:"
         return rows.with_values(required(rows.values, excess[excess > 0][:1], problem))
-    first_dropped = (
-        tf.fill(tf.shape(lengths), kept[0]) if options.truncation_side == "left" else lengths - kept[1] - excess
-    )
+    kept_at_start, kept_at_end = kept
+    if options.truncation_side == "left":
+        first_dropped = tf.fill(tf.shape(lengths), kept_at_start)
+    else:
+        first_dropped = lengths - kept_at_end - excess
     from_there = columns_of(rows) - first_dropped[:, None]
     return tf.ragged.boolean_mask(rows, (from_there < 0) | (from_there >= excess[:, None]))
 
@@ -77,65 +81,86 @@ class Prompts:
         return self.framed(self.own_ids(texts), most_tokens)
 
     def own_ids(self, texts: tf.Tensor) -> tf.RaggedTensor:
+        """The ids between the fixed ones, before any cut to fit the model."""
         if self._chat is None:
+            if not definition_of(self._tokenizer).options.truncation:
+                return ragged_ids(self._tokenizer, texts)
             # The tokenizer's own truncation skips most of a long text.
-            truncation = definition_of(self._tokenizer).options.truncation and "longest_first"
-            return ragged_ids(self._tokenizer, texts, truncation=truncation)
+            return ragged_ids(self._tokenizer, texts, truncation="longest_first")
         for pattern in self._stripped:
             texts = tf.strings.regex_replace(texts, pattern, "", replace_global=False)
-        return ragged_ids(
-            self._turn_tokenizer, tf.strings.join([self._head, texts, self._tail]), split_special_tokens=True
-        )
+        turns = tf.strings.join([self._head, texts, self._tail])
+        return ragged_ids(self._turn_tokenizer, turns, split_special_tokens=True)
 
     def lengths(self, own_ids: tf.RaggedTensor) -> tf.Tensor:
         return tf.cast(own_ids.row_lengths(), tf.int32) + len(self._before) + len(self._after)
 
     def framed(self, own_ids: tf.RaggedTensor, most_tokens: tf.Tensor | int) -> tf.RaggedTensor:
-        own_ids = cut(
-            own_ids, most_tokens - len(self._before) - len(self._after), self._tokenizer, "prompt", self._kept
-        )
+        """Whole prompts of at most `most_tokens` ids. An empty one gets `first_token`."""
+        room = most_tokens - len(self._before) - len(self._after)
+        own_ids = cut(own_ids, room, self._tokenizer, "prompt", self._kept)
         if self._before or self._after:
             return tf.concat([repeated(self._before, own_ids), own_ids, repeated(self._after, own_ids)], 1)
         is_empty = tf.cast(tf.equal(own_ids.row_lengths(), 0), tf.int64)
-        firsts = tf.RaggedTensor.from_row_lengths(
-            tf.fill([tf.reduce_sum(is_empty)], self._first_token), is_empty, validate=False
-        )
-        return tf.concat([firsts, own_ids], 1)
+        first_tokens = tf.fill([tf.reduce_sum(is_empty)], self._first_token)
+        return tf.concat([tf.RaggedTensor.from_row_lengths(first_tokens, is_empty, validate=False), own_ids], 1)
 
     def _read(self, chat: Chat, spec: Spec) -> None:
+        """Splits the template at the added tokens that are nearest to the text. No piece can merge across those.
+
+        ...<|im_start|>    user\\n    {text}    (nothing)    <|im_end|>\\n<|im_start|>assistant\\n
+        _before            _head               _tail        _after
+        """
         added = {token.id: token for token in spec.added_tokens}
+        before = _ids_of(self._tokenizer, chat.before)
+        while before and before[-1] not in added:
+            before.pop()
+        after = _ids_of(self._tokenizer, chat.after)
+        while after and after[0] not in added:
+            after.pop(0)
+        self._before = before
+        self._after = after
 
-        def ids_of(text: str, tokenizer: Tokenizer = self._tokenizer) -> list[int]:
-            return ragged_ids(tokenizer, tf.constant([text]), split_special_tokens=False).values.numpy().tolist()
-
-        # The fixed ids reach to the last added token before the text, and from the first one after it.
-        before, after = ids_of(chat.before), ids_of(chat.after)
-        before = before[: max((place + 1 for place, token in enumerate(before) if token in added), default=0)]
-        after = after[min((place for place, token in enumerate(after) if token in added), default=len(after)) :]
-        self._before, self._after = before, after
-        self._head = chat.before.rpartition(added[before[-1]].content)[2] if before else chat.before
-        self._tail = chat.after.partition(added[after[0]].content)[0] if after else chat.after
-
-        strips_left, strips_right = chat.strips_left, chat.strips_right
-        if before and added[before[-1]].rstrip:
-            self._head = self._head.lstrip()
-            strips_left |= not self._head
-        if after and added[after[0]].lstrip:
-            self._tail = self._tail.rstrip()
-            strips_right |= not self._tail
+        # An added token may swallow the white space beside it, and then also that of the text.
+        self._head = chat.before
+        strips_left = chat.strips_left
+        if before:
+            _, _, self._head = chat.before.rpartition(added[before[-1]].content)
+            if added[before[-1]].rstrip:
+                self._head = self._head.lstrip()
+                strips_left |= not self._head
+        self._tail = chat.after
+        strips_right = chat.strips_right
+        if after:
+            self._tail, _, _ = chat.after.partition(added[after[0]].content)
+            if added[after[0]].lstrip:
+                self._tail = self._tail.rstrip()
+                strips_right |= not self._tail
         self._stripped = []
-        if strips_left or strips_right:
-            spaces = patterns.any_of(to_ranges(code for code in range(sys.maxunicode + 1) if chr(code).isspace())) + "+"
-            self._stripped = [
-                pattern for pattern, is_on in ((f"^{spaces}", strips_left), (f"{spaces}$", strips_right)) if is_on
-            ]
+        if strips_left:
+            self._stripped.append(f"^{_white_space()}+")
+        if strips_right:
+            self._stripped.append(f"{_white_space()}+$")
 
-        self._turn_tokenizer = _for_turns(self._tokenizer, {*before, *after, *ids_of(chat.closing)}, bool(before))
-        # One more than each has alone, since it may split otherwise beside the text.
-        head_count, tail_count = (
-            len(ids_of(part, self._turn_tokenizer)) + bool(part) for part in (self._head, self._tail)
-        )
-        self._kept = (head_count, tail_count)
+        template_ids = {*before, *after, *_ids_of(self._tokenizer, chat.closing)}
+        self._turn_tokenizer = _for_turns(self._tokenizer, template_ids, follows_a_token=bool(before))
+        self._kept = (self._most_tokens_of(self._head), self._most_tokens_of(self._tail))
+
+    def _most_tokens_of(self, words: str) -> int:
+        """One more than the template's words have alone, since they may split otherwise beside the text."""
+        if not words:
+            return 0
+        return len(_ids_of(self._turn_tokenizer, words)) + 1
+
+
+def _ids_of(tokenizer: Tokenizer, text: str) -> list[int]:
+    return ragged_ids(tokenizer, tf.constant([text]), split_special_tokens=False).values.numpy().tolist()
+
+
+@functools.cache
+def _white_space() -> str:
+    """The class of characters that a template's `trim` takes off, which are those of Python's `strip`."""
+    return patterns.any_of(to_ranges(code for code in range(sys.maxunicode + 1) if chr(code).isspace()))
 
 
 def _for_turns(tokenizer: Tokenizer, template_ids: set[int], follows_a_token: bool) -> Tokenizer:

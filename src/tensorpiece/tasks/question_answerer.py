@@ -80,10 +80,10 @@ class QuestionAnswerer(TaskModel):
         return self._request(self.input_names, jit_compile, may_decline=may_decline)
 
     def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
-        reading, windows = question_windows(self.tokenizer, inputs["question"], inputs["context"])
+        tokenized, windows = question_windows(self.tokenizer, inputs["question"], inputs["context"])
         outputs = functools.partial(self._outputs, mode=Mode(compiled=request.jit_compile))
         logits = a_few_rows_at_a_time(outputs, windows.features)
-        bounds = word_bounds(reading, windows)
+        bounds = word_bounds(tokenized, windows)
         spans = best_spans(logits, bounds[..., 0] >= 0, windows.texts)
 
         # Training points at a window's first token where it has no answer, so that token shares the probability.
@@ -98,7 +98,7 @@ class QuestionAnswerer(TaskModel):
             spans = spans._replace(exists=spans.exists & (scores >= no_answer))
             scores = tf.maximum(scores, no_answer)
         starts, ends = characters_of(spans, bounds)
-        answers = reading.text(starts + reading.origins, ends + reading.origins)
+        answers = tokenized.text(starts + tokenized.origins, ends + tokenized.origins)
         return {"answer": answers, "start": starts, "end": ends, "score": scores}
 
     def _compared(self, tokens: Any, targets: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tensorpiece.rows import gather
-from tensorpiece.tasks.windows import LONGEST_ANSWER, Reading, Windows
+from tensorpiece.tasks.tokenized_texts import TokenizedTexts
+from tensorpiece.tasks.windows import LONGEST_ANSWER, Windows
 from tensorpiece.text.steps import repair_table
 
 IMPOSSIBLE = -1e9
@@ -38,10 +39,10 @@ def best_spans(logits: tf.Tensor, is_allowed: tf.Tensor, owners: tf.Tensor) -> S
     return Spans(windows, tf.where(exists[:, None], tf.stack([first, first + best % LONGEST_ANSWER], 1), 0), exists)
 
 
-def word_bounds(reading: Reading, windows: Windows) -> tf.Tensor:
+def word_bounds(tokenized: TokenizedTexts, windows: Windows) -> tf.Tensor:
     """`[windows, width, 2]`: the start and end of each token's word in its context, or -1 outside the context."""
-    bounds = tf.stack(reading.word_bounds(), 1) - gather(reading.origins, reading.rows)[:, None]
-    bounds = tf.where(reading.is_blank[:, None], -1, bounds)
+    bounds = tf.stack(tokenized.word_bounds(), 1) - gather(tokenized.origins, tokenized.rows)[:, None]
+    bounds = tf.where(tokenized.is_blank[:, None], -1, bounds)
     return gather(tf.pad(bounds, [[1, 0], [0, 0]], constant_values=-1), windows.tokens + 1)
 
 
@@ -51,7 +52,9 @@ def characters_of(spans: Spans, bounds: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor
     return tf.where(spans.exists, own[:, 0, 0], 0), tf.where(spans.exists, own[:, 1, 1], 0)
 
 
-def span_details(reading: Reading, windows: Windows, contexts: tf.Tensor, accepted: tf.Tensor) -> dict[str, tf.Tensor]:
+def span_details(
+    tokenized: TokenizedTexts, windows: Windows, contexts: tf.Tensor, accepted: tf.Tensor
+) -> dict[str, tf.Tensor]:
     """What a metric needs to find and judge the answers. Texts are code points, which a distribution strategy takes."""
 
     def code_points(texts: tf.Tensor) -> tf.Tensor:
@@ -59,7 +62,7 @@ def span_details(reading: Reading, windows: Windows, contexts: tf.Tensor, accept
 
     return {
         "example": windows.texts,
-        "word_bounds": word_bounds(reading, windows),
+        "word_bounds": word_bounds(tokenized, windows),
         "context_characters": code_points(contexts),
         "answer_characters": code_points(accepted),
     }

@@ -23,9 +23,10 @@ from tensorpiece.tasks.examples.datasets import BATCH_SIZE
 from tensorpiece.tasks.examples.tagging import Pieces, TaggingParser, read_words
 from tensorpiece.tasks.inference import Answers, Served, a_few_rows_at_a_time
 from tensorpiece.tasks.serving import Request
+from tensorpiece.tasks.tokenized_texts import TokenizedTexts
 from tensorpiece.tasks.training import metrics
 from tensorpiece.tasks.training.class_scores import SCORES, EntityScore
-from tensorpiece.tasks.windows import Reading, entity_windows
+from tensorpiece.tasks.windows import entity_windows
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
@@ -105,27 +106,27 @@ class TokenClassifier(TaskModel):
     def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
         texts = inputs["text"]
         if request.takes_words:
-            reading, pieces = read_words(self.tokenizer, *flatten(texts))
+            tokenized, pieces = read_words(self.tokenizer, *flatten(texts))
         else:
-            reading = Reading(self.tokenizer, texts)
-        windows = entity_windows(self.tokenizer, reading)
+            tokenized = TokenizedTexts(self.tokenizer, texts)
+        windows = entity_windows(self.tokenizer, tokenized)
         outputs = functools.partial(self._outputs, mode=Mode(compiled=request.jit_compile))
         logits = tf.boolean_mask(a_few_rows_at_a_time(outputs, windows.features), windows.is_central)
-        first_tokens = true_indices(reading.opens_word & ~reading.is_blank)
+        first_tokens = true_indices(tokenized.opens_word & ~tokenized.is_blank)
         probabilities = tf.nn.softmax(gather(logits, first_tokens))
-        answers = self._entities(reading, first_tokens, probabilities, tf.shape(texts)[0])
+        answers = self._entities(tokenized, first_tokens, probabilities, tf.shape(texts)[0])
         if request.takes_words:
             answers["tags"] = self._word_tags(texts, pieces, tf.argmax(probabilities, 1, tf.int32))
         return answers
 
     def _entities(
-        self, reading: Reading, first_tokens: tf.Tensor, probabilities: tf.Tensor, count: tf.Tensor
+        self, tokenized: TokenizedTexts, first_tokens: tf.Tensor, probabilities: tf.Tensor, count: tf.Tensor
     ) -> Served:
         """From `[words, tags]` probabilities. The outputs are `[texts, entities]`."""
         scheme = self._parser.scheme
         tags = tf.argmax(probabilities, 1, tf.int32)
-        rows = gather(reading.rows, first_tokens)
-        word_starts, word_ends = (gather(bounds, first_tokens) for bounds in reading.word_bounds())
+        rows = gather(tokenized.rows, first_tokens)
+        word_starts, word_ends = (gather(bounds, first_tokens) for bounds in tokenized.word_bounds())
 
         # A run is an entity, or the words between two entities.
         opens = scheme.opens(tags, rows)
@@ -137,10 +138,10 @@ class TokenClassifier(TaskModel):
         rows = gather(rows, first_words)
         found = {
             "label": gather(tf.constant(scheme.entity_names), gather(tags, first_words)),
-            "start": starts - gather(reading.origins, rows),
-            "end": ends - gather(reading.origins, rows),
+            "start": starts - gather(tokenized.origins, rows),
+            "end": ends - gather(tokenized.origins, rows),
             "score": gather(tf.math.segment_mean(tf.reduce_max(probabilities, 1), runs), entities),
-            "text": reading.text(starts, ends),
+            "text": tokenized.text(starts, ends),
         }
         splits = tf.searchsorted(rows, tf.range(count + 1))
         width = padded_width(splits, None, None)

@@ -144,7 +144,8 @@ class ZeroShotClassifier(TaskModel):
         logits = calls.on_rows(functools.partial(a_few_rows_at_a_time, outputs), self._parser.tokens(inputs))
         scores = ops.sigmoid(logits) if self._is_multi_label else tf.nn.softmax(logits)
         order = tf.math.top_k(logits, len(self.labels)).indices
-        labels, scores = self._parser.classes.named(order), tf.gather(scores, order, batch_dims=1)
+        labels = self._parser.classes.named(order)
+        scores = tf.gather(scores, order, batch_dims=1)
         return {"label": labels[:, 0], "score": scores[:, 0], "labels": labels, "scores": scores}
 
     def _output_kind(self) -> losses.Outputs:

@@ -93,7 +93,8 @@ class Packed:
 
     def __init__(self, is_real: tf.Tensor) -> None:
         self.is_real = is_real
-        rows, length = tf.shape(is_real)[0], tf.shape(is_real)[1]
+        rows = tf.shape(is_real)[0]
+        length = tf.shape(is_real)[1]
         # Empty rows fill the last group, so that no tensor is empty. One more column stands for "no token".
         self._group_rows = tf.maximum(rows + GROUPS - 1, GROUPS) // GROUPS
         all_rows = self._group_rows * GROUPS

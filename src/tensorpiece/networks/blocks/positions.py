@@ -51,7 +51,8 @@ class Rotary(PositionScheme):
     def _factors(self, positions: Tensor, dtype: str) -> tuple[Tensor, Tensor]:
         """`[tokens, 1, size]` factors for a vector, and for the vector with its halves swapped."""
         angles = ops.reshape(ops.cast(positions, "float32"), (-1, 1, 1)) * self._frequencies
-        cosines, sines = ops.cast(ops.cos(angles), dtype), ops.cast(ops.sin(angles), dtype)
+        cosines = ops.cast(ops.cos(angles), dtype)
+        sines = ops.cast(ops.sin(angles), dtype)
         return ops.concatenate([cosines, cosines], axis=-1), ops.concatenate([-sines, sines], axis=-1)
 
 

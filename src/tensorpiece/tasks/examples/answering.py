@@ -14,7 +14,8 @@ from tensorpiece.tasks.examples.checks import Column, flat_values, required
 from tensorpiece.tasks.examples.datasets import rows_of
 from tensorpiece.tasks.examples.parser import Batch, Examples, Parser, Purpose
 from tensorpiece.tasks.spans import span_details
-from tensorpiece.tasks.windows import Reading, Windows, question_windows
+from tensorpiece.tasks.tokenized_texts import TokenizedTexts
+from tensorpiece.tasks.windows import Windows, question_windows
 
 _POSITIONS = ("start_positions", "end_positions")
 _EXAMPLES_AT_ONCE = 1024
@@ -93,7 +94,8 @@ class AnsweringParser(Parser):
                 raise ValueError(f"With `input_ids`, the labels are {_POSITIONS}. Received the answers' texts.")
             return {"positions": tf.stack([_whole(flat_values(labels[name])) for name in ("first", "second")], 1)}
         texts = labels["first"] if labels["first"].dtype == tf.string else _as_text(labels["first"])
-        answers, starts = _first_of_each(texts), _first_of_each(labels["second"])
+        answers = _first_of_each(texts)
+        starts = _first_of_each(labels["second"])
         contexts = inputs["context"]
         lengths = tf.strings.length(answers, "UTF8_CHAR")
         starts = _whole(tf.where(lengths > 0, starts, tf.zeros_like(starts)))
@@ -120,15 +122,16 @@ class AnsweringParser(Parser):
             columns = tf.range(tf.shape(tokens["attention_mask"])[1])
             is_at = tf.equal(positions[..., None], columns) & (tokens["attention_mask"][:, None] > 0)
             return Batch(tokens, tf.where(tf.reduce_any(is_at, 2), positions, IGNORED_LABEL))
-        questions, contexts = examples.inputs["question"], examples.inputs["context"]
-        reading, windows = question_windows(self.tokenizer, questions, contexts)
-        targets, is_unheld = _targets(reading, windows, examples.labels["start"], examples.labels["length"])
+        questions = examples.inputs["question"]
+        contexts = examples.inputs["context"]
+        tokenized, windows = question_windows(self.tokenizer, questions, contexts)
+        targets, is_unheld = _targets(tokenized, windows, examples.labels["start"], examples.labels["length"])
         keys = tf.strings.to_hash_bucket_fast(
             tf.strings.join([questions, contexts], ANSWER_SEPARATOR)[is_unheld], 2**62
         )
         with tf.control_dependencies([self._unheld.insert(keys, keys)]):
             targets = tf.identity(targets)
-        details = span_details(reading, windows, contexts, examples.labels["accepted"]) if with_details else {}
+        details = span_details(tokenized, windows, contexts, examples.labels["accepted"]) if with_details else {}
         return Batch(windows.features | details, targets, windows.texts)
 
     def survey(self, examples: Examples) -> None:
@@ -152,17 +155,20 @@ class AnsweringParser(Parser):
             )
 
 
-def _targets(reading: Reading, windows: Windows, starts: tf.Tensor, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def _targets(
+    tokenized: TokenizedTexts, windows: Windows, starts: tf.Tensor, lengths: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
     """`[windows, 2]` columns of each answer's first and last token, and which examples' answers no window holds."""
     count = tf.size(starts)
-    starts += reading.origins
-    is_in_answer = (reading.ends > gather(starts, reading.rows)) & (
-        reading.starts < gather(starts + lengths, reading.rows)
-    )
-    is_in_answer &= ~reading.is_blank & gather(lengths > 0, reading.rows)
+    # For each token, the characters of its example's answer.
+    answer_starts = gather(starts + tokenized.origins, tokenized.rows)
+    answer_ends = answer_starts + gather(lengths, tokenized.rows)
+    is_in_answer = (tokenized.ends > answer_starts) & (tokenized.starts < answer_ends)
+    is_in_answer &= ~tokenized.is_blank & (answer_ends > answer_starts)
     tokens = tf.range(tf.size(is_in_answer))
-    first = tf.math.unsorted_segment_min(tf.where(is_in_answer, tokens, tf.int32.max), reading.rows, count)
-    last = tf.math.unsorted_segment_max(tf.where(is_in_answer, tokens, -2), reading.rows, count)
+    first = tf.math.unsorted_segment_min(tf.where(is_in_answer, tokens, tf.int32.max), tokenized.rows, count)
+    last = tf.math.unsorted_segment_max(tf.where(is_in_answer, tokens, -2), tokenized.rows, count)
+    # `[windows, 2, width]`: where the answer's first and last token are.
     hits = tf.equal(windows.tokens[:, None], gather(tf.stack([first, last], 1), windows.texts)[..., None])
     holds = tf.reduce_all(tf.reduce_any(hits, 2), 1)
     is_unheld = (lengths > 0) & (tf.math.unsorted_segment_max(tf.cast(holds, tf.int32), windows.texts, count) < 1)

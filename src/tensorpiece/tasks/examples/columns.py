@@ -104,7 +104,8 @@ def _converted(name: str, values: Any, convert: Convert, feature: Any) -> Any:
             raise ValueError(f"Pass one split of the {type(values).__name__}, as a `datasets.Dataset` in memory.")
         return Table(_columns_of(values[:]), values.features, convert)
     if hasattr(values, "column_name"):  # One of its columns.
-        feature, values = values.features, values[:]
+        feature = values.features
+        values = values[:]
     if getattr(values, "dtype", None) == np.dtype(object):
         values = values.tolist()
     is_rows = isinstance(values, list) and values and all(isinstance(row, Mapping) for row in values)

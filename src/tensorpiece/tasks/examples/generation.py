@@ -11,13 +11,12 @@ from tensorpiece.layers.encoder import Encoder, backbone_of
 from tensorpiece.loading.chat import Chat
 from tensorpiece.networks.backbone import Tokens
 from tensorpiece.options import IGNORED_LABEL
-from tensorpiece.rows import flatten, lengths_of
+from tensorpiece.rows import flatten
 from tensorpiece.sequence.collation import shifted_right
-from tensorpiece.sequence.truncation import Span
 from tensorpiece.tasks.examples.checks import Column, required
 from tensorpiece.tasks.examples.parser import Batch, Examples, Parser, Purpose, vocabulary_labels
 from tensorpiece.tasks.prompts import Prompts, columns_of, cut, ragged_ids, repeated
-from tensorpiece.tasks.windows import in_windows
+from tensorpiece.tasks.windows import consecutive_windows
 
 _SOURCE_KEYS = ("source", "prompt", "text")
 _TARGET_KEYS = ("target", "completion", "text_target", "labels")
@@ -118,7 +117,8 @@ class GenerationParser(Parser):
         return checked
 
     def batch(self, examples: Examples, with_details: bool) -> Batch:
-        inputs, labels = examples.inputs, examples.labels.get("label")
+        inputs = examples.inputs
+        labels = examples.labels.get("label")
         if "text" in inputs and labels is None:
             return self._plain_batch(inputs["text"])
         if "text" in inputs:
@@ -217,8 +217,7 @@ class GenerationParser(Parser):
         ids = ragged_ids(self.tokenizer, texts)
         if not set(self._target_frame[1]) & set(self._special.ends):
             ids = tf.concat([ids, repeated(list(self._special.ends[:1]), ids)], 1)
-        values, splits = flatten(ids)
-        windows = in_windows(self.tokenizer, values, Span(splits[:-1], lengths_of(splits)), overlap=False)
+        windows = consecutive_windows(self.tokenizer, *flatten(ids))
         tokens = {name: windows.features[name] for name in ("input_ids", "attention_mask")}
         return _next_token_batch(tokens, tokens["input_ids"])._replace(owners=windows.texts)
 
@@ -236,10 +235,12 @@ class GenerationParser(Parser):
 
 def _are_aligned(features: Mapping[str, Column], labels: Column) -> tf.Tensor:
     """For each example: whether all labels are their own tokens' ids or -100. If not, they are targets that follow."""
-    ids, labels = _dense(features["input_ids"], -1), _dense(labels, IGNORED_LABEL)
+    ids = _dense(features["input_ids"], -1)
+    labels = _dense(labels, IGNORED_LABEL)
     width = tf.minimum(tf.shape(ids)[1], tf.shape(labels)[1])
     is_as_wide = tf.equal(tf.shape(ids)[1], tf.shape(labels)[1]) & ("decoder_input_ids" not in features)
-    ids, labels = ids[:, :width], labels[:, :width]
+    ids = ids[:, :width]
+    labels = labels[:, :width]
     are_aligned = is_as_wide & tf.reduce_all(tf.equal(ids, labels) | (labels < 0))
     counts = (labels[:, :-1] >= 0) & (ids[:, 1:] >= 0)
     are_shifted = is_as_wide & tf.reduce_any(counts) & tf.reduce_all(tf.equal(ids[:, 1:], labels[:, :-1]) | ~counts)

@@ -9,11 +9,10 @@ import tensorflow as tf
 from tensorpiece.layers.encoder import backbone_of
 from tensorpiece.layers.masker import Masker
 from tensorpiece.options import IGNORED_LABEL
-from tensorpiece.rows import lengths_of
-from tensorpiece.sequence.truncation import Span
 from tensorpiece.tasks.examples.checks import Column
 from tensorpiece.tasks.examples.parser import Batch, Examples, Parser, per_token, token_weights, vocabulary_labels
-from tensorpiece.tasks.windows import in_windows, token_ids
+from tensorpiece.tasks.tokenized_texts import token_ids
+from tensorpiece.tasks.windows import consecutive_windows
 
 
 class MaskingParser(Parser):
@@ -55,8 +54,9 @@ class MaskingParser(Parser):
                 )
         else:
             fields, splits = token_ids(self.tokenizer, inputs["text"])
-            whole = Span(splits[:-1], lengths_of(splits))
-            tokens, _, owners, _ = in_windows(self.tokenizer, fields["input_ids"], whole, overlap=False)
+            windows = consecutive_windows(self.tokenizer, fields["input_ids"], splits)
+            tokens = windows.features
+            owners = windows.texts
         masked = self._masker(tokens)
         targets = masked.pop("labels")
         masked.pop("special_tokens_mask", None)

@@ -80,7 +80,8 @@ class Parser:
             self.refuse_unread(inputs, columns, f"{self.like_inputs}|{_OTHER_NETWORK_INPUTS}")
         if not purpose.labelled:
             return Examples(columns, {}, {}, {})
-        own_labels, own_weights = {}, {}
+        own_labels = {}
+        own_weights = {}
         if isinstance(inputs, Mapping):
             self.refuse_unread(inputs, [WEIGHT_KEY], _LIKE_WEIGHTS)
             own_labels = self.labels_in(inputs)
@@ -279,7 +280,8 @@ def _same(given: dict[str, Column], own: dict[str, Column], what: str, argument:
         raise ValueError(f"{problem} {list(given)} and {list(own)}")
     same = {}
     for name, column in given.items():
-        first, second = flat_values(column), flat_values(own[name])
+        first = flat_values(column)
+        second = flat_values(own[name])
         size = tf.minimum(tf.size(first), tf.size(second))
         differences = tf.reduce_sum(tf.cast(tf.not_equal(first[:size], second[:size]), tf.int32), keepdims=True)
         differences += abs(tf.size(first) - tf.size(second))

@@ -14,7 +14,8 @@ from tensorpiece.tasks.examples.checks import Column, required
 from tensorpiece.tasks.examples.classes import Classes
 from tensorpiece.tasks.examples.parser import Batch, Examples, Parser, Purpose, per_token, token_weights
 from tensorpiece.tasks.tag_schemes import TagScheme
-from tensorpiece.tasks.windows import Reading, entity_windows
+from tensorpiece.tasks.tokenized_texts import TokenizedTexts
+from tensorpiece.tasks.windows import entity_windows
 from tensorpiece.text.steps import repair_table
 
 _WORD_KEYS = ("words", "tokens")
@@ -29,15 +30,15 @@ class Pieces(NamedTuple):
     is_last: tf.Tensor
 
 
-def read_words(tokenizer: Tokenizer, words: tf.Tensor, splits: tf.Tensor) -> tuple[Reading, Pieces]:
+def read_words(tokenizer: Tokenizer, words: tf.Tensor, splits: tf.Tensor) -> tuple[TokenizedTexts, Pieces]:
     """Joins each sentence's words, and reads them as `infer` reads a text."""
     texts, word_starts = sentences(words, splits)
-    reading = Reading(tokenizer, texts)
-    word_starts += gather(reading.origins, row_ids(splits))
-    tokens = true_indices(reading.opens_word & ~reading.is_blank)
-    owners = tf.searchsorted(word_starts, gather(reading.starts, tokens), side="right") - 1
+    tokenized = TokenizedTexts(tokenizer, texts)
+    word_starts += gather(tokenized.origins, row_ids(splits))
+    tokens = true_indices(tokenized.opens_word & ~tokenized.is_blank)
+    owners = tf.searchsorted(word_starts, gather(tokenized.starts, tokens), side="right") - 1
     is_first = tf.not_equal(owners + 1, previous(owners + 1))
-    return reading, Pieces(tokens, owners, is_first, tf.concat([is_first, [True]], 0)[1:])
+    return tokenized, Pieces(tokens, owners, is_first, tf.concat([is_first, [True]], 0)[1:])
 
 
 def sentences(words: tf.Tensor, splits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -124,12 +125,12 @@ class TaggingParser(Parser):
             targets = per_token(examples.labels["label"], examples.inputs, IGNORED_LABEL, "labels")
             details = {"example": tf.range(tf.shape(targets)[0])} if with_details else {}
             return Batch({**self.tokens(examples.inputs), **details}, targets, weights=token_weights(examples))
-        reading, pieces = read_words(self.tokenizer, *flatten(examples.inputs["words"]))
-        windows = entity_windows(self.tokenizer, reading)
+        tokenized, pieces = read_words(self.tokenizer, *flatten(examples.inputs["words"]))
+        windows = entity_windows(self.tokenizer, tokenized)
 
         def by_position(values: tf.Tensor, fill: int) -> tf.Tensor:
             """A value for each piece -> `[windows, width]`, with the value at the piece's first token."""
-            by_token = tf.fill([tf.size(reading.ids) + 1], fill)
+            by_token = tf.fill([tf.size(tokenized.ids) + 1], fill)
             by_token = tf.tensor_scatter_nd_update(by_token, pieces.tokens[:, None] + 1, values)
             return gather(by_token, tf.where(windows.is_central, windows.tokens + 1, 0))
 

@@ -94,7 +94,8 @@ class OnProbabilities(keras.Metric):
         copy_direction(metric, self)
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None) -> None:
-        metric, config = self._metric, self._metric.get_config()
+        metric = self._metric
+        config = self._metric.get_config()
         if self._multi_label:
             metric.update_state(y_true, ops.sigmoid(y_pred), sample_weight)
             return
