@@ -143,10 +143,10 @@ def test_folder_with_no_vocabulary(tmp_path):
 @pytest.mark.parametrize(
     ("name", "stage", "change", "message"),
     [
-        (BERT, None, {"decoder": {"type": "Fuse"}}, "decoder .*Fuse"),
+        (BERT, None, {"decoder": {"type": "BPEDecoder", "suffix": "</w>"}}, "decoder BPEDecoder"),
         (BERT, "model", {"continuing_subword_prefix": ""}, "continuing_subword_prefix"),
         (BERT, "model", {"unk_token": "<unk>"}, "unknown token '<unk>'"),
-        (T5, "model", {"byte_fallback": True}, "byte_fallback"),
+        (T5, None, {"normalizer": {"type": "Nmt"}}, "normalizer Nmt"),
     ],
 )
 def test_unsupported_components_are_refused_by_name(name, stage, change, message):

@@ -50,7 +50,7 @@ class Pretrained:
         known = self.network.weight_map.extended({f"head.{name}": name for name in self.head_map.modules}).pattern()
         self.stored = StoredWeights(self.base, self.network.prefix, known=known)
         if self.stored.are_from_tensorflow:
-            self.config = self.config | self.network.tensorflow_settings(self.config)
+            self.config = self.config | self.network.tensorflow_settings(self.config, self.stored)
         if self.adapter:
             self._apply(self.adapter)
 

@@ -1,6 +1,6 @@
 """What every family is to the rest of the package."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
@@ -79,8 +79,11 @@ class Network:
         """`[tokens]` ids -> the hidden states that `AutoModel` gives, each as `[tokens, width]`."""
         return self.body(ids, types, context)
 
-    def tensorflow_settings(self, config: Json) -> Json:
-        """The settings that transformers' TensorFlow class used in place of those in `config`."""
+    def tensorflow_settings(self, config: Json, stored: Container[str]) -> Json:
+        """The settings that transformers' TensorFlow class used in place of those in `config`.
+
+        `stored` has the names of the weights that it wrote.
+        """
         return {}
 
     def is_tied(self, is_stored_apart: bool) -> bool:

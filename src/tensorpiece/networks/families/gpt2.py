@@ -1,7 +1,7 @@
 """GPT-2: a decoder with learned positions, and norms first."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -81,7 +81,7 @@ class GPT2(Network):
             LayerNorm(scope / "final_norm", self.width, config.layer_norm_epsilon),
         )
 
-    def tensorflow_settings(self, config: Json) -> Json:
+    def tensorflow_settings(self, config: Json, stored: Container[str]) -> Json:
         # TensorFlow's class never read these two, and read the activation only from release 4.11 on.
         settings: Json = {"scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False}
         version = [int(number) for number in re.findall(r"\d+", str(config.get("transformers_version")))[:2]]

@@ -1,7 +1,7 @@
 """T5, with T5 v1.1, Flan-T5 and mT5: an encoder and a decoder with relative biases, RMS norms and unscaled scores."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -129,6 +129,14 @@ class T5(Network):
         if parts.decoder:
             layers = config.num_decoder_layers or config.num_layers
             self.decoder = self._stack(scope / "decoder", embeddings, layers, is_decoder=True)
+
+    def tensorflow_settings(self, config: Json, stored: Container[str]) -> Json:
+        # Early releases didn't read `num_decoder_layers`, and made the decoder as deep as the encoder.
+        depth = self._config.num_layers
+        last, beyond = (f"decoder.block.{number}.layer.0.layer_norm.weight" for number in (depth - 1, depth))
+        if last in stored and beyond not in stored:
+            return {"num_decoder_layers": depth}
+        return {}
 
     def is_tied(self, is_stored_apart: bool) -> bool:
         """T5's `tie_word_embeddings` says only whether the outputs are scaled."""
