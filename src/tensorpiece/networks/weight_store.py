@@ -98,15 +98,16 @@ class Weights(keras.layers.Layer):
         for block in blocks:
             if isinstance(block, Linear):
                 key = "kernel"
-                values, scales = int8.quantized(_merged(block), axis=0)
+                values, vectors = int8.quantized(_merged(block).T)
                 self._drop_adapters(block)
             elif isinstance(block, Embedding):
                 key = "embeddings"
-                values, scales = int8.quantized(_array(block, "embeddings"), axis=1)
+                values, vectors = int8.quantized(_array(block, "embeddings"))
             else:
                 continue
             self.put(block, key, values, trainable=False)
-            self.put(block, "scales", scales, trainable=False)
+            for name, vector in vectors.items():
+                self.put(block, name, vector, trainable=False)
 
     def _drop_adapters(self, block: Linear) -> None:
         for adapter in block.adapters:

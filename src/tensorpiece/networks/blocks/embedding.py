@@ -27,7 +27,8 @@ class Embedding(Block):
         table = ops.reshape(ops.convert_to_tensor(self.variables["embeddings"]), (self.rows, self.width))
         vectors = cast(take(table, indices), self.exact_dtype)
         if "scales" in self.variables:
-            return vectors * ops.expand_dims(take(cast(self.variables["scales"], self.exact_dtype), indices), -1)
+            scales = take(cast(self.variables["scales"], self.exact_dtype), indices)
+            return vectors * ops.expand_dims(scales, -1) * cast(self.variables["input_scales"], self.exact_dtype)
         if self._padding_index is None:
             return vectors
         return ops.where(ops.expand_dims(indices, -1) == self._padding_index, ops.stop_gradient(vectors), vectors)
@@ -36,7 +37,7 @@ class Embedding(Block):
         """The table as an output layer: `[..., width]` -> `[..., rows]`."""
         flat = ops.reshape(states, (-1, self.width))
         if "scales" in self.variables:
-            scores = int8.product(flat, self.variables["embeddings"], self.variables["scales"], transposed=True)
+            scores = int8.product(flat, self.variables["embeddings"], self.variables)
         else:
             table = cast(self.variables["embeddings"], self.compute_dtype)
             scores = matmul_transposed(cast(flat, self.compute_dtype), table)

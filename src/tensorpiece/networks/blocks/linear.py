@@ -21,7 +21,7 @@ class Adapter(NamedTuple):
 
 
 class Linear(Block):
-    """`[..., inputs]` -> `[..., outputs]`, by a kernel of `[inputs, outputs]`.
+    """`[..., inputs]` -> `[..., outputs]`, by a kernel of `[inputs, outputs]`. In int8 the kernel is transposed.
 
     `outputs` may name several layers with their sizes, such as query, key and value. They run as one product.
     """
@@ -56,7 +56,7 @@ class Linear(Block):
 
     def _int8_product(self, values: Tensor) -> Tensor:
         rows = ops.reshape(values, (-1, self.inputs))
-        product = int8.product(rows, self.variables["kernel"], self.variables["scales"])
+        product = int8.product(rows, self.variables["kernel"], self.variables)
         return cast(ops.reshape(product, (*ops.shape(values)[:-1], self.outputs)), self.compute_dtype)
 
 
