@@ -70,7 +70,7 @@ $(VENV)/installed: pyproject.toml
 
 $(COMPAT)/installed: pyproject.toml
 	$(PYTHON) -m venv $(COMPAT)
-	$(COMPAT)/bin/pip install --no-compile --editable ".[encoder,test]" matplotlib
+	$(COMPAT)/bin/pip install --editable ".[encoder,test]" matplotlib
 	$(call unpack_mistral,$(COMPAT))
 	touch $@
 

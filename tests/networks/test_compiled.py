@@ -58,7 +58,9 @@ def test_minilm_in_int8(tmp_path):
     model, texts = tp.TextEmbedder.from_pretrained(MINILM), [*FACTS["texts"], FACTS["long_text"]]
     floats, size = model.infer(texts)["embedding"], sum(weight.nbytes for weight in model.get_weights())
     model.quantize("int8")
-    assert (model.infer(texts)["embedding"] * floats).sum(1).min() > 0.995
+    cosines = (model.infer(texts)["embedding"] * floats).sum(1)
+    # An empty text is only `[CLS]` and `[SEP]`, whose states have the largest outliers.
+    assert (cosines > [0.995 if text else 0.99 for text in texts]).all()
     model.save(tmp_path / "model.keras")
     model.export(tmp_path / "export")
     assert (tmp_path / "model.keras").stat().st_size < 0.3 * size

@@ -30,10 +30,12 @@ def best_segmentation(kernel: SentencePiece, words: tf.Tensor, with_offsets: boo
 def _in_parts(kernel: SentencePiece, words: tf.Tensor, tokens: Matches, shift: int) -> Matches:
     rows = row_ids(tokens.splits)
     columns = tf.range(tf.size(rows)) - gather(tokens.splits, rows)
-    # A part never starts beside unknown text, which must stay one token.
+    # Unknown text must stay one token, so no part starts with it. Its cost is so high that a part starts after it.
     is_unknown = tf.equal(tokens.indices, kernel.unknown_index)
-    is_cut = tf.equal((columns + shift) % _TOKENS_IN_A_PART, 0) & ~is_unknown & ~previous(is_unknown)
-    firsts = true_indices(is_cut | tf.equal(columns, 0))
+    is_cut = (tf.equal((columns + shift) % _TOKENS_IN_A_PART, 0) | previous(is_unknown)) & ~is_unknown
+    # The shorter words stay whole, so that their tokens don't depend on the batch.
+    is_in_long_word = gather(tf.strings.length(words), rows) > _LONG_WORD_BYTES
+    firsts = true_indices((is_cut & is_in_long_word) | tf.equal(columns, 0))
     word_starts = totals_before(tf.strings.length(words))
     offsets = gather(tokens.starts, firsts)
     starts = gather(word_starts, gather(rows, firsts)) + offsets
