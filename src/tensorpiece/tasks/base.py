@@ -292,6 +292,10 @@ class TaskModel(keras.Model):
     def quantize(self, mode: str = "int8", **kwargs: Any) -> None:
         """Stores the products' weights and the embeddings in int8. `infer` and `export` then compile by default."""
         one_of("mode", mode, ("int8",))
+        config = kwargs.get("config")
+        default = keras.quantizers.Int8QuantizationConfig()
+        if isinstance(config, type(default)) and config.get_config() == default.get_config():
+            del kwargs["config"]  # Keras 3.15 adds this default to each call.
         if others := [name for name, value in kwargs.items() if name != "verbose" and value is not None]:
             raise ValueError(f"A {type(self).__name__} is quantized whole, and takes no `{others[0]}`.")
         self._backbone.to_int8()
