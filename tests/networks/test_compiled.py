@@ -11,7 +11,7 @@ from support import MINILM, T5
 import tensorpiece as tp
 from tensorpiece.networks.compiled import chunk_sizes, rounded_up
 
-TEXTS = [*tiny.TEXTS, "b " * 150]
+TEXTS = [*tiny.TEXTS, "b " * 150, "a " * 120]
 
 
 @pytest.mark.parametrize("family", ["roberta", "mpnet", "modernbert", "deberta-v2+convolution", "bart"])
@@ -22,7 +22,7 @@ def test_compiled_answers_are_the_plain_ones(family):
 
 @pytest.mark.parametrize("longest", [32, 256, 512, 8192, 2**17])
 def test_texts_of_any_length_have_at_most_twelve_shapes(longest):
-    counts = np.unique(np.geomspace(1, max(longest, 128), 200).astype(np.int32))
+    counts = np.unique(np.geomspace(1, max(longest, 256), 200).astype(np.int32))
     sizes = np.array([rounded_up(tf.constant(count), chunk_sizes(longest)) for count in counts])
     assert len(set(sizes)) <= 12
     assert (counts <= sizes).all()

@@ -14,8 +14,9 @@ from tensorpiece.networks.blocks.layouts import Padded
 from tensorpiece.networks.network import Network
 from tensorpiece.rows import gather, row_ids, totals_before, true_indices
 
-# Several texts share a chunk of up to this many tokens. Attention's cost for each token grows with it.
-_SHARED_CHUNK = 128
+# Several texts share a chunk of up to this many tokens. XLA lays the weights out anew for each chunk, and attention's
+# cost for each token grows with the chunk. On MiniLM, both 128 and 512 are slower.
+_SHARED_CHUNK = 256
 _FINE_SIZES = (16, 24, 32, 48, 64, 96, 128, 160, 192, 256, 384, 512)
 MOST_SHAPES = len(_FINE_SIZES)
 
