@@ -137,8 +137,9 @@ def ctranslate2(name, length, compute_type):
             lengths = {"min_decoding_length": length, "max_decoding_length": length}
             rows = [result.hypotheses[0] for result in model.translate_batch(prompts, beam_size=1, **lengths)]
         else:
-            # With no end token, every row runs to its length.
+            # The end token is never chosen, as with the others' `min_new_tokens`.
             settings = {"max_length": length, "end_token": [], "include_prompt_in_result": False}
+            settings["suppress_sequences"] = [[tokenizer.eos_token]]
             rows = [result.sequences[0][-length:] for result in model.generate_batch(prompts, **settings)]
         ids = np.array([tokenizer.convert_tokens_to_ids(row) for row in rows])
         return ids, tokenizer.batch_decode(ids, skip_special_tokens=True)

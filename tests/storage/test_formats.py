@@ -13,8 +13,6 @@ from support import ROOT
 
 import tensorpiece as tp
 
-pytestmark = pytest.mark.any_keras
-
 ARCHIVES = sorted((ROOT / "tests" / "fixtures").glob("format_*_networks.tar.xz"))
 
 
@@ -22,8 +20,8 @@ def stored_models():
     for path in ARCHIVES:
         with tarfile.open(path) as archive:
             for number, name in enumerate(json.load(archive.extractfile("facts.json"))["models"]):
-                # Every fifth is still each family and each task.
-                yield pytest.param(path.name, name, marks=[pytest.mark.slow] if number % 5 else [])
+                # Every fifth also runs in `make test`, and on the older Keras.
+                yield pytest.param(path.name, name, marks=pytest.mark.slow if number % 5 else pytest.mark.any_keras)
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +58,7 @@ def test_a_stored_model_opens_whole(folders, archive, name):
     assert outputs.tolist() == pytest.approx(wanted["outputs"], abs=1e-2 if "float16" in name else 1e-5)
 
 
+@pytest.mark.any_keras
 def test_weights_and_slots_are_stored_by_name(folders, tmp_path):
     model = keras.saving.load_model(folders / ARCHIVES[0].name / "bert_TextClassifier.keras")
     model.save_weights(tmp_path / "model.weights.h5")

@@ -19,8 +19,6 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 import tensorpiece as tp
 
-pytestmark = pytest.mark.any_keras
-
 FIXTURES = ROOT / "tests" / "fixtures"
 OPTIONS = {"max_length": 12, "padding": "max_length", "padding_side": "left", "truncation_side": "left"}
 OPTIONS |= {"return_offsets_mapping": True, "offset_unit": "byte", "split_special_tokens": True}
@@ -107,6 +105,20 @@ def ops_of(folder):
     return {node.op for nodes in (graph.node, *(f.node_def for f in graph.library.function)) for node in nodes}
 
 
+def assert_served_alone(exports, wanted, only_ops_of=()):
+    """Each export in this folder answers after a move, without tensorpiece, and has only ops that Serving has."""
+    moved = shutil.move(exports, exports.with_name("moved"))
+    outputs, core_ops = run_python(WITHOUT_TENSORPIECE, moved, json.dumps(TEXTS))
+    assert outputs == wanted
+    for folder in (*moved.iterdir(), *only_ops_of):
+        ops = ops_of(folder)
+        assert not any(op.startswith("Xla") for op in ops)
+        assert ops - (set(core_ops) - PYTHON_OPS) <= SERVED_TEXT_OPS, folder.name
+        graph = (folder / "saved_model.pb").read_bytes()
+        assert not any(path.encode() in graph for path in (str(exports.parent), str(ROOT), "site-packages", ".cache/"))
+
+
+@pytest.mark.any_keras
 @pytest.mark.parametrize("case", CASES)
 def test_copies_keep_every_option(case):
     model, texts = model_of(case), tf.constant(TEXTS)
@@ -123,6 +135,7 @@ def test_copies_keep_every_option(case):
 
 
 @pytest.mark.slow
+@pytest.mark.any_keras
 def test_saved_files_work_in_a_new_process(tmp_path):
     wanted, exports = {}, tmp_path / "exports"
     for case in CASES:
@@ -132,7 +145,12 @@ def test_saved_files_work_in_a_new_process(tmp_path):
         model.export(exports / case, verbose=False)
     offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "empty")}
     assert run_python(WITHOUT_TRANSFORMERS, tmp_path, json.dumps(TEXTS), **offline) == wanted
+    assert_served_alone(exports, wanted)
 
+
+@pytest.mark.slow
+def test_own_exports_work_in_a_new_process(tmp_path):
+    wanted, exports = {}, tmp_path / "exports"
     for case, name in (("alone", BERT), ("alone_t5", T5)):
         tokenizer(name).export(exports / case)
         loaded = tf.saved_model.load(exports / case)
@@ -157,17 +175,10 @@ def test_saved_files_work_in_a_new_process(tmp_path):
     settings = {"do_sample": True, "repetition_penalty": 2.0, "no_repeat_ngram_size": 2}
     load(tp.TextGenerator, "llama").export(tmp_path / "sampler", **settings)
     load(tp.TextGenerator, "bart").export(tmp_path / "beams", num_beams=2)
-
-    moved = shutil.move(exports, tmp_path / "moved")
-    outputs, core_ops = run_python(WITHOUT_TENSORPIECE, moved, json.dumps(TEXTS))
-    assert outputs == wanted
-    for folder in (*moved.iterdir(), *(tmp_path / name for name in ("answerer", "sampler", "beams"))):
-        assert not any(op.startswith("Xla") for op in ops_of(folder))
-        assert ops_of(folder) - (set(core_ops) - PYTHON_OPS) <= SERVED_TEXT_OPS, folder.name
-        graph = (folder / "saved_model.pb").read_bytes()
-        assert not any(path.encode() in graph for path in (str(tmp_path), str(ROOT), "site-packages", ".cache/"))
+    assert_served_alone(exports, wanted, only_ops_of=[tmp_path / name for name in ("answerer", "sampler", "beams")])
 
 
+@pytest.mark.any_keras
 def test_export_of_pairs(tmp_path):
     tokenizer(BERT).export(tmp_path, pairs=True)
     loaded = tf.saved_model.load(tmp_path)
@@ -183,6 +194,7 @@ def test_sentencepiece_survives_clear_session():
     assert plain(tokenizer(T5)(TEXTS)) == before
 
 
+@pytest.mark.any_keras
 def test_format_1_still_loads():
     wanted = json.loads((FIXTURES / "format_1_outputs.json").read_text())
     texts = tf.constant(wanted.pop("texts"))
@@ -207,12 +219,14 @@ print(json.dumps(stored))
 """
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.slow
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_every_kind_of_layer_still_loads_offline(version):
     path = FIXTURES / f"format_{version}_layers.json"
     assert run_python(FROM_FIXTURE, path, HF_HUB_OFFLINE="1") == json.loads(path.read_text())
 
 
+@pytest.mark.any_keras
 def test_format_2_models_still_load(tmp_path):
     stored = json.loads((FIXTURES / "format_2_models.json").read_text())
     for name, wanted in stored["outputs"].items():

@@ -29,6 +29,7 @@ DATA = {
     tp.TextGenerator: (["a b", "c", "a", "c d"], ["b", "d e", "b", "d"]),
     tp.ZeroShotClassifier: (["a b", "c", "a", "c d"], ["O", "B-X", "O", "B-X"]),
 }
+ON_ANY_KERAS = (tp.TextClassifier, tp.TextGenerator)  # The others save and export by the same code.
 WITH_ENCODERS = {kind: task for kind, task in TASKS.items() if kind not in (tp.TextGenerator, tp.ZeroShotClassifier)}
 
 
@@ -102,8 +103,9 @@ print(json.dumps([answers, state, len(model.trainable_weights)], default=bytes.d
 
 
 @pytest.mark.slow
-@pytest.mark.any_keras
-@pytest.mark.parametrize("kind", TASKS)
+@pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=pytest.mark.any_keras) if kind in ON_ANY_KERAS else kind for kind in TASKS]
+)
 def test_trains_saves_and_serves(kind, tmp_path):
     keras.utils.set_random_seed(0)
     model, (x, y) = (
