@@ -89,6 +89,19 @@ def test_targets(family, targets, count, tmp_path):
     close(tp.TextGenerator.from_pretrained(tmp_path)("a b", "c"), model("a b", "c"))
 
 
+def test_a_masked_lms_adapter_has_the_tied_weights_that_peft_asks_for(tmp_path):
+    model = load(tp.MaskedLM)
+    model.enable_lora(2)
+    for weight in model.trainable_weights:
+        weight.assign(tiny.weight(weight.path, weight.shape))
+    model.save_adapter(tmp_path)
+    written = safetensors.numpy.load_file(tmp_path / "adapter_model.safetensors")
+    assert {f"base_model.model.cls.predictions.decoder.{key}" for key in ("weight", "bias")} <= written.keys()
+    loaded = tp.MaskedLM.from_pretrained(tmp_path)
+    close(loaded("a b"), model("a b"))
+    assert len(loaded.weights) == len(load(tp.MaskedLM).weights)  # The output layer is still the embedding.
+
+
 def test_no_adapter_for_a_base_that_has_changed(tmp_path):
     encoder = tp.Encoder.from_pretrained(checkpoint())
     encoder.weights[5].assign(encoder.weights[5] + 1)

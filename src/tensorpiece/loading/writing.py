@@ -19,7 +19,7 @@ from tensorpiece.loading.weights import WEIGHT_FILES
 from tensorpiece.networks import lora
 from tensorpiece.networks.backbone import Backbone
 from tensorpiece.networks.config import Json
-from tensorpiece.networks.heads import GENERATION
+from tensorpiece.networks.heads import GENERATION, MASKED
 from tensorpiece.options import Options
 from tensorpiece.spec import Spec
 from tensorpiece.storage.files import staged
@@ -165,7 +165,22 @@ def _changed_weights(contents: Contents, base: Pretrained, prefix: str) -> dict[
     # BART's bias for each token is no part of a module, and never trains.
     if is_for_labels or not all(is_the_bases(name, value) for name, value in head.items() if "." in name):
         changed |= head
-    return changed
+    return changed | _tied_weights(contents, changed)
+
+
+def _tied_weights(contents: Contents, held: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """PEFT wants every weight of a module that it holds whole. So a tied output layer in one is written out too."""
+    if contents.task != MASKED:
+        return {}
+    head = contents.backbone.network.heads[MASKED]
+    modules = _outermost({name.rpartition(".")[0] for name in held})
+    if not any(f"{head.output}.".startswith(f"{module}.") for module in modules):
+        return {}
+    embedding = contents.backbone.network.embedding.variables["embeddings"]
+    tied = {f"{head.output}.weight": np.asarray(embedding.numpy(), np.float32)}
+    if head.output_bias:
+        tied[f"{head.output}.bias"] = held[f"{head.output_bias}.bias"]
+    return {name: value for name, value in tied.items() if name not in held}
 
 
 def _outermost(modules: set[str]) -> list[str]:
