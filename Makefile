@@ -17,9 +17,13 @@ demo: $(PLAIN)/installed
 test: $(VENV)/installed
 	$(BIN)/$(PYTEST) -m "not slow and not keras_hub"
 
-# The tests with large checkpoints or other processes.
+# TensorFlow keeps every graph that a process has run, so these run in three parts, each in new processes.
+TOKENIZING := tests/text tests/sequence
+TRAINING := tests/tasks tests/generation
 test-slow: $(VENV)/installed
-	$(BIN)/$(PYTEST) -m "slow and not keras_hub"
+	$(BIN)/$(PYTEST) -m "slow and not keras_hub" $(TOKENIZING)
+	$(BIN)/$(PYTEST) -m "slow and not keras_hub" $(TRAINING)
+	$(BIN)/$(PYTEST) -m "slow and not keras_hub" $(addprefix --ignore=,$(TOKENIZING) $(TRAINING))
 
 # BertEncoder, saving and exporting on Keras 3.15, which keras-hub needs.
 test-compat: $(COMPAT)/installed

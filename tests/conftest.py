@@ -17,6 +17,17 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
+def pytest_collection_modifyitems(items):
+    """A sweep's first case runs in `make test`, and its other cases are slow."""
+    seen = set()
+    for item in items:
+        if item.get_closest_marker("sweep"):
+            if item.function in seen:
+                item.add_marker(pytest.mark.slow)
+            seen.add(item.function)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("keras_hub"):
         pytest.importorskip("keras_hub", reason="`make test-compat` runs this in an environment that has keras-hub")

@@ -73,6 +73,7 @@ def test_options_at_construction_and_per_call(options):
     assert plain(built_in(TEXTS)) == plain(tokenizer(BERT)(TEXTS, **options))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", [BERT, MPNET, XLMR])
 @pytest.mark.parametrize("side", ["right", "left"])
 def test_windows(name, side):
@@ -102,6 +103,7 @@ def test_stride_beyond_a_texts_share():
         tokenizer(BERT)(words(9), words(9), max_length=9, stride=3, return_overflowing_tokens=True)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", [*WORDPIECE[:3], MPNET, T5, XLMR])
 def test_split_into_words(name):
     rows = [text.split(" ") for text in TEXTS if "\x00" not in text] + [["two words", "", "\u200b", "x"]]

@@ -52,6 +52,7 @@ print(json.dumps("tensorflow" in sys.modules))
     assert run_python(script) is False
 
 
+@pytest.mark.slow
 def test_installed_command_reports_a_mistake_in_one_line(tmp_path, monkeypatch):
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
     command = [Path(sys.executable).with_name("tensorpiece"), "export", GPT2, tmp_path]
@@ -102,6 +103,7 @@ def test_a_model_with_no_head_is_not_exported(run, tmp_path, task, message):
     assert (status, message in error, contents(tmp_path)) == (2, True, {})
 
 
+@pytest.mark.slow
 def test_generate_and_its_export_agree_with_the_model(run, tmp_path):
     folder, flags = checkpoint("t5", GENERATION), ["--num-beams", 2, "--max-new-tokens", 5]
     wanted = tp.TextGenerator.from_pretrained(folder).infer(["a cat", "b"], num_beams=2, max_new_tokens=5)

@@ -78,6 +78,7 @@ def test_raw_strings_group_by_their_bytes():
     assert [len(set(plain(texts))) for texts, _ in tp.batch(dataset, 8, group_by_length=True)] == [1] * 4
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("group_by_length", [False, True])
 def test_max_tokens(group_by_length):
     collator = tp.Collator(tokenizer(BERT), max_length=40, pad_to_multiple_of=16)

@@ -40,6 +40,7 @@ def generator(family, **options):
     return load(tp.TextGenerator, family, **{"max_length": None} | options)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("family", tiny.GENERATORS)
 def test_logits_and_greedy_tokens(family, tmp_path):
     generator(family).save_pretrained(tmp_path)
@@ -54,6 +55,7 @@ def test_logits_and_greedy_tokens(family, tmp_path):
     assert architecture in dir(transformers)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("family", ["t5+flan", "llama"])
 @pytest.mark.parametrize("number", range(1, len(tiny.SEARCHES)))
 def test_every_search(family, number, tmp_path):
@@ -63,6 +65,7 @@ def test_every_search(family, number, tmp_path):
     assert all(answers["finished"] | (answers["count"] == 12))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("family", "number"), [("t5+flan", 3), ("mistral", 1)])
 def test_compiled_searches(family, number, tmp_path):
     write_checkpoint(tmp_path, family, GENERATION, **tiny.SEARCHES[number])
@@ -175,6 +178,7 @@ def loss_of(model, *data):
     return pytest.approx(model.evaluate(*data, verbose=0)[0], rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["mt5", "llama"])
 @pytest.mark.parametrize("side", ["right", "left"])
 def test_the_ids_of_a_collator_train_as_their_texts(family, side):

@@ -1,6 +1,7 @@
 """Tokenizers and collators around models that users build themselves."""
 
 import keras
+import pytest
 import tensorflow as tf
 from support import BERT, T5, plain, tokenizer
 
@@ -32,6 +33,7 @@ def test_token_classifier_learns_from_words_and_tags():
     assert plain(tp.word_predictions(features["word_ids"], predicted)) == tags
 
 
+@pytest.mark.slow
 def test_seq2seq_with_lengths_chosen_for_each_fold(tmp_path):
     layer = tokenizer(T5)
     sources = [f"count to {number}" + " please" * (number % 6) for number in range(32)]

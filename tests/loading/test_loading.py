@@ -119,6 +119,7 @@ def test_checkpoint_with_no_length_limit():
         tokenizer(TINY)("a", padding="max_length")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [T5, XLMR])
 def test_folder_with_only_tokenizer_json_and_its_config(tmp_path, name):
     for file in ("tokenizer.json", "tokenizer_config.json"):
@@ -186,6 +187,7 @@ def test_a_subclass_with_arguments_of_its_own():
     assert (plain(layer("hello")["input_ids"]), layer.max_length) == ([2, 5, 5, 3], 9)
 
 
+@pytest.mark.slow
 def test_import_is_light():
     script = "import sys, json, tensorpiece; print(json.dumps([*sys.modules]))"
     assert not {"transformers", "tokenizers", "keras_hub"} & set(run_python(script))

@@ -14,6 +14,7 @@ from tensorpiece.networks.compiled import chunk_sizes, rounded_up
 TEXTS = [*tiny.TEXTS, "b " * 150, "a " * 120]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("family", ["roberta", "mpnet", "modernbert", "deberta-v2+convolution", "bart"])
 def test_compiled_answers_are_the_plain_ones(family):
     model = load(tp.TextEmbedder, family, max_length=None)
@@ -28,6 +29,7 @@ def test_texts_of_any_length_have_at_most_twelve_shapes(longest):
     assert (counts <= sizes).all()
 
 
+@pytest.mark.slow
 @pytest.mark.any_keras
 def test_int8_is_saved_exported_and_not_trained(tmp_path):
     model, labels = load(tp.TextClassifier), [0] * len(TEXTS)

@@ -56,6 +56,7 @@ def test_states_and_gradients(family):
         close(gradient, NUMBERS.get(f"{family}//gradient/{name}", 0), 5e-4)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_layout_gives_the_same_numbers(family):
     encoder, wanted = tp.Encoder.from_pretrained(checkpoint(family)), NUMBERS[f"{family}//states"][-1]
@@ -91,6 +92,7 @@ def test_jax_backend():
     assert losses[-1] < losses[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "padding_free"), [("bert", False), ("mpnet", True), ("modernbert", True)])
 def test_tflite_from_ids(family, padding_free):
     encoder = tp.Encoder.from_pretrained(checkpoint(family), padding_free=padding_free)
@@ -181,6 +183,7 @@ def test_added_tokens_grow_the_embedding():
     assert (states_of(encoder, "<a>") != states_of(encoder, "<b>")).any()
 
 
+@pytest.mark.slow
 def test_a_model_on_ids_compiles_with_xla():
     encoder = tp.Encoder.from_pretrained(checkpoint(), dropout=0)
     encoder("An eager call on text changes nothing, before")

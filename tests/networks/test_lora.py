@@ -42,6 +42,7 @@ def test_other_adapters_are_refused_by_name(change, tmp_path):
         tp.TextClassifier.from_pretrained(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.any_keras
 def test_training_saving_and_merging(tmp_path):
     model = load(tp.TextClassifier)

@@ -48,6 +48,7 @@ def test_equals_the_references_collator(name, options):
     assert plain(tp.Collator(tokenizer(name), **options)(rows)) == plain(dict(oracle(rows)))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("name", "outputs"),
     [
@@ -153,6 +154,7 @@ class ShiftsRight:
         return np.where(shifted == -100, 0, shifted)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", [T5, BERT])
 @pytest.mark.parametrize("multiple", [None, 8])
 def test_seq2seq_equals_the_references_collator(name, multiple):

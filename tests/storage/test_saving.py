@@ -118,6 +118,7 @@ def assert_served_alone(exports, wanted, only_ops_of=()):
         assert not any(path.encode() in graph for path in (str(exports.parent), str(ROOT), "site-packages", ".cache/"))
 
 
+@pytest.mark.sweep
 @pytest.mark.any_keras
 @pytest.mark.parametrize("case", CASES)
 def test_copies_keep_every_option(case):

@@ -114,6 +114,7 @@ def test_masks(name, mask):
     assert {"day", "night"} & {token.strip() for token in answers["token"][2]}
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("name", "text", "word"),
     [
@@ -143,6 +144,7 @@ def by_letter(model, tags):
     model._outputs = lambda tokens, mode: 9 * tf.one_hot(tf.gather(table, tokens["input_ids"]), len(model.labels))
 
 
+@pytest.mark.sweep
 @pytest.mark.filterwarnings("ignore:.*head is new")
 @pytest.mark.parametrize(("end", "single"), ["ES", "LU"])
 def test_schemes_that_close_an_entity(end, single, tmp_path):
@@ -163,6 +165,7 @@ def test_schemes_that_close_an_entity(end, single, tmp_path):
         model.infer(words)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("problem", "activation"), [(None, tf.nn.softmax), ("multi_label_classification", tf.sigmoid)])
 def test_top_k(problem, activation, tmp_path):
     model = load(tp.TextClassifier, problem_type=problem)
@@ -201,6 +204,7 @@ def test_a_cross_encoders_activation_and_prompt(tmp_path):
         model.export(tmp_path / "export")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("family", ["bert", "bart"])
 @pytest.mark.parametrize("multi_label", [False, True])
 def test_zero_shot(family, multi_label):

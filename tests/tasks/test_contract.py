@@ -44,6 +44,7 @@ def model(request):
         return load(request.param)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("family", FAMILIES)
 def test_heads_give_pytorchs_logits_and_are_written_back(family, tmp_path):
     for kind, task in WITH_ENCODERS.items():
@@ -78,6 +79,7 @@ def test_a_rows_answer_does_not_depend_on_its_batch(model):
     assert {len(values) for values in model.infer(*inputs_of(model, [])).values()} == {0}
 
 
+@pytest.mark.sweep
 def test_strings_and_ids_give_the_same(model):
     inputs = inputs_of(model, TEXTS)
     wanted = model(*inputs) if isinstance(model, tp.ZeroShotClassifier) else model(model.encoder.tokenizer(*inputs))
@@ -132,6 +134,7 @@ def test_trains_saves_and_serves(kind, tmp_path):
     )
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("kind", [kind for kind in TASKS if kind is not tp.MaskedLM])
 def test_data_in_any_form_gives_the_same_loss(kind):
     model, (x, y) = load(kind), DATA[kind]
@@ -172,6 +175,7 @@ def test_data_in_any_form_gives_the_same_loss(kind):
         np.testing.assert_allclose(model.predict_on_batch(table), model.predict(table, verbose=0), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_mixed_precision_serves_float32():
     model, (x, y) = load(tp.TokenClassifier, dtype="mixed_float16"), DATA[tp.TokenClassifier]
     model.compile()
@@ -250,6 +254,7 @@ def test_the_arguments_of_fit_and_compile():
         model.infer(text for text in x)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*head is new")
 def test_several_labels_and_regression():
     model = load(tp.TextClassifier, problem_type="multi_label_classification")

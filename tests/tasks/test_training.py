@@ -28,6 +28,7 @@ def twenty_losses(model, *data):
     return model.fit(*data, epochs=20, shuffle=False, verbose=0).history["loss"]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("task", [*tiny.TASKS, "negatives", "scores"])
 def test_losses_are_pytorchs(task):
     kinds = {SEQUENCE: tp.TextClassifier, TOKEN: tp.TokenClassifier, ANSWER: tp.QuestionAnswerer, MASKED: tp.MaskedLM}
@@ -45,6 +46,7 @@ def test_losses_are_pytorchs(task):
     assert twenty_losses(model, *data[task]) == pytest.approx(FACTS["losses"][task], abs=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["t5+flan", "bart", "gpt2", "qwen2"])
 def test_a_generators_losses_are_pytorchs(family):
     model = load(tp.TextGenerator, family, max_length=None)
@@ -139,6 +141,7 @@ def test_scores_and_losses_for_several_labels():
             model.compile(loss=loss)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("names", [tiny.LABELS, ["O", "B-X", "I-X", "E-X", "S-X"]])
 def test_scores_for_tags(names):
     keras.utils.set_random_seed(0)

@@ -29,6 +29,7 @@ PARTS = [*"aZé1½'sdltrve.!  \n\r\t\xa0\u3000\x04\x1c\x85\u0301\u0323\u1100\u11
 PARTS += ["<mask>", "[MASK]", "</s>", "<|endoftext|>", "<|im_end|>", " the"]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", [*BPE, ALBERT])
 def test_checkpoint(name):
     ours, oracle = tp.Tokenizer.from_pretrained(name), reference(name)
@@ -40,6 +41,7 @@ def test_checkpoint(name):
         assert getattr(ours, f"{role}_token_id") == getattr(oracle, f"{role}_token_id")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", [ROBERTA, MODERN, SMOL])
 @given(st.lists(st.text() | st.lists(st.sampled_from(PARTS)).map("".join), min_size=20, max_size=60))
 def test_any_text(name, texts):
@@ -47,6 +49,7 @@ def test_any_text(name, texts):
     assert_same(tokenizer(name), reference(name), texts, **EVERYTHING)
 
 
+@pytest.mark.slow
 def test_every_assigned_code_point():
     characters = [chr(code) for code in (*range(0xD800), *range(0xF900, 0x20100), *range(0x20100, 0x110000, 97))]
     texts = ["".join(f"a{char}1{char} " for char in characters[i : i + 512]) for i in range(0, len(characters), 512)]
@@ -79,6 +82,7 @@ def test_a_prefix_space_with_words_and_windows():
     assert_same(ours, oracle, [*TEXTS, "</s>red"], **windows, **EVERYTHING)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", [ROBERTA, MODERN, ALBERT])
 @pytest.mark.parametrize("side", ["right", "left"])
 def test_cuts_are_exact(name, side):

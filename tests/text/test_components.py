@@ -173,6 +173,7 @@ def with_byte_fallback(backend, choose):
     return backend
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_mixes(seed):
     choose = random.Random(seed)

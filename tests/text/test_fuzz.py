@@ -67,6 +67,7 @@ def check_random_texts(choose, oracle, fragments, outputs):
             assert {k: v[row] for k, v in actual.items()} == {k: v[row] for k, v in wanted.items()}, ascii(text)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("seed", SEEDS)
 def test_wordpiece(seed):
     choose = random.Random(seed)
@@ -83,6 +84,7 @@ def test_wordpiece(seed):
     check_random_texts(choose, oracle, add_random_tokens(choose, oracle) + tokens[:20], EVERYTHING)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("seed", SEEDS)
 def test_unigram(seed):
     choose = random.Random(seed)
@@ -96,6 +98,7 @@ def test_unigram(seed):
     check_random_texts(choose, oracle, [*add_random_tokens(choose, oracle), *pieces[:20], "<unk>"], outputs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [BERT, T5])
 def test_eight_threads_get_the_same_ids(name):
     batches = [TEXTS[start:] * (1 + start % 3 * 10) for start in range(12)] * 4

@@ -24,6 +24,7 @@ def long_texts(seed, count, fillers=FILLERS):
     return ["x" + "".join(run() for _ in range(choose.choice([2, 10, 40]))) for _ in range(count)]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", [BERT, MPNET, T5])
 @pytest.mark.parametrize("side", ["right", "left"])
 def test_cuts_are_exact(name, side):
@@ -58,6 +59,7 @@ def test_added_tokens_across_the_cut(side):
     assert_same(tp.Tokenizer.from_tokenizer(oracle), oracle, texts, max_length=6, truncation_side=side)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [BERT, T5])
 @pytest.mark.parametrize("repeats", [8, 700])
 def test_large_batches_keep_their_order(name, repeats):

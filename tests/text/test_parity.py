@@ -34,6 +34,7 @@ import tensorpiece as tp
 CHARACTERS = [chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", WORDPIECE + UNIGRAM)
 def test_checkpoint(name):
     ours, oracle = tp.Tokenizer.from_pretrained(name), reference(name)
@@ -44,12 +45,14 @@ def test_checkpoint(name):
         assert getattr(ours, f"{role}_token_id") == getattr(oracle, f"{role}_token_id")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [BERT, MULTILINGUAL, T5])
 def test_every_code_point(name):
     texts = [" ".join(f"a{char}b" for char in CHARACTERS[i : i + 512]) for i in range(0, len(CHARACTERS), 512)]
     assert_same(tokenizer(name), reference(name), texts, padding=False, truncation=False)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", [BERT, MULTILINGUAL, MPNET])
 @given(st.lists(st.text() | st.text("aé\u0301\u1b44 \u200b中[]SEP<unk>mask#"), min_size=1, max_size=30))
 def test_any_text_wordpiece(name, texts):
@@ -57,6 +60,7 @@ def test_any_text_wordpiece(name, texts):
     assert_same(tokenizer(name), reference(name), texts, **EVERYTHING)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", [T5, XLMR])
 @given(st.lists(st.text() | st.text("aeªé\u0301\u0323\u0653ا\u0600 \r\n\x01m.▁<>/s"), min_size=1, max_size=30))
 def test_any_text_unigram(name, texts):
@@ -70,6 +74,7 @@ def test_unigram_ties(name):
     assert_same(tokenizer(name), reference(name), texts)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [T5, XLMR])
 def test_unigram_words_with_any_two_ascii_characters(name):
     pairs = [first + second for first in string.printable[:-5] for second in string.printable[:-5]]
@@ -116,6 +121,7 @@ def test_known_ids(name, text, ids):
     assert plain(tokenizer(name)(tf.constant(text))["input_ids"]) == ids
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("lowercase", "accents", "chinese"), [*itertools.product([True, False], repeat=3)])
 def test_normalizer_settings(lowercase, accents, chinese):
     tokens = [*reference(MULTILINGUAL).convert_ids_to_tokens(range(106, 14000)), "中文", "##文", "\u2e43"]
@@ -133,6 +139,7 @@ def test_marks_are_reordered():
     assert_same(ours, oracle, texts, **EVERYTHING)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", [BERT, MPNET, T5])
 @pytest.mark.parametrize("split_special_tokens", [False, True])
 def test_added_tokens(name, split_special_tokens):
