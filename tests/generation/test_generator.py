@@ -100,6 +100,13 @@ def test_t5s_encoder_alone(tmp_path):
     close(real(outputs["last_hidden_state"], outputs["attention_mask"]), NUMBERS["t5/Generation/encoder"])
 
 
+def test_a_decoder_as_an_embedder():
+    embedder = tp.TextEmbedder.from_pretrained(checkpoint("gpt2", GENERATION), pooling="lasttoken", normalize=False)
+    tokens = embedder.tokenizer(tiny.SOURCES[:1])
+    # GPT-2's output layer is its embedding, which is the first weight.
+    close(embedder(tokens).numpy() @ embedder.weights[0].numpy().T, generator("gpt2")(tokens)[:, -1], 1e-4)
+
+
 def test_sampling(tmp_path):
     model, (settings, wanted) = generator("t5"), FACTS["sampling"].values()
     tokens = model.infer(tiny.SOURCES[:1] * 4000, batch_size=4000, seed=0, **settings)["token_ids"][:, 0]

@@ -55,18 +55,23 @@ def test_int8_is_saved_exported_and_not_trained(tmp_path):
             refused()
 
 
+def stored_sizes(model, folder):
+    """The bytes of its `.keras` file, and of its export."""
+    model.export(folder)
+    export_size = sum(path.stat().st_size for path in folder.rglob("*"))
+    model.save(folder / "model.keras")
+    return np.array([(folder / "model.keras").stat().st_size, export_size])
+
+
 @pytest.mark.slow
 def test_minilm_in_int8(tmp_path):
     model, texts = tp.TextEmbedder.from_pretrained(MINILM), [*FACTS["texts"], FACTS["long_text"]]
-    floats, size = model.infer(texts)["embedding"], sum(weight.nbytes for weight in model.get_weights())
+    floats, float_sizes = model.infer(texts)["embedding"], stored_sizes(model, tmp_path / "floats")
     model.quantize("int8")
     cosines = (model.infer(texts)["embedding"] * floats).sum(1)
     # An empty text is only `[CLS]` and `[SEP]`, whose states have the largest outliers.
     assert (cosines > [0.995 if text else 0.99 for text in texts]).all()
-    model.save(tmp_path / "model.keras")
-    model.export(tmp_path / "export")
-    assert (tmp_path / "model.keras").stat().st_size < 0.3 * size
-    assert sum(path.stat().st_size for path in (tmp_path / "export").rglob("*")) < 0.3 * size
+    assert (stored_sizes(model, tmp_path / "int8") / float_sizes < 0.3).all()
 
 
 @pytest.mark.slow

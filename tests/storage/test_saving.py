@@ -64,6 +64,9 @@ CASES = {
     "ZeroShotClassifier": lambda text: rounded(load(tp.ZeroShotClassifier)(text)),
 }
 if importlib.util.find_spec("keras_hub"):
+    # This is the second run, on the older Keras. Two task models stand for the others, which save by the same code.
+    for name in ("TextEmbedder", "TokenClassifier", "QuestionAnswerer", "MaskedLM", "ZeroShotClassifier"):
+        del CASES[name]
     CASES["bert_encoder"] = lambda text: {
         "mask": tp.BertEncoder.from_pretrained(TINY, max_length=6)(text)["attention_mask"]
     }
