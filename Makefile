@@ -34,9 +34,10 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Runs every notebook. With SAVE=1 it also stores the new outputs.
+# Runs every notebook, two at a time, and the long ones first. With SAVE=1 it also stores the new outputs.
 notebooks: $(VENV)/installed
-	PATH="$(abspath $(BIN)):$$PATH" jupyter execute --timeout 900 $(if $(SAVE),--inplace) notebooks/*.ipynb
+	ls -r notebooks/*.ipynb | PATH="$(abspath $(BIN)):$$PATH" \
+		xargs -n 1 -P 2 jupyter execute --timeout 900 $(if $(SAVE),--inplace)
 
 # These three have keras-hub among their peers, so they run in its environment.
 bench: $(COMPAT)/installed $(PEERS)/installed

@@ -20,8 +20,11 @@ def stored_models():
     for path in ARCHIVES:
         with tarfile.open(path) as archive:
             for number, name in enumerate(json.load(archive.extractfile("facts.json"))["models"]):
-                # Every fifth also runs in `make test`, and on the older Keras.
-                yield pytest.param(path.name, name, marks=pytest.mark.slow if number % 5 else pytest.mark.any_keras)
+                marks = [pytest.mark.slow] if number % 5 else []
+                # Format 3's files are from Keras 3.16, whose losses have an argument that 3.15 refuses.
+                if not marks and path.name.startswith("format_2"):
+                    marks = [pytest.mark.any_keras]
+                yield pytest.param(path.name, name, marks=marks)
 
 
 @pytest.fixture(scope="module")
