@@ -10,21 +10,41 @@ import tensorflow as tf
 from tensorpiece.graph import branch
 from tensorpiece.kernels.longest_match import Matches
 from tensorpiece.kernels.sentencepiece import SentencePiece
-from tensorpiece.rows import gather, previous, row_ids, slices, totals_before, true_indices
+from tensorpiece.rows import gather, lengths_of, previous, row_ids, slices, totals_before, true_indices
 
 _LONG_WORD_BYTES = 2048
 _TOKENS_IN_A_PART = 128
+# With offsets, the kernel holds about 200 bytes for each token of a call.
+_BYTES_AT_ONCE = 2**20
 
 
 def best_segmentation(kernel: SentencePiece, words: tf.Tensor, with_offsets: bool) -> Matches:
     def refined() -> Matches:
-        tokens = kernel(words, True)
-        for shift in (0, _TOKENS_IN_A_PART // 2):
-            tokens = _in_parts(kernel, words, tokens, shift)
+        tokens = _a_few_words_at_a_time(kernel, words)
         return tokens if with_offsets else tokens._replace(starts=None, ends=None)
 
     is_long = tf.reduce_max(tf.strings.length(words)) > _LONG_WORD_BYTES
     return branch(is_long, refined, lambda: kernel(words, with_offsets))
+
+
+def _a_few_words_at_a_time(kernel: SentencePiece, words: tf.Tensor) -> Matches:
+    word_starts = totals_before(tf.strings.length(words))
+
+    def add_words(first: tf.Tensor, done: list[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        stop = tf.searchsorted(word_starts, [word_starts[first] + _BYTES_AT_ONCE])[0]
+        some = words[first:stop]
+        tokens = kernel(some, True)
+        for shift in (0, _TOKENS_IN_A_PART // 2):
+            tokens = _in_parts(kernel, some, tokens, shift)
+        new = [tokens.indices, lengths_of(tokens.splits), tokens.starts, tokens.ends]
+        return stop, [tf.concat(pair, 0) for pair in zip(done, new, strict=True)]
+
+    nothing = (tf.constant(0), [tf.zeros([0], tf.int32)] * 4)
+    shapes = (tf.TensorShape([]), [tf.TensorShape([None])] * 4)
+    _, (indices, counts, starts, ends) = tf.while_loop(
+        lambda first, _: first < tf.size(words), add_words, nothing, shapes, parallel_iterations=1
+    )
+    return Matches(indices, totals_before(counts), starts, ends)
 
 
 def _in_parts(kernel: SentencePiece, words: tf.Tensor, tokens: Matches, shift: int) -> Matches:
