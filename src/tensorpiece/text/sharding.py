@@ -1,6 +1,7 @@
 """Tokenizes the parts of a batch as independent ops, since each kernel runs on one thread."""
 
 import os
+from collections.abc import Mapping
 
 import tensorflow as tf
 
@@ -40,7 +41,14 @@ def in_halves(tokenize: Tokenize, texts: tf.Tensor) -> Rows:
     return Rows(fields, tf.concat([first.splits[:-1], second.splits + first.splits[-1]], 0))
 
 
-def in_chunks(tokenize: tf.types.experimental.ConcreteFunction, chunk_bytes: int, texts: tf.Tensor) -> Rows:
+def in_chunks(
+    tokenize: Tokenize,
+    field_shapes: Mapping[str, tf.TensorShape],
+    chunk_bytes: int,
+    texts: tf.Tensor,
+    chunks_at_once: int = _CHUNKS_AT_ONCE,
+) -> Rows:
+    """`field_shapes` has the shape of each field that `tokenize` gives."""
     chunk_of_text = tf.cumsum(tf.strings.length(texts), exclusive=True) // chunk_bytes
     chunks, chunk_of_text = tf.unique(chunk_of_text)
     count = tf.maximum(tf.size(chunks), 1)
@@ -51,13 +59,12 @@ def in_chunks(tokenize: tf.types.experimental.ConcreteFunction, chunk_bytes: int
         values = tokens.fields | {"lengths": lengths_of(tokens.splits)}
         return [index + 1, {name: array.write(index, values[name]) for name, array in done.items()}]
 
-    shapes = {name: values.shape for name, values in tokenize.structured_outputs.fields.items()}
-    shapes["lengths"] = tf.TensorShape([None])
+    shapes = {**field_shapes, "lengths": tf.TensorShape([None])}
     arrays = {
         name: tf.TensorArray(tf.int32, count, infer_shape=False, element_shape=shape) for name, shape in shapes.items()
     }
     _, arrays = tf.while_loop(
-        lambda index, _: index < count, tokenize_chunk, [0, arrays], parallel_iterations=_CHUNKS_AT_ONCE
+        lambda index, _: index < count, tokenize_chunk, [0, arrays], parallel_iterations=chunks_at_once
     )
     fields = {name: array.concat() for name, array in arrays.items()}
     return Rows(fields, totals_before(fields.pop("lengths")))

@@ -10,7 +10,8 @@ import tensorflow as tf
 from tensorpiece.graph import branch
 from tensorpiece.kernels.longest_match import Matches
 from tensorpiece.kernels.sentencepiece import SentencePiece
-from tensorpiece.rows import gather, lengths_of, previous, row_ids, slices, totals_before, true_indices
+from tensorpiece.rows import Rows, gather, previous, row_ids, slices, totals_before, true_indices
+from tensorpiece.text.sharding import in_chunks
 
 _LONG_WORD_BYTES = 2048
 _TOKENS_IN_A_PART = 128
@@ -28,23 +29,15 @@ def best_segmentation(kernel: SentencePiece, words: tf.Tensor, with_offsets: boo
 
 
 def _a_few_words_at_a_time(kernel: SentencePiece, words: tf.Tensor) -> Matches:
-    word_starts = totals_before(tf.strings.length(words))
-
-    def add_words(first: tf.Tensor, done: list[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
-        stop = tf.searchsorted(word_starts, [word_starts[first] + _BYTES_AT_ONCE])[0]
-        some = words[first:stop]
+    def segment(some: tf.Tensor) -> Rows:
         tokens = kernel(some, True)
         for shift in (0, _TOKENS_IN_A_PART // 2):
             tokens = _in_parts(kernel, some, tokens, shift)
-        new = [tokens.indices, lengths_of(tokens.splits), tokens.starts, tokens.ends]
-        return stop, [tf.concat(pair, 0) for pair in zip(done, new, strict=True)]
+        return Rows({"indices": tokens.indices, "starts": tokens.starts, "ends": tokens.ends}, tokens.splits)
 
-    nothing = (tf.constant(0), [tf.zeros([0], tf.int32)] * 4)
-    shapes = (tf.TensorShape([]), [tf.TensorShape([None])] * 4)
-    _, (indices, counts, starts, ends) = tf.while_loop(
-        lambda first, _: first < tf.size(words), add_words, nothing, shapes, parallel_iterations=1
-    )
-    return Matches(indices, totals_before(counts), starts, ends)
+    shapes = dict.fromkeys(("indices", "starts", "ends"), tf.TensorShape([None]))
+    fields, splits = in_chunks(segment, shapes, _BYTES_AT_ONCE, words, chunks_at_once=1)
+    return Matches(splits=splits, **fields)
 
 
 def _in_parts(kernel: SentencePiece, words: tf.Tensor, tokens: Matches, shift: int) -> Matches:
