@@ -102,7 +102,7 @@ def writing_adapter(folder: str | os.PathLike[str], contents: Contents, base: st
         "r": backbone.lora.rank,
         "lora_alpha": backbone.lora.alpha,
         "target_modules": backbone.lora.modules,
-        "modules_to_save": _outermost({name.rpartition(".")[0] for name in own}) or None,
+        "modules_to_save": _modules_to_save(own) or None,
         "fan_in_fan_out": network.weight_map.inputs_first,
     }
     task_type = adapters.TASK_TYPES.get(contents.task) if contents.task else "FEATURE_EXTRACTION"
@@ -173,8 +173,7 @@ def _tied_weights(contents: Contents, held: Mapping[str, np.ndarray]) -> dict[st
     if contents.task != MASKED:
         return {}
     head = contents.backbone.network.heads[MASKED]
-    modules = _outermost({name.rpartition(".")[0] for name in held})
-    if not any(f"{head.output}.".startswith(f"{module}.") for module in modules):
+    if not any(f"{head.output}.".startswith(f"{module}.") for module in _modules_to_save(held)):
         return {}
     embedding = contents.backbone.network.embedding.variables["embeddings"]
     tied = {f"{head.output}.weight": np.asarray(embedding.numpy(), np.float32)}
@@ -183,8 +182,9 @@ def _tied_weights(contents: Contents, held: Mapping[str, np.ndarray]) -> dict[st
     return {name: value for name, value in tied.items() if name not in held}
 
 
-def _outermost(modules: set[str]) -> list[str]:
-    """PEFT wraps each of these modules whole, so none may lie inside another. It always wraps "classifier"."""
+def _modules_to_save(weight_names: Iterable[str]) -> list[str]:
+    """PEFT wraps these weights' modules whole, so none may lie inside another. It always wraps "classifier"."""
+    modules = {name.rpartition(".")[0] for name in weight_names}
     modules = {"classifier" if name.startswith("classifier.") else name for name in modules if name}
     return sorted(name for name in modules if not any(name.startswith(f"{other}.") for other in modules))
 
