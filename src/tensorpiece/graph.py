@@ -38,8 +38,24 @@ def branch(condition: tf.Tensor, rare: Callable[[], T], usual: Callable[[], T]) 
     return tf.cond(condition, lambda: _function(rare, inline=False).get_concrete_function()(), usual)
 
 
+def rare_loop(condition: Callable[[T], tf.Tensor], step: Callable[[T], T], state: T) -> T:
+    """`tf.while_loop` for a loop that usually makes no step, with `step` as one op. `state` is a nest of vectors.
+
+    It nests no deeper than a `branch`, where a loop inside a `branch` would add a level.
+    """
+    if (passed_over := _PASSED_OVER.get(tf.compat.v1.get_default_graph())) is not None:
+        passed_over.append(condition(state))
+        return state
+
+    def step_as_one_op(state: T) -> list[T]:
+        return [_function(lambda: step(state), inline=False).get_concrete_function()()]
+
+    any_length = tf.nest.map_structure(lambda _: tf.TensorShape([None]), state)
+    return tf.while_loop(condition, step_as_one_op, [state], [any_length], parallel_iterations=1)[0]
+
+
 def without_rare_branches(function: Callable[[], T]) -> tuple[T, tf.Tensor]:
-    """`function()` in the graph being traced, as if no `branch` were taken, and whether one should have been."""
+    """`function()` in the graph being traced, as if no rare branch or loop were taken, and whether one should be."""
     graph = tf.compat.v1.get_default_graph()
     _PASSED_OVER[graph] = passed_over = [tf.constant(False)]
     try:

@@ -54,6 +54,12 @@ def true_indices(mask: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.reshape(tf.where(mask), [-1]), tf.int32)
 
 
+def concat_rows(first: Rows, second: Rows) -> Rows:
+    """The rows of `first`, and then those of `second`."""
+    fields = {name: tf.concat([values, second.fields[name]], 0) for name, values in first.fields.items()}
+    return Rows(fields, tf.concat([first.splits[:-1], second.splits + first.splits[-1]], 0))
+
+
 def select(rows: Rows, keep: tf.Tensor) -> Rows:
     """The rows with only the values where `keep` holds."""
     indices = true_indices(keep)

@@ -63,8 +63,7 @@ class Router:
 
     def _trace_larger_routes(self, truncation: Truncation | None) -> tuple[Callable[..., Any], ...]:
         at_once = partial(in_halves, self._tokenize_cut) if self._halve else self._tokenize_cut
-        shapes = {name: values.shape for name, values in self._tokenize_cut.structured_outputs.fields.items()}
-        chunks = partial(in_chunks, self._tokenize_cut, shapes, self._large_bytes // (4 if self._halve else 2))
+        chunks = partial(in_chunks, self._tokenize_cut, self._large_bytes // (4 if self._halve else 2))
 
         def uncut(texts: tf.Tensor) -> Rows:
             fits = tf.reduce_sum(tf.strings.length(texts)) <= self._large_bytes

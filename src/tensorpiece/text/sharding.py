@@ -1,12 +1,11 @@
 """Tokenizes the parts of a batch as independent ops, since each kernel runs on one thread."""
 
 import os
-from collections.abc import Mapping
 
 import tensorflow as tf
 
 from tensorpiece.internals import is_in_parallel_map
-from tensorpiece.rows import Rows, lengths_of, totals_before
+from tensorpiece.rows import Rows, concat_rows, lengths_of, totals_before
 from tensorpiece.text.tokens import Tokenize
 
 # Below this, waking a second thread costs more than it saves.
@@ -36,19 +35,10 @@ def in_halves(tokenize: Tokenize, texts: tf.Tensor) -> Rows:
     middles = tf.cumsum(sizes) * 2 - sizes
     first_count = tf.searchsorted(middles, tf.reduce_sum(sizes, keepdims=True))[0]
     # Not tf.split: Grappler makes a cycle of one that feeds stateful functions.
-    first, second = tokenize(texts[:first_count]), tokenize(texts[first_count:])
-    fields = {name: tf.concat([values, second.fields[name]], 0) for name, values in first.fields.items()}
-    return Rows(fields, tf.concat([first.splits[:-1], second.splits + first.splits[-1]], 0))
+    return concat_rows(tokenize(texts[:first_count]), tokenize(texts[first_count:]))
 
 
-def in_chunks(
-    tokenize: Tokenize,
-    field_shapes: Mapping[str, tf.TensorShape],
-    chunk_bytes: int,
-    texts: tf.Tensor,
-    chunks_at_once: int = _CHUNKS_AT_ONCE,
-) -> Rows:
-    """`field_shapes` has the shape of each field that `tokenize` gives."""
+def in_chunks(tokenize: tf.types.experimental.ConcreteFunction, chunk_bytes: int, texts: tf.Tensor) -> Rows:
     chunk_of_text = tf.cumsum(tf.strings.length(texts), exclusive=True) // chunk_bytes
     chunks, chunk_of_text = tf.unique(chunk_of_text)
     count = tf.maximum(tf.size(chunks), 1)
@@ -59,12 +49,13 @@ def in_chunks(
         values = tokens.fields | {"lengths": lengths_of(tokens.splits)}
         return [index + 1, {name: array.write(index, values[name]) for name, array in done.items()}]
 
-    shapes = {**field_shapes, "lengths": tf.TensorShape([None])}
+    shapes = {name: values.shape for name, values in tokenize.structured_outputs.fields.items()}
+    shapes["lengths"] = tf.TensorShape([None])
     arrays = {
         name: tf.TensorArray(tf.int32, count, infer_shape=False, element_shape=shape) for name, shape in shapes.items()
     }
     _, arrays = tf.while_loop(
-        lambda index, _: index < count, tokenize_chunk, [0, arrays], parallel_iterations=chunks_at_once
+        lambda index, _: index < count, tokenize_chunk, [0, arrays], parallel_iterations=_CHUNKS_AT_ONCE
     )
     fields = {name: array.concat() for name, array in arrays.items()}
     return Rows(fields, totals_before(fields.pop("lengths")))

@@ -7,11 +7,10 @@ token, each part is segmented alone, where the sums are small, and that is repea
 
 import tensorflow as tf
 
-from tensorpiece.graph import branch
+from tensorpiece.graph import rare_loop
 from tensorpiece.kernels.longest_match import Matches
 from tensorpiece.kernels.sentencepiece import SentencePiece
-from tensorpiece.rows import Rows, gather, previous, row_ids, slices, totals_before, true_indices
-from tensorpiece.text.sharding import in_chunks
+from tensorpiece.rows import Rows, concat_rows, gather, previous, row_ids, slices, totals_before, true_indices
 
 _LONG_WORD_BYTES = 2048
 _TOKENS_IN_A_PART = 128
@@ -19,25 +18,26 @@ _TOKENS_IN_A_PART = 128
 _BYTES_AT_ONCE = 2**20
 
 
-def best_segmentation(kernel: SentencePiece, words: tf.Tensor, with_offsets: bool) -> Matches:
-    def refined() -> Matches:
-        tokens = _a_few_words_at_a_time(kernel, words)
-        return tokens if with_offsets else tokens._replace(starts=None, ends=None)
+def best_segmentation(kernel: SentencePiece, words: tf.Tensor, with_offsets: bool) -> Rows:
+    """Each word's `indices`, and on request their `starts` and `ends`."""
+    names = ("indices", "starts", "ends") if with_offsets else ("indices",)
 
-    is_long = tf.reduce_max(tf.strings.length(words)) > _LONG_WORD_BYTES
-    return branch(is_long, refined, lambda: kernel(words, with_offsets))
+    def as_rows(tokens: Matches) -> Rows:
+        return Rows({name: getattr(tokens, name) for name in names}, tokens.splits)
 
-
-def _a_few_words_at_a_time(kernel: SentencePiece, words: tf.Tensor) -> Matches:
-    def segment(some: tf.Tensor) -> Rows:
+    def add_next_words(done: Rows) -> Rows:
+        rest = words[tf.size(done.splits) - 1 :]
+        some = tf.boolean_mask(rest, tf.cumsum(tf.strings.length(rest), exclusive=True) < _BYTES_AT_ONCE)
         tokens = kernel(some, True)
         for shift in (0, _TOKENS_IN_A_PART // 2):
             tokens = _in_parts(kernel, some, tokens, shift)
-        return Rows({"indices": tokens.indices, "starts": tokens.starts, "ends": tokens.ends}, tokens.splits)
+        return concat_rows(done, as_rows(tokens))
 
-    shapes = dict.fromkeys(("indices", "starts", "ends"), tf.TensorShape([None]))
-    fields, splits = in_chunks(segment, shapes, _BYTES_AT_ONCE, words, chunks_at_once=1)
-    return Matches(splits=splits, **fields)
+    # Usually the first call of the kernel does all words. If one is long, it does none, and the loop does them all.
+    count = tf.size(words)
+    has_long_word = tf.reduce_max(tf.strings.length(words)) > _LONG_WORD_BYTES
+    done = as_rows(kernel(tf.slice(words, [0], [tf.where(has_long_word, 0, count)]), with_offsets))
+    return rare_loop(lambda done: tf.size(done.splits) <= count, add_next_words, done)
 
 
 def _in_parts(kernel: SentencePiece, words: tf.Tensor, tokens: Matches, shift: int) -> Matches:

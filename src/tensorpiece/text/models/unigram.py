@@ -76,10 +76,11 @@ class _UnigramTokenizer(SegmentTokenizer):
         only_wanted = wanted._replace(words=False)
         if self._byte_ids is not None:
             wanted = wanted._replace(offsets=True)
-        ids, splits, starts, ends = best_segmentation(self._kernel, words, wanted.offsets)
+        best, splits = best_segmentation(self._kernel, words, wanted.offsets)
+        ids = best["indices"]
         fields = {"ids": tf.where(tf.equal(ids, self._kernel.unknown_index), self._unknown_id, ids)}
         if wanted.offsets:
-            fields |= {"first": starts, "last": ends - 1}
+            fields |= {"first": best["starts"], "last": best["ends"] - 1}
         tokens = Rows(wanted._replace(words=False).pick(fields), splits)
         # The kernel fuses unknown text, but not with a typed `<unk>` beside it.
         has_typed_unknown = tf.reduce_any(tf.equal(ids, self._unknown_id))
