@@ -11,46 +11,8 @@ from tensorpiece.layers.base import Definition, definition_of
 from tensorpiece.layers.tokenizer import Tokenizer
 from tensorpiece.loading.chat import Chat
 from tensorpiece.spec import Spec, to_ranges
-from tensorpiece.tasks.examples.checks import required
-from tensorpiece.tasks.tokenized_texts import WHOLE_TEXTS
+from tensorpiece.tasks.ragged_ids import cut, ragged_ids, side_by_side
 from tensorpiece.text.pre_tokenizers.metaspace import Metaspace
-
-
-def ragged_ids(tokenizer: Tokenizer, texts: tf.Tensor, **options: object) -> tf.RaggedTensor:
-    """Without special tokens around them, and whole unless `options` say otherwise."""
-    return tokenizer(texts, **WHOLE_TEXTS | options)["input_ids"]
-
-
-def repeated(ids: list[int], like: tf.RaggedTensor) -> tf.RaggedTensor:
-    """A row of these ids for each row of `like`."""
-    rows = like.nrows()
-    return tf.RaggedTensor.from_row_lengths(
-        tf.tile(tf.constant(ids, tf.int32), [rows]), tf.fill([rows], tf.cast(len(ids), tf.int64)), validate=False
-    )
-
-
-def columns_of(rows: tf.RaggedTensor) -> tf.RaggedTensor:
-    """Each value's index in its row."""
-    return tf.ragged.range(tf.cast(rows.row_lengths(), tf.int32))
-
-
-def cut(
-    rows: tf.RaggedTensor, room: tf.Tensor, tokenizer: Tokenizer, what: str, kept: tuple[int, int] = (0, 0)
-) -> tf.RaggedTensor:
-    """Rows of at most `room` ids, cut as the tokenizer's options say. `kept` ids at the start and at the end stay."""
-    options = definition_of(tokenizer).options
-    lengths = tf.cast(rows.row_lengths(), tf.int32)
-    excess = tf.maximum(lengths - room, 0)
-    if not options.truncation:
-        problem = f"A {what} doesn't fit the model, and truncation is off. Shorten it. Its tokens too many:"
-        return rows.with_values(required(rows.values, excess[excess > 0][:1], problem))
-    kept_at_start, kept_at_end = kept
-    if options.truncation_side == "left":
-        first_dropped = tf.fill(tf.shape(lengths), kept_at_start)
-    else:
-        first_dropped = lengths - kept_at_end - excess
-    from_there = columns_of(rows) - first_dropped[:, None]
-    return tf.ragged.boolean_mask(rows, (from_there < 0) | (from_there >= excess[:, None]))
 
 
 class Prompts:
@@ -100,10 +62,10 @@ class Prompts:
         room = most_tokens - len(self._before) - len(self._after)
         own_ids = cut(own_ids, room, self._tokenizer, "prompt", self._kept)
         if self._before or self._after:
-            return tf.concat([repeated(self._before, own_ids), own_ids, repeated(self._after, own_ids)], 1)
+            return side_by_side(self._before, own_ids, self._after)
         is_empty = tf.cast(tf.equal(own_ids.row_lengths(), 0), tf.int64)
         first_tokens = tf.fill([tf.reduce_sum(is_empty)], self._first_token)
-        return tf.concat([tf.RaggedTensor.from_row_lengths(first_tokens, is_empty, validate=False), own_ids], 1)
+        return side_by_side(tf.RaggedTensor.from_row_lengths(first_tokens, is_empty, validate=False), own_ids)
 
     def _read(self, chat: Chat, spec: Spec) -> None:
         """Splits the template at the added tokens that are nearest to the text. No piece can merge across those.

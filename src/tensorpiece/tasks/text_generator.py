@@ -32,7 +32,7 @@ from tensorpiece.tasks.examples.datasets import BATCH_SIZE
 from tensorpiece.tasks.examples.generation import GenerationParser, SpecialTokens
 from tensorpiece.tasks.generating import Generator, Rows
 from tensorpiece.tasks.inference import Answers, Served, run_by_length
-from tensorpiece.tasks.prompts import ragged_ids
+from tensorpiece.tasks.ragged_ids import ragged_ids
 from tensorpiece.tasks.serving import Request
 
 # For a decoder whose positions have no limit.

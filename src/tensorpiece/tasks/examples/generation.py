@@ -11,11 +11,12 @@ from tensorpiece.layers.encoder import Encoder, backbone_of
 from tensorpiece.loading.chat import Chat
 from tensorpiece.networks.backbone import Tokens
 from tensorpiece.options import IGNORED_LABEL
-from tensorpiece.rows import flatten
+from tensorpiece.rows import flatten, gather
 from tensorpiece.sequence.collation import shifted_right
 from tensorpiece.tasks.examples.checks import Column, required
 from tensorpiece.tasks.examples.parser import Batch, Examples, Parser, Purpose, vocabulary_labels
-from tensorpiece.tasks.prompts import Prompts, columns_of, cut, ragged_ids, repeated
+from tensorpiece.tasks.prompts import Prompts
+from tensorpiece.tasks.ragged_ids import cut, masked, places_of, ragged_ids, side_by_side
 from tensorpiece.tasks.windows import consecutive_windows
 
 _SOURCE_KEYS = ("source", "prompt", "text")
@@ -135,7 +136,7 @@ class GenerationParser(Parser):
             return _next_token_batch(tokens, targets)
 
         def joined() -> tuple[Tokens, tf.Tensor]:
-            sources = tf.ragged.boolean_mask(tokens["input_ids"], tokens["attention_mask"] > 0)
+            sources = masked(tokens["input_ids"], tokens["attention_mask"] > 0)
             return _one_after_the_other(sources, self._as_decoder_targets(_dense(labels, IGNORED_LABEL)))
 
         is_aligned = tf.reduce_all(examples.labels["is_aligned"])
@@ -193,11 +194,9 @@ class GenerationParser(Parser):
         # A chat's answer is text, as its question is.
         target_ids = ragged_ids(self.tokenizer, targets, **({"split_special_tokens": True} if self._is_chat else {}))
         if self._has_encoder:
-            before, after = map(list, self._target_frame)
+            before, after = self._target_frame
             target_ids = cut(target_ids, self._max_target_length - len(before) - len(after), self.tokenizer, "target")
-            labels = _dense(
-                tf.concat([repeated(before, target_ids), target_ids, repeated(after, target_ids)], 1), IGNORED_LABEL
-            )
+            labels = _dense(side_by_side(before, target_ids, after), IGNORED_LABEL)
             tokens = _padded(self.prompts.framed(source_ids, self.max_source_length))
             return Batch(tokens | self._decoder_inputs(tokens, labels), labels)
         # Where both don't fit the model's positions, each may keep half of them.
@@ -205,10 +204,8 @@ class GenerationParser(Parser):
         source_lengths = tf.clip_by_value(self.prompts.lengths(source_ids), 1, self.max_source_length)
         least_room = min(positions // 2, positions - self.prompts.least_length)
         room = tf.minimum(tf.maximum(positions - source_lengths, least_room), self._max_target_length)
-        end = list(self._special.ends[:1])
-        target_ids = tf.concat(
-            [cut(target_ids, room - len(end), self.tokenizer, "target"), repeated(end, target_ids)], 1
-        )
+        end = self._special.ends[:1]
+        target_ids = side_by_side(cut(target_ids, room - len(end), self.tokenizer, "target"), end)
         source_room = tf.minimum(positions - tf.cast(target_ids.row_lengths(), tf.int32), self.max_source_length)
         return _next_token_batch(*_one_after_the_other(self.prompts.framed(source_ids, source_room), target_ids))
 
@@ -216,21 +213,20 @@ class GenerationParser(Parser):
         """Each text with its end token. A long one is split into rows of `max_source_length`."""
         ids = ragged_ids(self.tokenizer, texts)
         if not set(self._target_frame[1]) & set(self._special.ends):
-            ids = tf.concat([ids, repeated(list(self._special.ends[:1]), ids)], 1)
+            ids = side_by_side(ids, self._special.ends[:1])
         windows = consecutive_windows(self.tokenizer, *flatten(ids))
         tokens = {name: windows.features[name] for name in ("input_ids", "attention_mask")}
         return _next_token_batch(tokens, tokens["input_ids"])._replace(owners=windows.texts)
 
     def _as_decoder_targets(self, labels: tf.Tensor) -> tf.RaggedTensor:
         """Labels that were tokenized as a text of their own lose their start token, and get an end token."""
-        rows = tf.ragged.boolean_mask(labels, labels >= 0)
-        columns = columns_of(rows).values
-        is_last = tf.equal(columns + 1, tf.cast(tf.gather(rows.row_lengths(), rows.value_rowids()), tf.int32))
+        rows = masked(labels, labels >= 0)
+        row_numbers, columns = places_of(rows)
+        is_last = tf.equal(columns + 1, tf.cast(gather(rows.row_lengths(), row_numbers), tf.int32))
         before = self._target_frame[0]
         is_start = (columns < len(before)) & is_among(rows.values, before)
         is_end = is_last & is_among(rows.values, self._special.ends[:1])
-        rows = tf.ragged.boolean_mask(rows, rows.with_values(~is_start & ~is_end))
-        return tf.concat([rows, repeated(list(self._special.ends[:1]), rows)], 1)
+        return side_by_side(masked(rows, ~is_start & ~is_end), self._special.ends[:1])
 
 
 def _are_aligned(features: Mapping[str, Column], labels: Column) -> tf.Tensor:
@@ -251,8 +247,8 @@ def _are_aligned(features: Mapping[str, Column], labels: Column) -> tf.Tensor:
 
 def _one_after_the_other(sources: tf.RaggedTensor, targets: tf.RaggedTensor) -> tuple[Tokens, tf.Tensor]:
     """The joined rows, and labels that ignore the sources."""
-    labels = tf.concat([tf.ones_like(sources) * IGNORED_LABEL, targets], 1)
-    return _padded(tf.concat([sources, targets], 1)), labels.to_tensor(IGNORED_LABEL)
+    labels = side_by_side(sources.with_values(tf.fill(tf.shape(sources.values), IGNORED_LABEL)), targets)
+    return _padded(side_by_side(sources, targets)), labels.to_tensor(IGNORED_LABEL)
 
 
 def _next_token_batch(tokens: Tokens, labels: tf.Tensor) -> Batch:
