@@ -1,7 +1,8 @@
 """Constants, run-time checks and branches for graphs."""
 
+import contextlib
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import tensorflow as tf
@@ -76,6 +77,17 @@ def _function(function: Callable[..., Any], inline: bool) -> tf.types.experiment
             return function(*tensors)
 
     return tf.function(on_cpu, autograph=False, experimental_attributes=None if inline else {"_noinline": True})
+
+
+@contextlib.contextmanager
+def variables_outside_the_trace() -> Iterator[None]:
+    """TensorFlow traces a function a second time if it has made variables. Those made in this block don't count."""
+
+    def make_eagerly(next_creator: Callable[..., tf.Variable], **arguments: Any) -> tf.Variable:
+        return next_creator(**arguments | {"experimental_enable_variable_lifting": False})
+
+    with tf.init_scope(), tf.variable_creator_scope(make_eagerly):
+        yield
 
 
 def plain_python(function: T) -> T:

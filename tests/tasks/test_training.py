@@ -70,6 +70,18 @@ def test_the_default_optimizer(tmp_path):
     assert decayed == {"kernel", "embeddings"}
 
 
+def test_fit_traces_its_step_once_and_sees_each_batch_once(monkeypatch):
+    model, traces, batches = load(tp.TextClassifier), [], []
+    train_step = model.train_step
+    monkeypatch.setattr(model, "train_step", lambda data: traces.append(data) or train_step(data))
+    model.compile(keras.optimizers.Adam(0.0))
+    counter = keras.callbacks.LambdaCallback(on_test_batch_end=lambda number, logs: batches.append(number))
+    data = (TEXTS[:6], [0, 1, 2] * 2)
+    history = model.fit(*data, 2, epochs=2, validation_data=data, callbacks=[counter], verbose=0).history
+    assert (len(traces), int(model.optimizer.iterations), batches) == (1, 6, [0, 1, 2] * 2)
+    assert history["val_loss"] == pytest.approx(history["loss"])
+
+
 def test_create_optimizer():
     optimizer, schedule = tp.create_optimizer(
         1.0, 10, 2, min_lr_ratio=0.2, weight_decay_rate=0.5, power=2, include_in_weight_decay=["LayerNorm"]

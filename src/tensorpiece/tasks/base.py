@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from tensorpiece import internals, storage
 from tensorpiece.data.elements import map_elements
-from tensorpiece.graph import plain_python
+from tensorpiece.graph import plain_python, variables_outside_the_trace
 from tensorpiece.layers.encoder import Encoder, backbone_of, contents_of
 from tensorpiece.layers.token_accuracy import TokenAccuracy
 from tensorpiece.layers.tokenizer import Tokenizer
@@ -200,15 +200,20 @@ class TaskModel(keras.Model):
         if held_out is not None:
             validation, _ = datasets.batches(self._parser, *datasets.held_out_parts(held_out), held_out_size)
         training = self._for_keras(training, self._class_weights(given.pop("class_weight", None)))
-        if validation is not None:
-            given["validation_data"] = self._for_keras(validation)
         internals.require_compiled(self, "fit")
-        if given.get("steps_per_epoch") is None and self.steps_per_execution == 1 and training.cardinality() > 0:
-            # One iterator then serves all epochs. Each new one would wait for the tokenizer's graph to be optimized.
-            given["steps_per_epoch"] = int(training.cardinality())
-            training = training.repeat()
+        training, given["steps_per_epoch"] = self._with_steps(training, given.get("steps_per_epoch"))
+        if validation is not None:
+            given["validation_data"], given["validation_steps"] = self._with_steps(
+                self._for_keras(validation), given.get("validation_steps")
+            )
         with self._running():
             return super().fit(training, shuffle=False, **given)
+
+    def train_step(self, *args: Any) -> Any:
+        if keras.backend.backend() == "tensorflow" and self.trainable_weights and not self.optimizer.built:
+            with variables_outside_the_trace():
+                self.optimizer.build(self.trainable_weights)
+        return super().train_step(*args)
 
     def evaluate(
         self,
@@ -217,14 +222,17 @@ class TaskModel(keras.Model):
         batch_size: int | None = None,
         verbose: Any = "auto",
         sample_weight: Any = None,
+        steps: int | None = None,
         *args: Any,
         **kwargs: Any,
     ) -> Any:
         if kwargs.get(internals.VALIDATION_IS_READY):
-            return super().evaluate(x, None, None, verbose, None, *args, **kwargs)
+            return super().evaluate(x, None, None, verbose, None, steps, *args, **kwargs)
         batches, _ = datasets.batches(self._parser, x, y, sample_weight, batch_size)
+        internals.require_compiled(self, "evaluate")
+        batches, steps = self._with_steps(self._for_keras(batches), steps)
         with self._running():
-            return super().evaluate(self._for_keras(batches), None, None, verbose, None, *args, **kwargs)
+            return super().evaluate(batches, None, None, verbose, None, steps, *args, **kwargs)
 
     def predict(self, x: Any, batch_size: int | None = None, *args: Any, **kwargs: Any) -> np.ndarray:
         """What a call gives, for any number of examples. Logits for each token are padded with zeros."""
@@ -265,6 +273,15 @@ class TaskModel(keras.Model):
 
     def _for_keras(self, batches: tf.data.Dataset, class_weights: list[float] | None = None) -> tf.data.Dataset:
         return map_elements(batches, lambda examples: self._step_inputs(examples, class_weights)).prefetch(2)
+
+    def _with_steps(self, batches: tf.data.Dataset, steps: int | None) -> tuple[tf.data.Dataset, int | None]:
+        """The batches without an end, and their number, if that is known.
+
+        Keras makes a new iterator whenever one ends, and each waits for the tokenizer's graph to be optimized.
+        """
+        if steps is None and self.steps_per_execution == 1 and batches.cardinality() > 0:
+            return batches.repeat(), int(batches.cardinality())
+        return batches, steps
 
     @contextlib.contextmanager
     def _running(self) -> Iterator[None]:
