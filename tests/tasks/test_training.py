@@ -76,10 +76,24 @@ def test_fit_traces_its_step_once_and_sees_each_batch_once(monkeypatch):
     monkeypatch.setattr(model, "train_step", lambda data: traces.append(data) or train_step(data))
     model.compile(keras.optimizers.Adam(0.0))
     counter = keras.callbacks.LambdaCallback(on_test_batch_end=lambda number, logs: batches.append(number))
-    data = (TEXTS[:6], [0, 1, 2] * 2)
+    data = (TEXTS[:5], [0, 1, 2, 0, 1])  # The batches differ in width, and the last is short.
     history = model.fit(*data, 2, epochs=2, validation_data=data, callbacks=[counter], verbose=0).history
     assert (len(traces), int(model.optimizer.iterations), batches) == (1, 6, [0, 1, 2] * 2)
     assert history["val_loss"] == pytest.approx(history["loss"])
+
+
+def test_a_loss_of_ones_own_sees_the_shapes_that_keras_gives():
+    def own(loss):
+        return lambda labels, logits: loss(labels, logits) / logits.shape[0]
+
+    def losses_with(loss):
+        model = load(tp.TextClassifier)
+        model.compile(keras.optimizers.Adam(0.0), loss)
+        batches = tf.data.Dataset.from_tensor_slices((TEXTS[:4], [0, 1, 2, 0])).batch(2, drop_remainder=True)
+        return model.fit(batches, verbose=0).history["loss"]
+
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    assert losses_with(own(loss))[0] == pytest.approx(losses_with(loss)[0] / 2)
 
 
 def test_create_optimizer():

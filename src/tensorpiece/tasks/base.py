@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import json
 import os
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, ClassVar, Self
@@ -37,6 +37,7 @@ from tensorpiece.tasks.inference import Answers, Served, run_by_length
 from tensorpiece.tasks.serving import Graphs, Request, texts_to_infer
 from tensorpiece.tasks.training import losses, metrics
 from tensorpiece.tasks.training import optimizer as optimizers
+from tensorpiece.tasks.training.steps import takes_open_shapes, traced_once
 
 Location = str | os.PathLike[str]
 
@@ -59,7 +60,7 @@ class TaskModel(keras.Model):
         self._tied = tied  # Whether a head that scores the vocabulary does so with the embedding.
         self._graphs = Graphs(self._serve)
         # In a namespace, so that Keras doesn't track what is in it.
-        self._training = SimpleNamespace(arguments=None, batch_metrics=[], traced_for=None)
+        self._training = SimpleNamespace(arguments=None, batch_metrics=[], traced_for=None, traces_once=False)
         internals.take_inputs_as_they_come(self)
 
     def _add_head(self, outputs: int | None, read: Reader | None) -> None:
@@ -115,6 +116,7 @@ class TaskModel(keras.Model):
     def compile(self, optimizer: Any = optimizers.DEFAULT, loss: Any = None, *args: Any, **kwargs: Any) -> None:
         """As Keras's. By default it uses AdamW at a rate for fine-tuning, and the task's loss and metric."""
         arguments = inspect.signature(super().compile).bind(optimizer, loss, *args, **kwargs).arguments
+        open_shapes = takes_open_shapes(self, loss, arguments.get("metrics"), arguments.get("weighted_metrics"))
         outputs = self._output_kind()
         arguments["loss"] = losses.resolved(loss, self._default_loss(), outputs)
         if arguments.get("metrics") is None:
@@ -137,6 +139,7 @@ class TaskModel(keras.Model):
         super().compile(**arguments)
         self._training.arguments = arguments
         self._training.batch_metrics = batch_metrics
+        self._training.traces_once = open_shapes
         if self.optimizer is not None:
             variables.store_slots_by_name(self.optimizer)
 
@@ -208,6 +211,22 @@ class TaskModel(keras.Model):
             )
         with self._running():
             return super().fit(training, shuffle=False, **given)
+
+    def make_train_function(self, force: bool = False) -> None:
+        if self.train_function is None or force:
+            super().make_train_function(force)
+            self.train_function = self._step_function(self.train_step, self.train_function)
+
+    def make_test_function(self, force: bool = False) -> None:
+        if self.test_function is None or force:
+            super().make_test_function(force)
+            self.test_function = self._step_function(self.test_step, self.test_function)
+
+    def _step_function(self, step: Callable[..., Any], keras_function: Callable[..., Any]) -> Callable[..., Any]:
+        is_plain_graph = keras.backend.backend() == "tensorflow" and not (self.run_eagerly or self.jit_compile)
+        if self._training.traces_once and is_plain_graph and self.steps_per_execution == 1:
+            return traced_once(step, keras_function)
+        return keras_function
 
     def train_step(self, *args: Any) -> Any:
         if keras.backend.backend() == "tensorflow" and self.trainable_weights and not self.optimizer.built:
