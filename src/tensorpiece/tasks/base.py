@@ -50,6 +50,8 @@ class TaskModel(keras.Model):
     _parser: Parser
     _head: Head
     _head_weights: Weights
+    train_function: Any  # Keras sets these two: None, until a step is made.
+    test_function: Any
 
     def __init__(self, encoder: Encoder, tied: bool = True, **kwargs: Any) -> None:
         if not isinstance(encoder, Encoder):
