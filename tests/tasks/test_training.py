@@ -89,11 +89,21 @@ def test_a_loss_of_ones_own_sees_the_shapes_that_keras_gives():
     def losses_with(loss):
         model = load(tp.TextClassifier)
         model.compile(keras.optimizers.Adam(0.0), loss)
-        batches = tf.data.Dataset.from_tensor_slices((TEXTS[:4], [0, 1, 2, 0])).batch(2, drop_remainder=True)
+        batches = tf.data.Dataset.from_tensor_slices((TEXTS[:4], [0, 1, 2, 0])).batch(2)
         return model.fit(batches, verbose=0).history["loss"]
 
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     assert losses_with(own(loss))[0] == pytest.approx(losses_with(loss)[0] / 2)
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_a_metric_of_ones_own_sees_the_shapes_that_keras_gives(is_wrapped):
+    def rows(labels, logits):
+        return tf.constant(float(logits.shape[0]))
+
+    model = load(tp.TextClassifier)
+    model.compile(metrics=[keras.metrics.MeanMetricWrapper(rows, name="rows") if is_wrapped else rows])
+    assert model.evaluate(["a b"] * 4, [0, 1, 2, 0], 2, verbose=0, return_dict=True)["rows"] == 2
 
 
 def test_create_optimizer():

@@ -62,7 +62,7 @@ class TaskModel(keras.Model):
         self._tied = tied  # Whether a head that scores the vocabulary does so with the embedding.
         self._graphs = Graphs(self._serve)
         # In a namespace, so that Keras doesn't track what is in it.
-        self._training = SimpleNamespace(arguments=None, batch_metrics=[], traced_for=None, traces_once=False)
+        self._training = SimpleNamespace(arguments=None, batch_metrics=[], traced_for=None)
         internals.take_inputs_as_they_come(self)
 
     def _add_head(self, outputs: int | None, read: Reader | None) -> None:
@@ -118,7 +118,6 @@ class TaskModel(keras.Model):
     def compile(self, optimizer: Any = optimizers.DEFAULT, loss: Any = None, *args: Any, **kwargs: Any) -> None:
         """As Keras's. By default it uses AdamW at a rate for fine-tuning, and the task's loss and metric."""
         arguments = inspect.signature(super().compile).bind(optimizer, loss, *args, **kwargs).arguments
-        open_shapes = takes_open_shapes(self, loss, arguments.get("metrics"), arguments.get("weighted_metrics"))
         outputs = self._output_kind()
         arguments["loss"] = losses.resolved(loss, self._default_loss(), outputs)
         if arguments.get("metrics") is None:
@@ -141,7 +140,6 @@ class TaskModel(keras.Model):
         super().compile(**arguments)
         self._training.arguments = arguments
         self._training.batch_metrics = batch_metrics
-        self._training.traces_once = open_shapes
         if self.optimizer is not None:
             variables.store_slots_by_name(self.optimizer)
 
@@ -226,7 +224,7 @@ class TaskModel(keras.Model):
 
     def _step_function(self, step: Callable[..., Any], keras_function: Callable[..., Any]) -> Callable[..., Any]:
         is_plain_graph = keras.backend.backend() == "tensorflow" and not (self.run_eagerly or self.jit_compile)
-        if self._training.traces_once and is_plain_graph and self.steps_per_execution == 1:
+        if is_plain_graph and self.steps_per_execution == 1 and takes_open_shapes(self, self._training.arguments or {}):
             return traced_once(step, keras_function)
         return keras_function
 

@@ -57,13 +57,14 @@ def _resolved(metric: Any, named: Named, outputs: Outputs, model_name: str) -> A
             metric = keras.metrics.MeanMetricWrapper(metric)
         metric.name = name
     if isinstance(metric, keras.Metric) and is_from_keras(metric) and outputs is not Outputs.NUMBERS:
-        wraps_users_function = type(metric) is keras.metrics.MeanMetricWrapper and not is_from_keras(
-            wrapped_function(metric)
-        )
         takes_these_logits = outputs is Outputs.MULTI_LABEL and _takes_logits(metric)
-        if not wraps_users_function and not takes_these_logits:
+        if not wraps_users_function(metric) and not takes_these_logits:
             return OnProbabilities(metric, outputs is Outputs.MULTI_LABEL)
     return metric
+
+
+def wraps_users_function(metric: Any) -> bool:
+    return type(metric) is keras.metrics.MeanMetricWrapper and not is_from_keras(wrapped_function(metric))
 
 
 def _takes_logits(metric: keras.Metric) -> bool:

@@ -4,23 +4,29 @@ Keras 3.16 traces a step for the shapes of the first batch, again for a batch of
 short last batch. Each trace of a real network takes 10 seconds or more.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tensorpiece.graph import plain_python
+from tensorpiece.tasks.training.losses import is_from_keras
+from tensorpiece.tasks.training.metrics import wraps_users_function
 
 Logs = dict[str, tf.Tensor]
 
 
-def takes_open_shapes(*parts: Any) -> bool:
+def takes_open_shapes(model: keras.Model, compile_arguments: Mapping[str, Any]) -> bool:
     """Whether the model, its loss and its metrics are all Keras's or ours. A user's own may read `shape[0]`."""
-    return all(
-        part is None or isinstance(part, str) or getattr(part, "__module__", "").startswith(("keras.", "tensorpiece."))
-        for part in keras.tree.flatten(parts)
-    )
+    parts = [model, *(compile_arguments.get(name) for name in ("loss", "metrics", "weighted_metrics"))]
+    return not any(_is_users(part) for part in keras.tree.flatten(parts) if part is not None)
+
+
+def _is_users(part: Any) -> bool:
+    if is_from_keras(part):
+        return wraps_users_function(part)
+    return not getattr(part, "__module__", "").startswith("tensorpiece.")
 
 
 def traced_once(step: Callable[[Any], Logs], keras_function: Callable[[Any], Logs]) -> Callable[[Any], Logs]:
