@@ -106,7 +106,7 @@ def _converted(name: str, values: Any, convert: Convert, feature: Any) -> Any:
     if hasattr(values, "column_name"):  # One of its columns.
         feature = values.features
         values = values[:]
-    if getattr(values, "dtype", None) == np.dtype(object):
+    if not tf.is_tensor(values) and getattr(values, "dtype", None) == np.dtype(object):
         values = values.tolist()
     is_rows = isinstance(values, list) and values and all(isinstance(row, Mapping) for row in values)
     if is_rows or isinstance(values, Mapping) or hasattr(values, "columns"):
