@@ -18,8 +18,8 @@ test: $(VENV)/installed
 	$(BIN)/$(PYTEST) -m "not slow and not keras_hub"
 
 # TensorFlow keeps every graph that a process has run, so these run in three parts, each in new processes.
-TOKENIZING := tests/text tests/sequence
-TRAINING := tests/tasks tests/generation
+TOKENIZING := tests/tokenizer tests/batching
+TRAINING := tests/tasks
 test-slow: $(VENV)/installed
 	$(BIN)/$(PYTEST) -m "slow and not keras_hub" $(TOKENIZING)
 	$(BIN)/$(PYTEST) -m "slow and not keras_hub" $(TRAINING)

@@ -12,11 +12,11 @@ from contenders import Batch
 from timing import medians, print_table
 
 import tensorpiece as tp
-from tensorpiece.graph import without_rare_branches
-from tensorpiece.rows import Rows
-from tensorpiece.text.sharding import in_halves
-from tensorpiece.text.steps import ByTable
-from tensorpiece.text.tokens import TEXTS, Wanted
+from tensorpiece.common.graph import without_rare_branches
+from tensorpiece.common.rows import Rows
+from tensorpiece.tokenizer.text.sharding import in_halves
+from tensorpiece.tokenizer.text.steps import ByTable
+from tensorpiece.tokenizer.text.tokens import TEXTS, Wanted
 
 Stages = dict[str, Callable[[tf.Tensor], Any]]
 

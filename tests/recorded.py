@@ -10,7 +10,7 @@ import tensorflow as tf
 from pytorch import tiny
 
 import tensorpiece as tp
-from tensorpiece.tasks.examples.checks import decoded
+from tensorpiece.common.columns import decoded
 
 _HERE = Path(__file__).with_name("pytorch")
 FACTS = json.loads((_HERE / "facts.json").read_text())

@@ -15,7 +15,7 @@ from recorded import checkpoint, nli_checkpoint
 from support import ROOT
 
 import tensorpiece as tp
-from tensorpiece.options import OPTION_NAMES
+from tensorpiece.tokenizer.options import OPTION_NAMES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PAGES_WITH_CODE = [page for page in PAGES if "```py" in page.read_text(encoding="utf-8")]

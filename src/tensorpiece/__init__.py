@@ -3,27 +3,27 @@
 The names in `__all__` are the public interface. The modules behind them are private.
 """
 
+from tensorpiece.batching.batches import batch
+from tensorpiece.batching.collator import Collator
+from tensorpiece.batching.labels import align_labels, answer_positions, word_predictions
+from tensorpiece.batching.masker import Masker
+from tensorpiece.batching.packing import pack
+from tensorpiece.batching.seq2seq_collator import Seq2SeqCollator
+from tensorpiece.batching.statistics import length_stats
+from tensorpiece.batching.token_accuracy import TokenAccuracy
 from tensorpiece.compat.bert_encoder import BertEncoder
 from tensorpiece.compat.tf_bert_tokenizer import TFBertTokenizer
-from tensorpiece.data.batching import batch
-from tensorpiece.data.packing import pack
-from tensorpiece.data.statistics import length_stats
-from tensorpiece.layers.collator import Collator
-from tensorpiece.layers.encoder import Encoder
-from tensorpiece.layers.masker import Masker
-from tensorpiece.layers.seq2seq_collator import Seq2SeqCollator
-from tensorpiece.layers.token_accuracy import TokenAccuracy
-from tensorpiece.layers.tokenizer import Tokenizer
-from tensorpiece.sequence.labels import align_labels, answer_positions, word_predictions
-from tensorpiece.sequence.padding import pad
-from tensorpiece.tasks.masked_lm import MaskedLM
-from tensorpiece.tasks.question_answerer import QuestionAnswerer
-from tensorpiece.tasks.text_classifier import TextClassifier
-from tensorpiece.tasks.text_embedder import TextEmbedder
-from tensorpiece.tasks.text_generator import TextGenerator
-from tensorpiece.tasks.token_classifier import TokenClassifier
-from tensorpiece.tasks.training.optimizer import create_optimizer
-from tensorpiece.tasks.zero_shot_classifier import ZeroShotClassifier
+from tensorpiece.encoder.layer import Encoder
+from tensorpiece.model.optimizer import create_optimizer
+from tensorpiece.tasks.answering.model import QuestionAnswerer
+from tensorpiece.tasks.classification.model import TextClassifier
+from tensorpiece.tasks.embedding.model import TextEmbedder
+from tensorpiece.tasks.fill_mask.model import MaskedLM
+from tensorpiece.tasks.tagging.model import TokenClassifier
+from tensorpiece.tasks.text_generation.model import TextGenerator
+from tensorpiece.tasks.zero_shot.model import ZeroShotClassifier
+from tensorpiece.tokenizer.layer import Tokenizer
+from tensorpiece.tokenizer.sequence.padding import pad
 
 __all__ = [
     "BertEncoder",

@@ -9,7 +9,7 @@ from tensorpiece_cli.lines import texts_of
 
 def run(arguments: argparse.Namespace) -> int:
     import tensorpiece as tp
-    from tensorpiece.layers.base import definition_of
+    from tensorpiece.tokenizer.spec_layer import definition_of
 
     tokenizer = tp.Tokenizer.from_pretrained(
         arguments.model, truncation=False, padding=False, **hub_arguments(arguments)

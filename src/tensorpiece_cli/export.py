@@ -24,7 +24,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not arguments.task and (odd := given(arguments, (*CHAT_OPTIONS, *GENERATION_SETTINGS, "jit_compile", "int8"))):
         raise ValueError(f"--{next(iter(odd)).replace('_', '-')} is for a whole model. Add --task.")
     write = (_model if arguments.task else _tokenizer)(arguments, options)
-    from tensorpiece.storage.files import staged
+    from tensorpiece.common.files import staged
 
     with staged(folder) as new:
         write(new)
@@ -68,7 +68,7 @@ def _model(arguments: argparse.Namespace, options: dict[str, Any]) -> Callable[[
 
 def _named_by(name: str, options: dict[str, Any]) -> str:
     import tensorpiece as tp
-    from tensorpiece.loading.checkpoint import Checkpoint
+    from tensorpiece.common.checkpoint import Checkpoint
 
     checkpoint = Checkpoint(name, options)
     architectures = checkpoint.config().get("architectures") or []

@@ -54,8 +54,8 @@ def run(arguments: argparse.Namespace) -> int:
 def _reference(arguments: argparse.Namespace) -> Any:
     import transformers
 
-    from tensorpiece.loading.checkpoint import Checkpoint
-    from tensorpiece.loading.sources import load_reference, read_backend
+    from tensorpiece.common.checkpoint import Checkpoint
+    from tensorpiece.tokenizer.loading.sources import load_reference, read_backend
 
     if os.path.isfile(arguments.model):
         return transformers.TokenizersBackend(tokenizer_object=read_backend(Path(arguments.model)))
@@ -87,7 +87,7 @@ def _exported(arguments: argparse.Namespace, reference: Any) -> tuple[Encode, En
     """The export, and the reference under the export's options. For pairs, each line is paired with itself."""
     import tensorflow as tf
 
-    from tensorpiece.layers.tokenizer import EXPORTED_OPTIONS
+    from tensorpiece.tokenizer.layer import EXPORTED_OPTIONS
 
     loaded = tf.saved_model.load(arguments.saved_model)
     signature = loaded.signatures.get("serving_default")

@@ -12,7 +12,7 @@ from recorded import GENERATION, checkpoint, served
 from support import BERT, CASED, GPT2, T5, TEXTS, plain, run_python, tokenizer
 
 import tensorpiece as tp
-from tensorpiece.options import OPTION_NAMES
+from tensorpiece.tokenizer.options import OPTION_NAMES
 from tensorpiece_cli import main
 from tensorpiece_cli.arguments import EXPORT_OPTIONS
 

@@ -7,14 +7,16 @@ from typing import Any, Self
 import keras
 import tensorflow as tf
 
+from tensorpiece.common.arguments import pop_arguments
+from tensorpiece.common.checkpoint import Checkpoint
+from tensorpiece.common.graph import checked, plain_python
+from tensorpiece.common.layer import LAYER_ARGUMENTS
 from tensorpiece.compat.frozen import frozen_parts, restore_frozen
 from tensorpiece.compat.keras_hub_backbone import import_keras_hub, load_backbone
-from tensorpiece.graph import checked, plain_python
-from tensorpiece.layers.base import LAYER_ARGUMENTS, definition_of, pop_arguments
-from tensorpiece.layers.text_network import TextNetwork, require_positions, within_positions
-from tensorpiece.layers.tokenizer import Tokenizer, require_tokenizer
-from tensorpiece.loading.checkpoint import Checkpoint
+from tensorpiece.encoder.text_network import TextNetwork, require_positions, within_positions
 from tensorpiece.networks.backbone import too_long
+from tensorpiece.tokenizer.layer import Tokenizer, require_tokenizer
+from tensorpiece.tokenizer.spec_layer import definition_of
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")

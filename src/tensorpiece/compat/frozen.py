@@ -4,7 +4,7 @@ from typing import Any
 
 import keras
 
-from tensorpiece.internals import all_layers
+from tensorpiece.common.internals import all_layers
 
 
 def frozen_parts(network: keras.layers.Layer) -> list[bool]:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from tensorpiece.loading.checkpoint import Checkpoint
-from tensorpiece.loading.weights import StoredWeights
+from tensorpiece.checkpoints.weights import StoredWeights
+from tensorpiece.common.checkpoint import Checkpoint
 
 # Settings that keras-hub's networks fix, and would otherwise ignore without a word.
 _FIXED_SETTINGS = {

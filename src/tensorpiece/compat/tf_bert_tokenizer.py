@@ -7,14 +7,16 @@ from typing import Any, Self
 import keras
 import tensorflow as tf
 
-from tensorpiece.graph import checked, plain_python
-from tensorpiece.layers.base import KERAS_CALL_ARGUMENTS, LAYER_ARGUMENTS, Definition, SpecLayer, pop_arguments
-from tensorpiece.loading.loaded import Loaded
-from tensorpiece.options import Options, integer, one_of, optional_integer, refuse_unknown
-from tensorpiece.running import shapes
-from tensorpiece.running.strings import as_strings
-from tensorpiece.spec import Spec, bert_template
-from tensorpiece.text.models.wordpiece import WordPiece
+from tensorpiece.common.arguments import integer, one_of, optional_integer, pop_arguments, refuse_unknown
+from tensorpiece.common.graph import checked, plain_python
+from tensorpiece.common.layer import KERAS_CALL_ARGUMENTS, LAYER_ARGUMENTS
+from tensorpiece.common.strings import as_strings
+from tensorpiece.tokenizer import shapes
+from tensorpiece.tokenizer.loading.loaded import Loaded
+from tensorpiece.tokenizer.options import Options
+from tensorpiece.tokenizer.spec import Spec, bert_template
+from tensorpiece.tokenizer.spec_layer import Definition, SpecLayer
+from tensorpiece.tokenizer.text.models.wordpiece import WordPiece
 
 _DEFAULTS = Options(max_length=512)
 _ROLE_IDS = ("cls_token_id", "sep_token_id", "pad_token_id")
@@ -72,7 +74,7 @@ class TFBertTokenizer(SpecLayer):
         use_fast_bert_tokenizer: bool = True,
         **kwargs: Any,
     ) -> None:
-        from tensorpiece.loading.sources import read_bare_vocabulary
+        from tensorpiece.tokenizer.loading.sources import read_bare_vocabulary
 
         refuse_unknown(kwargs, (*LAYER_ARGUMENTS, *_TF_TEXT_ARGUMENTS))
         settings = pop_arguments(kwargs, _TF_TEXT_ARGUMENTS)
@@ -94,7 +96,7 @@ class TFBertTokenizer(SpecLayer):
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], **kwargs: Any) -> Self:
-        from tensorpiece.loading import sources
+        from tensorpiece.tokenizer.loading import sources
 
         refuse_unknown(kwargs, (*_ARGUMENTS, *sources.PRETRAINED_ARGUMENTS))
         arguments = pop_arguments(kwargs, sources.PRETRAINED_ARGUMENTS)
@@ -102,7 +104,7 @@ class TFBertTokenizer(SpecLayer):
 
     @classmethod
     def from_tokenizer(cls, tokenizer: Any, **kwargs: Any) -> Self:
-        from tensorpiece.loading.reference import read_reference, with_lowercase
+        from tensorpiece.tokenizer.loading.reference import read_reference, with_lowercase
 
         refuse_unknown(kwargs, _ARGUMENTS)
         if kwargs.get("do_lower_case") is not None:

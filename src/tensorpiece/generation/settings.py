@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorpiece.options import integer, one_of, refuse_unknown
+from tensorpiece.common.arguments import integer, one_of, refuse_unknown
 
 NO_SEED = -1
 _DEFAULT_NEW_TOKENS = 20

@@ -10,8 +10,9 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from tensorpiece.graph import checked
-from tensorpiece.internals import is_compiling
+from tensorpiece.common.arguments import integer
+from tensorpiece.common.graph import checked
+from tensorpiece.common.internals import is_compiling
 from tensorpiece.networks import lora
 from tensorpiece.networks.blocks.base import Scope
 from tensorpiece.networks.blocks.context import NO_DROPOUT, Context, Dropout
@@ -23,7 +24,6 @@ from tensorpiece.networks.network import Parts
 from tensorpiece.networks.pooling import pool
 from tensorpiece.networks.tensors import Tensor, cast
 from tensorpiece.networks.weight_store import Reader, Weights
-from tensorpiece.options import integer
 
 # `input_ids`, `attention_mask` and optionally `token_type_ids`, each as dense `[rows, length]` int32.
 Tokens = Mapping[str, Tensor]

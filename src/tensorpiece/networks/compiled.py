@@ -9,10 +9,10 @@ sizes, and attention keeps the texts of a chunk apart. With room for 8 tokens an
 
 import tensorflow as tf
 
+from tensorpiece.common.rows import gather, row_ids, totals_before, true_indices
 from tensorpiece.networks.blocks.context import Context
 from tensorpiece.networks.blocks.layouts import Padded
 from tensorpiece.networks.network import Network
-from tensorpiece.rows import gather, row_ids, totals_before, true_indices
 
 # Several texts share a chunk of up to this many tokens. XLA lays the weights out anew for each chunk, and attention's
 # cost for each token grows with the chunk. On MiniLM, both 128 and 512 are slower.

@@ -3,7 +3,7 @@
 import tensorflow as tf
 from keras import ops
 
-from tensorpiece.internals import is_compiling
+from tensorpiece.common.internals import is_compiling
 from tensorpiece.networks.backbone import Backbone, Mode, Tokens
 from tensorpiece.networks.blocks.cache import Cache, KeyValues
 from tensorpiece.networks.blocks.context import Context

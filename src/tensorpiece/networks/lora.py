@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
+from tensorpiece.common.arguments import integer
 from tensorpiece.networks.blocks.convolution import Convolution
 from tensorpiece.networks.blocks.linear import Adapter, Linear
 from tensorpiece.networks.weight_map import Module, WeightMap
 from tensorpiece.networks.weight_store import Weights
-from tensorpiece.options import integer
 
 _DEFAULT_TARGETS = ("query", "value")
 _EVERY_PRODUCT = "all-linear"

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from tensorpiece import internals
+from tensorpiece.common import internals
 from tensorpiece.networks.blocks import int8
 from tensorpiece.networks.blocks.base import Block
 from tensorpiece.networks.blocks.embedding import Embedding

@@ -1,1 +1,1 @@
-"""One public model a file: head, loss and answer. The other files are what they share."""
+"""A folder for each task, with its model, parser and objective. The files here are what they share."""

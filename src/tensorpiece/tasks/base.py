@@ -13,31 +13,29 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tensorpiece import internals, storage
-from tensorpiece.data.elements import map_elements
-from tensorpiece.graph import plain_python, variables_outside_the_trace
-from tensorpiece.layers.encoder import Encoder, backbone_of, contents_of
-from tensorpiece.layers.token_accuracy import TokenAccuracy
-from tensorpiece.layers.tokenizer import Tokenizer
-from tensorpiece.loading.writing import Contents, writing_adapter, writing_checkpoint
+from tensorpiece.batching.elements import map_elements
+from tensorpiece.batching.token_accuracy import TokenAccuracy
+from tensorpiece.checkpoints.writing import Contents, writing_adapter, writing_checkpoint
+from tensorpiece.common import configs, internals, variables
+from tensorpiece.common.arguments import one_of
+from tensorpiece.common.columns import Column
+from tensorpiece.common.files import staged_file
+from tensorpiece.common.graph import plain_python, variables_outside_the_trace
+from tensorpiece.encoder.layer import Encoder, backbone_of, contents_of
+from tensorpiece.model import optimizer as optimizers
+from tensorpiece.model.steps import takes_open_shapes, traced_once
 from tensorpiece.networks.backbone import Backbone, Mode, Tokens
 from tensorpiece.networks.blocks.base import Block, Scope
 from tensorpiece.networks.config import Json
 from tensorpiece.networks.heads import Head
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.networks.weight_store import Reader, Weights
-from tensorpiece.options import IGNORED_LABEL, one_of
-from tensorpiece.storage import variables
-from tensorpiece.storage.files import staged_file
-from tensorpiece.tasks import calls
-from tensorpiece.tasks.examples import datasets
-from tensorpiece.tasks.examples.checks import Column
-from tensorpiece.tasks.examples.parser import Examples, Parser
+from tensorpiece.tasks import calls, datasets, losses, metrics
 from tensorpiece.tasks.inference import Answers, Served, run_by_length
+from tensorpiece.tasks.parser import Examples, Parser
 from tensorpiece.tasks.serving import Graphs, Request, texts_to_infer
-from tensorpiece.tasks.training import losses, metrics
-from tensorpiece.tasks.training import optimizer as optimizers
-from tensorpiece.tasks.training.steps import takes_open_shapes, traced_once
+from tensorpiece.tokenizer.layer import Tokenizer
+from tensorpiece.tokenizer.options import IGNORED_LABEL
 
 Location = str | os.PathLike[str]
 
@@ -426,7 +424,7 @@ class TaskModel(keras.Model):
             "name": self.name,
             "trainable": self.trainable,
             "dtype": keras.dtype_policies.serialize(self.dtype_policy),
-            "format_version": storage.FORMAT_VERSION,
+            "format_version": configs.FORMAT_VERSION,
             "encoder": keras.saving.serialize_keras_object(self.encoder),
             "tied": self._tied,
             "frozen": self._head_weights.frozen(),
@@ -435,10 +433,10 @@ class TaskModel(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        arguments = storage.migrated(config, cls.__name__)
+        arguments = configs.migrated(config, cls.__name__)
         for name in ("encoder", "dtype"):
             arguments[name] = keras.saving.deserialize_keras_object(arguments.get(name), custom_objects)
-        with storage.reading(cls.__name__):
+        with configs.reading(cls.__name__):
             frozen = arguments.pop("frozen")
             settings = json.loads(arguments.pop("settings"))
             model = cls(tied=arguments.pop("tied"), **arguments, **settings)

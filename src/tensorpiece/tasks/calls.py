@@ -7,12 +7,12 @@ from typing import Any
 import keras
 from keras import ops
 
+from tensorpiece.common.features import as_column
+from tensorpiece.common.strings import as_strings
+from tensorpiece.model.reading import is_whole_column
 from tensorpiece.networks.backbone import Tokens
 from tensorpiece.networks.tensors import Tensor
-from tensorpiece.running.python_examples import as_column
-from tensorpiece.running.strings import as_strings
-from tensorpiece.tasks.examples.columns import is_whole_column
-from tensorpiece.tasks.examples.parser import Parser
+from tensorpiece.tasks.parser import Parser
 
 
 def as_tensors(parser: Parser, inputs: Any) -> Any:

@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
-from tensorpiece.options import integer
-from tensorpiece.tasks.examples.checks import Column, decoded
+from tensorpiece.common.arguments import integer
+from tensorpiece.common.columns import Column, decoded
 
 Answers = dict[str, Any]
 Served = dict[str, tf.Tensor]

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tensorpiece.graph import checked
-from tensorpiece.running.strings import as_strings
-from tensorpiece.storage.files import staged
-from tensorpiece.tasks.examples import datasets
-from tensorpiece.tasks.examples.checks import Column, without_column_axis
-from tensorpiece.tasks.examples.parser import Parser
+from tensorpiece.common.columns import Column, without_column_axis
+from tensorpiece.common.files import staged
+from tensorpiece.common.graph import checked
+from tensorpiece.common.strings import as_strings
+from tensorpiece.tasks import datasets
 from tensorpiece.tasks.inference import Served
+from tensorpiece.tasks.parser import Parser
 
 # Each trace holds a copy of the network's graph.
 _MOST_TRACES = 8

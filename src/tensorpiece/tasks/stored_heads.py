@@ -4,14 +4,14 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from tensorpiece.layers.base import pop_arguments
-from tensorpiece.layers.encoder import Encoder, load_encoder
-from tensorpiece.loading.pretrained import Pretrained
-from tensorpiece.loading.reader import reader_for
+from tensorpiece.checkpoints.pretrained import Pretrained
+from tensorpiece.checkpoints.reader import reader_for
+from tensorpiece.common.arguments import pop_arguments
+from tensorpiece.encoder.layer import Encoder, load_encoder
 from tensorpiece.networks.config import Json
 from tensorpiece.networks.heads import ANSWER, GENERATION, MASKED, SEQUENCE, TOKEN, HeadSettings
 from tensorpiece.tasks.base import TaskModel
-from tensorpiece.tasks.examples.classes import default_names, label_names
+from tensorpiece.tasks.classes import default_names, label_names
 
 Model = TypeVar("Model", bound=TaskModel)
 # Several tasks call their layer "classifier", so its name alone doesn't show whose it is.

@@ -2,12 +2,22 @@
 
 import tensorflow as tf
 
-from tensorpiece.layers.base import definition_of
-from tensorpiece.layers.tokenizer import Tokenizer
-from tensorpiece.rows import Rows, flatten, gather, lengths_of, opens_row, previous, row_ids, slices, true_indices
-from tensorpiece.sequence.truncation import Span
-from tensorpiece.text.normalizers import code_points
-from tensorpiece.text.steps import repair_table
+from tensorpiece.common.rows import (
+    Rows,
+    flatten,
+    gather,
+    lengths_of,
+    opens_row,
+    previous,
+    row_ids,
+    slices,
+    true_indices,
+)
+from tensorpiece.tokenizer.layer import Tokenizer
+from tensorpiece.tokenizer.sequence.truncation import Span
+from tensorpiece.tokenizer.spec_layer import definition_of
+from tensorpiece.tokenizer.text.normalizers import code_points
+from tensorpiece.tokenizer.text.steps import repair_table
 
 _SCRIPTS_WITHOUT_SPACES = (
     (0x0E00, 0x109F),  # Thai, Lao, Tibetan and Myanmar.

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tensorpiece.layers.base import definition_of
-from tensorpiece.layers.tokenizer import Tokenizer
-from tensorpiece.outputs import token_fills
-from tensorpiece.rows import gather, lengths_of
-from tensorpiece.sequence.padding import pad_rows, padded_width
-from tensorpiece.sequence.template import apply_template
-from tensorpiece.sequence.truncation import Span, windows
+from tensorpiece.common.rows import gather, lengths_of
 from tensorpiece.tasks.tokenized_texts import TokenizedTexts, token_ids
+from tensorpiece.tokenizer.layer import Tokenizer
+from tensorpiece.tokenizer.outputs import token_fills
+from tensorpiece.tokenizer.sequence.padding import pad_rows, padded_width
+from tensorpiece.tokenizer.sequence.template import apply_template
+from tensorpiece.tokenizer.sequence.truncation import Span, windows
+from tensorpiece.tokenizer.spec_layer import definition_of
 
 _MOST_OVERLAP = 128
 _ENTITY_WINDOW = 160

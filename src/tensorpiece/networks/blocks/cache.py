@@ -5,7 +5,7 @@ from typing import NamedTuple
 import tensorflow as tf
 from keras import ops
 
-from tensorpiece.internals import is_compiling
+from tensorpiece.common.internals import is_compiling
 
 
 class KeyValues(NamedTuple):

@@ -1,0 +1,129 @@
+"""From examples to model-ready batches."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tensorpiece.batching.collation import real_length
+from tensorpiece.batching.collator_base import BaseCollator, width_of
+from tensorpiece.batching.elements import (
+    encodings,
+    leaves,
+    map_elements,
+    require_dataset,
+    sequence_lengths,
+    with_known_ranks,
+)
+from tensorpiece.batching.features import LABEL_NAMES
+from tensorpiece.batching.grouping import pooled_batches
+from tensorpiece.common.arguments import integer, optional_integer
+from tensorpiece.common.graph import checked, plain_python
+from tensorpiece.tokenizer.sequence.padding import pad
+
+
+@plain_python
+def batch(
+    dataset: tf.data.Dataset,
+    batch_size: int,
+    pad_value: Any = 0,
+    collator: BaseCollator | None = None,
+    group_by_length: bool = False,
+    max_tokens: int | None = None,
+    drop_remainder: bool = False,
+    seed: int | None = None,
+) -> tf.data.Dataset:
+    """Batches any nest of tuples and dicts, and pads its sequences.
+
+    Args:
+        dataset: Single examples. A numeric feature of unknown shape is read as a 1-D sequence.
+        batch_size: The most rows in a batch.
+        pad_value: Pads numeric sequences when there is no collator. Lists of strings get "".
+        collator: A `Collator` or `Seq2SeqCollator`, for a dict of tokens or for `(x, y)` and
+            `(x, y, weight)` with such an `x`. Tokens of unequal length need one.
+        group_by_length: Shuffles, and puts examples of similar length together. Strings count in bytes.
+        max_tokens: The most rows times width in a batch.
+        drop_remainder: Drops the examples that don't fill a batch.
+        seed: Makes the shuffling repeatable. Each epoch still has its own order.
+
+    >>> rows = tf.data.Dataset.range(1, 3).map(tf.range)
+    >>> next(iter(batch(rows, 2, pad_value=-1))).numpy().tolist()
+    [[0, -1], [0, 1]]
+    """
+    require_dataset(dataset)
+    batch_size, max_tokens = integer("batch_size", batch_size), optional_integer("max_tokens", max_tokens)
+    if max_tokens and drop_remainder:
+        raise ValueError("`drop_remainder` fixes the batch size, and `max_tokens` varies it. Use one of them.")
+    if collator is not None:
+        _check_collator(collator, dataset.element_spec)
+
+    # The map also makes plain tensors of the rows of a ragged tensor.
+    examples = map_elements(dataset, with_known_ranks)
+    if group_by_length or max_tokens:
+        measured = map_elements(examples, lambda example: (example, *_measure(example, collator)))
+        batches = pooled_batches(measured, batch_size, group_by_length, max_tokens, drop_remainder, seed)
+    else:
+        batches = examples.ragged_batch(batch_size, drop_remainder)
+    if collator is None:
+        return map_elements(batches, lambda ragged: _padded(ragged, pad_value))
+    return batches.map(collator)
+
+
+def _check_collator(collator: Any, element_spec: Any) -> None:
+    if not isinstance(collator, BaseCollator):
+        raise TypeError(
+            f"`collator` must be a tensorpiece Collator or Seq2SeqCollator. Received {type(collator).__name__}."
+        )
+    features = element_spec[0] if isinstance(element_spec, tuple) and len(element_spec) <= 3 else element_spec
+    if not isinstance(features, Mapping) or "input_ids" not in features:
+        raise ValueError(
+            "A collator needs examples that are a dict with `input_ids`, or a tuple that starts with one. "
+            f"Map the tokenizer over the dataset first. Received: {element_spec}"
+        )
+    if tf.TensorShape(features["input_ids"].shape).rank not in (None, 1):
+        raise ValueError(f"`input_ids` must be one sequence an example. Received: {features['input_ids']}")
+
+
+def _measure(example: Any, collator: BaseCollator | None) -> tuple[tf.Tensor, tf.Tensor]:
+    """The length to sort an example by, and the width that it would give a batch."""
+    if collator is not None:
+        features, y, _ = keras.utils.unpack_x_y_sample_weight(example)
+        width = width_of(collator, features, y)
+        return tf.maximum(width, real_length(features)), width
+    values = dict(leaves(example))
+    lengths = {
+        path: tf.reduce_sum(tf.strings.length(values[path])) if values[path].dtype == tf.string else length
+        for path, length in sequence_lengths(example).items()
+        if values[path].dtype == tf.string or values[path].shape[0] is None
+    }
+    tokens = [tf.shape(encoding["input_ids"])[-1] for encoding in encodings(example)]
+    if not tokens and not lengths:
+        raise ValueError("`group_by_length` and `max_tokens` need examples with text or a sequence that varies.")
+    width = tf.reduce_max(tokens or list(lengths.values()))
+    return width, width
+
+
+def _padded(ragged: Any, pad_value: Any) -> Any:
+    # One fill can't be right for ids, masks and labels alike.
+    needs_collator = {
+        id(encoding[name]): name
+        for encoding in encodings(ragged)
+        for name in ("input_ids", *LABEL_NAMES)
+        if name in encoding
+    }
+
+    def dense(value: Any) -> Any:
+        if not isinstance(value, tf.RaggedTensor):
+            return value
+        padded, mask = pad(value, pad_value if value.dtype.is_numeric else 0)
+        if id(value) not in needs_collator:
+            return padded
+        return checked(
+            padded,
+            tf.reduce_all(mask > 0),
+            f"`{needs_collator[id(value)]}` has rows of unequal length, and each token feature needs its own fill. "
+            "Pass collator=tensorpiece.Collator(tokenizer) to tensorpiece.batch.",
+        )
+
+    return tf.nest.map_structure(dense, ragged)

@@ -1,0 +1,109 @@
+"""What the two collators share: their settings, their inputs and the source side of a batch."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import keras
+import tensorflow as tf
+
+from tensorpiece.batching.collation import Collation, Sizing, real_inputs
+from tensorpiece.batching.features import Declared, Features
+from tensorpiece.common.arguments import one_of, optional_integer
+from tensorpiece.common.features import as_column, as_features
+from tensorpiece.common.graph import plain_python
+from tensorpiece.common.layer import VersionedLayer
+from tensorpiece.common.notices import Notices
+from tensorpiece.tokenizer.layer import Tokenizer, require_tokenizer
+from tensorpiece.tokenizer.options import padding_strategy, require_pad_token, require_room
+from tensorpiece.tokenizer.spec_layer import definition_of
+
+
+class BaseCollator(VersionedLayer):
+    def __init__(
+        self, tokenizer: Tokenizer, padding: Any, pad_to_multiple_of: int | None, declared: Declared, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.tokenizer = require_tokenizer(tokenizer)
+        require_pad_token(definition_of(tokenizer).spec)
+        self._padding = one_of("padding", padding_strategy(padding), ("longest", "max_length"))
+        self._multiple_of = optional_integer("pad_to_multiple_of", pad_to_multiple_of)
+        self._declared, self._notices = declared, Notices()
+
+    def _sizing(self, name: str, length: int | None, default: int | None) -> Sizing:
+        """Only a length given to the collator cuts. The tokenizer's is just a width to pad to."""
+        spec, options = definition_of(self.tokenizer).spec, definition_of(self.tokenizer).options
+        length = optional_integer(name, length)
+        require_room(name, length, spec.template.frame(False, options.add_special_tokens).special_count)
+        if self._padding == "longest":
+            return Sizing(length, None, self._multiple_of)
+        if length is None and default is None:
+            raise ValueError(f'`padding="max_length"` needs `{name}`: this tokenizer has no length limit.')
+        return Sizing(length, length or default, self._multiple_of)
+
+    @plain_python
+    def __call__(self, features: Any, y: Any = None, sample_weight: Any = None, **kwargs: Any) -> Any:
+        """Collates a dict of batched features or a list of examples, and `y` and `sample_weight` if given."""
+        if isinstance(features, list) and features and all(_is_tuple_example(row) for row in features):
+            features = tuple(map(list, zip(*features, strict=True)))
+        if isinstance(features, tuple) and y is None and not all(map(_is_encoding, features)):
+            features, y, packed_weight = keras.utils.unpack_x_y_sample_weight(features)
+            if packed_weight is not None and sample_weight is not None:
+                raise ValueError("`sample_weight` was given twice: in the tuple, and as an argument.")
+            sample_weight = packed_weight if sample_weight is None else sample_weight
+        given = {"y": y, "sample_weight": sample_weight}
+        kwargs |= {name: _as_columns(name, value) for name, value in given.items() if value is not None}
+        features = as_features(features, type(self).__name__)
+        self._declared.check_spelling([*features, *kwargs, *(y if isinstance(y, Mapping) else ())])
+        if tf.TensorShape(features["input_ids"].shape).rank != 2:
+            raise ValueError(
+                f"A collator takes a batch, with `input_ids` of rank 2. Received the shape "
+                f"{features['input_ids'].shape}. Batch first, as `tp.batch(dataset, size, collator=...)` does."
+            )
+        return super().__call__(features, **kwargs)
+
+    def compute_output_spec(self, features: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        return self._trace_output_spec(features, y, sample_weight)
+
+    def _width(self, features: Mapping[str, Any], y: Any) -> tf.Tensor:
+        """The widest that a batch's sequences are if this example is its longest."""
+        raise NotImplementedError
+
+    def _sources(self, sizing: Sizing, features: dict[str, Any]) -> Features:
+        spec, options = definition_of(self.tokenizer).spec, definition_of(self.tokenizer).options
+        collation = Collation(spec, options, sizing, features, real_inputs(spec, options, features))
+        return Features(collation, features["input_ids"], self._declared, self._notices)
+
+    @classmethod
+    def _from_settings(cls, settings: dict[str, Any]) -> Self:
+        return cls(per_example=settings.pop("per_example"), per_token=settings.pop("per_token"), **settings)
+
+    def _settings(self) -> dict[str, Any]:
+        return {
+            "tokenizer": keras.saving.serialize_keras_object(self.tokenizer),
+            "padding": self._padding,
+            "pad_to_multiple_of": self._multiple_of,
+            "per_example": list(self._declared.per_example),
+            "per_token": list(self._declared.per_token),
+        }
+
+
+def width_of(collator: BaseCollator, features: Mapping[str, Any], y: Any) -> tf.Tensor:
+    """For `batch`. It is no method, so that users don't come to rely on it."""
+    return collator._width(features, y)
+
+
+def packed(features: dict[str, Any], y: Any, sample_weight: Any) -> Any:
+    """As Keras packs them, but weights stay where there is no `y`."""
+    return (features, y, sample_weight) if sample_weight is not None else features if y is None else (features, y)
+
+
+def _is_encoding(value: Any) -> bool:
+    return isinstance(value, Mapping) and "input_ids" in value
+
+
+def _is_tuple_example(row: Any) -> bool:
+    return isinstance(row, tuple) and len(row) in (2, 3) and _is_encoding(row[0])
+
+
+def _as_columns(name: str, value: Any) -> Any:
+    return tuple(_as_columns(name, part) for part in value) if isinstance(value, tuple) else as_column(name, value)

@@ -1,0 +1,1 @@
+"""The `Encoder` layer: a tokenizer in front of a network."""

@@ -1,1 +1,0 @@
-"""Keras layers: shapes, config and saving."""

@@ -1,1 +1,0 @@
-"""Checkpoint or vocabulary to spec. The only code that imports transformers."""

@@ -1,0 +1,1 @@
+"""`Model`: a Keras model that takes text. It knows no task."""

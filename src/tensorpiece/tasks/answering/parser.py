@@ -1,0 +1,213 @@
+"""The examples of `QuestionAnswerer`."""
+
+import numbers
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from tensorpiece.common.columns import Column, flat_values, required
+from tensorpiece.common.rows import gather, shaped_like
+from tensorpiece.encoder.layer import Encoder
+from tensorpiece.tasks.answering.spans import span_details
+from tensorpiece.tasks.datasets import rows_of
+from tensorpiece.tasks.parser import Batch, Examples, Parser, Purpose
+from tensorpiece.tasks.tokenized_texts import TokenizedTexts
+from tensorpiece.tasks.windows import Windows, question_windows
+from tensorpiece.tokenizer.options import IGNORED_LABEL
+
+_POSITIONS = ("start_positions", "end_positions")
+_EXAMPLES_AT_ONCE = 1024
+# Stands between the accepted answers of one question.
+ANSWER_SEPARATOR = "\0"
+
+
+class AnsweringParser(Parser):
+    form = (
+        "`(question, context, answer, answer_start)`, or those keys, or SQuAD's 'answers' in place of the last two, "
+        "or ids with 'start_positions' and 'end_positions'"
+    )
+    input_names = ("question", "context")
+    label_keys = ("answers",)
+
+    def __init__(self, model_name: str, encoder: Encoder) -> None:
+        super().__init__(model_name, encoder)
+        # The examples whose answer no window holds. In a table, each counts once however often it is read.
+        with tf.init_scope(), tf.device("CPU"):
+            self._unheld = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, 0)
+        self._unheld_when_warned = 0
+
+    def convert(self, name: str, values: Any, class_names: list[str] | None) -> Column:
+        if isinstance(values, list) and any(isinstance(value, str) for value in values):
+            # A spreadsheet gives a number for an answer such as 1843.
+            values = [_spelled(value) if _is_number(value) else value for value in values]
+        return super().convert(name, values, None)
+
+    def split(self, element: Any, purpose: Purpose) -> tuple[Any, Any, Any]:
+        is_flat = isinstance(element, tuple) and len(element) > 1 and tf.is_tensor(element[0])
+        if not is_flat:
+            return super().split(element, purpose)
+        if len(element) == 3 and isinstance(element[2], Mapping | tuple):
+            return element[:2], element[2], None
+        if len(element) not in (2, 4, 5):
+            raise ValueError(f"A {self.model_name} trains on {self.form}. Received examples of {len(element)} parts.")
+        return element[:2], element[2:4] or None, element[4] if len(element) == 5 else None
+
+    def labels_in(self, table: Mapping[str, Any]) -> dict[str, Column]:
+        if any(name in table for name in _POSITIONS) and ("input_ids" in table or "context" not in table):
+            if not all(name in table for name in _POSITIONS):
+                raise self.wrong_keys(table, _POSITIONS)
+            return {
+                "first": self.column(table[_POSITIONS[0]], "first"),
+                "second": self.column(table[_POSITIONS[1]], "last"),
+            }
+        key = self.pick(table, ("answers", "answer"))
+        if key is None and "context" not in table and "text" in table:  # SQuAD's `answers`, passed as the labels.
+            key = "text"
+        if key is None or "input_ids" in table:
+            return {}
+        own = {}
+        if "is_impossible" in table:
+            own["is_impossible"] = self.column(table["is_impossible"], "is_impossible")
+        if isinstance(table[key], Mapping):
+            table = table[key]
+            key = self.pick(table, ("text", "answer"))
+        start_key = self.pick(table, ("answer_start", "start"))
+        if key is None or start_key is None:
+            raise self.wrong_keys(table, [key or "text", "answer_start"])
+        return {"first": self.column(table[key], key), "second": self.column(table[start_key], start_key)} | own
+
+    def labels_of(self, labels: Any) -> dict[str, Column]:
+        if isinstance(labels, tuple) and len(labels) == 2:
+            return {"first": self.column(labels[0], "answer"), "second": self.column(labels[1], "answer_start")}
+        if tf.is_tensor(labels) and labels.dtype.is_integer and labels.shape[-1:] == [2]:
+            return {"first": labels[..., 0], "second": labels[..., 1]}
+        if isinstance(labels, Mapping):
+            return super().labels_of(labels)
+        raise ValueError(f"A {self.model_name} trains on {self.form}. An answer needs its text and its start.")
+
+    def check_labels(self, inputs: dict[str, Any], labels: dict[str, Column]) -> dict[str, Column]:
+        """`first` and `second` are an answer's text and start. With ids, they are its first and last token."""
+        if "input_ids" in inputs:
+            if tf.string in (labels["first"].dtype, labels["second"].dtype):
+                raise ValueError(f"With `input_ids`, the labels are {_POSITIONS}. Received the answers' texts.")
+            return {"positions": tf.stack([_whole(flat_values(labels[name])) for name in ("first", "second")], 1)}
+        texts = labels["first"] if labels["first"].dtype == tf.string else _as_text(labels["first"])
+        answers = _first_of_each(texts)
+        starts = _first_of_each(labels["second"])
+        contexts = inputs["context"]
+        lengths = tf.strings.length(answers, "UTF8_CHAR")
+        starts = _whole(tf.where(lengths > 0, starts, tf.zeros_like(starts)))
+        within = tf.clip_by_value(starts, 0, tf.strings.length(contexts, "UTF8_CHAR"))
+        is_there = tf.equal(tf.strings.substr(contexts, within, lengths, "UTF8_CHAR"), answers) & tf.equal(
+            within, starts
+        )
+        problem = "An answer is not at its start in its context. Count characters from 0."
+        if labels["first"].dtype != tf.string:
+            problem += " The labels are the answer's text and its start, and not its start and its end."
+        starts = required(starts, answers[~is_there][:3], f"{problem} The answer:")
+        if "is_impossible" in labels:
+            disagrees = tf.not_equal(tf.cast(labels["is_impossible"], tf.bool), tf.equal(lengths, 0))
+            problem = "'is_impossible' must be true exactly where the answer is empty. It isn't for the questions"
+            starts = required(starts, inputs["question"][disagrees][:3], problem)
+        accepted = texts if texts.shape.rank == 1 else tf.strings.reduce_join(texts, 1, separator=ANSWER_SEPARATOR)
+        return {"start": starts, "length": lengths, "accepted": accepted}
+
+    def batch(self, examples: Examples, with_details: bool) -> Batch:
+        if "input_ids" in examples.inputs:
+            tokens = self.tokens(examples.inputs)
+            positions = examples.labels["positions"]
+            # As in transformers, a position beyond the row's tokens doesn't count.
+            columns = tf.range(tf.shape(tokens["attention_mask"])[1])
+            is_at = tf.equal(positions[..., None], columns) & (tokens["attention_mask"][:, None] > 0)
+            return Batch(tokens, tf.where(tf.reduce_any(is_at, 2), positions, IGNORED_LABEL))
+        questions = examples.inputs["question"]
+        contexts = examples.inputs["context"]
+        tokenized, windows = question_windows(self.tokenizer, questions, contexts)
+        targets, is_unheld = _targets(tokenized, windows, examples.labels["start"], examples.labels["length"])
+        keys = tf.strings.to_hash_bucket_fast(
+            tf.strings.join([questions, contexts], ANSWER_SEPARATOR)[is_unheld], 2**62
+        )
+        with tf.control_dependencies([self._unheld.insert(keys, keys)]):
+            targets = tf.identity(targets)
+        details = span_details(tokenized, windows, contexts, examples.labels["accepted"]) if with_details else {}
+        return Batch(windows.features | details, targets, windows.texts)
+
+    def survey(self, examples: Examples) -> None:
+        if "context" not in examples.inputs:
+            return
+        # Only a context that may need several windows can lose its answer, and no token is shorter than a byte.
+        sizes = tf.strings.length(examples.inputs["question"]) + tf.strings.length(examples.inputs["context"])
+        rows = tf.reshape(tf.where(sizes > (self.tokenizer.max_length or 0) // 2), [-1])
+        for start in range(0, len(rows), _EXAMPLES_AT_ONCE):
+            self.batch(rows_of(examples, rows[start : start + _EXAMPLES_AT_ONCE]), with_details=False)
+        self.warn()
+
+    def warn(self) -> None:
+        count = int(self._unheld.size()) - self._unheld_when_warned
+        self._unheld_when_warned += count
+        if count:
+            warnings.warn(
+                f"No window of {self.tokenizer.max_length} tokens holds the whole answer of {count} of the examples, "
+                "so nothing is learned from them. Raise `max_length`, or shorten those answers.",
+                stacklevel=2,
+            )
+
+
+def _targets(
+    tokenized: TokenizedTexts, windows: Windows, starts: tf.Tensor, lengths: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """`[windows, 2]` columns of each answer's first and last token, and which examples' answers no window holds."""
+    count = tf.size(starts)
+    # For each token, the characters of its example's answer.
+    answer_starts = gather(starts + tokenized.origins, tokenized.rows)
+    answer_ends = answer_starts + gather(lengths, tokenized.rows)
+    is_in_answer = (tokenized.ends > answer_starts) & (tokenized.starts < answer_ends)
+    is_in_answer &= ~tokenized.is_blank & (answer_ends > answer_starts)
+    tokens = tf.range(tf.size(is_in_answer))
+    first = tf.math.unsorted_segment_min(tf.where(is_in_answer, tokens, tf.int32.max), tokenized.rows, count)
+    last = tf.math.unsorted_segment_max(tf.where(is_in_answer, tokens, -2), tokenized.rows, count)
+    # `[windows, 2, width]`: where the answer's first and last token are.
+    hits = tf.equal(windows.tokens[:, None], gather(tf.stack([first, last], 1), windows.texts)[..., None])
+    holds = tf.reduce_all(tf.reduce_any(hits, 2), 1)
+    is_unheld = (lengths > 0) & (tf.math.unsorted_segment_max(tf.cast(holds, tf.int32), windows.texts, count) < 1)
+    # A window that lacks the answer points at its first token. If all do, that would teach "there is no answer".
+    targets = tf.where(holds[:, None], tf.argmax(hits, 2, tf.int32), 0)
+    return tf.where(gather(is_unheld, windows.texts)[:, None], IGNORED_LABEL, targets), is_unheld
+
+
+def _first_of_each(values: Column) -> tf.Tensor:
+    """SQuAD lists several answers for a question, or none."""
+    if values.shape.rank < 2:
+        return values
+    dense = values.to_tensor() if isinstance(values, tf.RaggedTensor) else values
+    return tf.concat([dense, tf.zeros([tf.shape(dense)[0], 1], dense.dtype)], 1)[:, 0]
+
+
+def _whole(positions: tf.Tensor) -> tf.Tensor:
+    if positions.dtype == tf.string:
+        raise ValueError("An answer's start must be a number. Received strings.")
+    exact = tf.cast(positions, tf.float64)
+    broken = positions[tf.not_equal(exact, tf.round(exact))][:3]
+    return required(
+        tf.cast(tf.clip_by_value(exact, -1, 2**30), tf.int32), broken, "A position is missing or not whole:"
+    )
+
+
+def _as_text(answers: Column) -> Column:
+    """1843 and 1843.0 -> "1843", and 3.5 -> "3.5"."""
+    values = tf.cast(flat_values(answers), tf.float64)
+    values = required(values, values[~tf.math.is_finite(values)][:3], 'An answer is missing. For "no answer", give "":')
+    digits = 6 if answers.dtype == tf.float32 else 15
+    fractions = tf.strings.as_string(values, precision=digits, shortest=True)
+    texts = tf.where(tf.equal(values, tf.round(values)), tf.strings.as_string(tf.cast(values, tf.int64)), fractions)
+    return shaped_like(answers, texts)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and value == value  # NaN is a gap.
+
+
+def _spelled(number: Any) -> str:
+    return str(int(number)) if float(number).is_integer() else str(number)

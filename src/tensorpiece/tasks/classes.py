@@ -1,0 +1,138 @@
+"""The classes of a classifier or tagger, and labels as users give them: as names, positions or numbers."""
+
+import numbers
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tensorpiece.common.arguments import integer
+from tensorpiece.common.columns import Column, flat_values, required
+from tensorpiece.common.notices import Notices
+from tensorpiece.common.rows import gather, shaped_like
+from tensorpiece.tokenizer.options import IGNORED_LABEL
+
+# Stands for -100 among labels that have been turned into names.
+_IGNORED_NAME = "\0ignored"
+
+
+def default_names(count: int) -> list[str]:
+    return [f"LABEL_{number}" for number in range(count)]
+
+
+def label_names(labels: Any) -> tuple[list[str], bool]:
+    """Distinct names from a list of them or from their number, and whether they were given as integers."""
+    if isinstance(labels, str | set | frozenset | dict):
+        raise TypeError(f"`labels` must be a list of names in the order of their ids. Received: {labels!r:.80}")
+    if not isinstance(labels, Iterable):
+        return default_names(integer("labels", labels)), False
+    names = list(labels)
+    are_integers = all(isinstance(name, numbers.Integral) and not isinstance(name, bool) for name in names)
+    are_strings = all(isinstance(name, str) and name for name in names)
+    if not names or not (are_integers or are_strings) or len(set(names)) < len(names):
+        raise ValueError(
+            f"`labels` must be distinct strings, distinct integers or their number. Received: {names!r:.200}"
+        )
+    return list(map(str, names)), are_integers
+
+
+class Classes:
+    """With `are_integers` the names are numbers, such as stars, and an integer label is a name and no position."""
+
+    def __init__(self, names: Iterable[str], are_integers: bool, notices: Notices) -> None:
+        self.names = list(names)
+        self.are_integers = are_integers
+        self._notices = notices
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def named(self, ids: tf.Tensor) -> tf.Tensor:
+        with tf.device("CPU"):
+            return gather(tf.constant(self.names), ids)
+
+    def from_class_label(self, column_name: str, column: Column, class_names: list[str]) -> Column:
+        """The numbers of a `datasets.ClassLabel`, as this model's names."""
+        own = self._matched(class_names)
+        if own is None:
+            if len(class_names) > len(self):
+                raise ValueError(
+                    f"The column `{column_name}` has the classes {class_names!r:.300}, and this model only "
+                    f"{self.names!r:.300}. Load it with `labels=` set to the column's names."
+                )
+            own = self.names[: len(class_names)]
+            self._notices.once(
+                f"The column `{column_name}` names its classes otherwise than this model, so they are matched by "
+                f"position: {dict(zip(class_names, own, strict=True))!r:.300}. If that is wrong, rename them."
+            )
+        ids = tf.cast(flat_values(column), tf.int32)
+        is_ignored = tf.equal(ids, IGNORED_LABEL)
+        problem = f"The column `{column_name}` has examples with no class, as test splits do. Drop them. Their labels:"
+        ids = required(ids, ids[((ids < 0) | (ids >= len(own))) & ~is_ignored][:3], problem)
+        return shaped_like(column, gather([*own, _IGNORED_NAME], tf.where(is_ignored, len(own), ids)))
+
+    def _matched(self, class_names: list[str]) -> list[str] | None:
+        """This model's name for each of these. Case counts only where it tells two names apart."""
+        if set(class_names) <= set(self.names):
+            return class_names
+        by_folded = {name.casefold(): name for name in self.names}
+        folded = [name.casefold() for name in class_names]
+        if len(by_folded) == len(self) and len(set(folded)) == len(folded) and by_folded.keys() >= set(folded):
+            return [by_folded[name] for name in folded]
+        return None
+
+    def ids(self, labels: Column, may_be_blank: bool = False) -> Column:
+        """Names or numbers as int32 ids, in the same shape. With `may_be_blank`, "" and -100 give -100."""
+        values = flat_values(labels)
+        if values.dtype == tf.string:
+            distinct, places = tf.unique(values)
+            matches = tf.equal(distinct[:, None], self.names)
+            is_blank = tf.equal(values, "") | tf.equal(values, _IGNORED_NAME)
+        else:
+            self._warn_of_numerals()
+            distinct, places = tf.unique(tf.cast(values, tf.float64))
+            meanings = list(map(int, self.names)) if self.are_integers else range(len(self))
+            matches = tf.equal(distinct[:, None], np.array(meanings, np.float64))
+            is_blank = tf.equal(tf.cast(values, tf.float64), IGNORED_LABEL)
+        is_known = gather(tf.reduce_any(matches, 1), places)
+        ids = tf.where(is_known, gather(tf.argmax(matches, 1, tf.int32), places), IGNORED_LABEL)
+        problem = f"A label is not one of the model's {len(self)} names"
+        if not self.are_integers:
+            problem += ", nor a number below that"
+        unknown = values[~(is_known | (is_blank & may_be_blank))][:3]
+        return shaped_like(labels, required(ids, unknown, f"{problem}. The names are {self.names!r:.300}. Received:"))
+
+    def is_ignored(self, labels: tf.Tensor) -> tf.Tensor:
+        """Which labels say -100, as a number or through a `ClassLabel`. A blank name doesn't."""
+        if labels.dtype == tf.string:
+            return tf.equal(labels, _IGNORED_NAME)
+        return tf.equal(tf.cast(labels, tf.float64), IGNORED_LABEL)
+
+    def weights(self, class_weight: Mapping[Any, float]) -> list[float]:
+        """A weight for each class. One that isn't named weighs 1."""
+        if not isinstance(class_weight, Mapping):
+            raise TypeError(f"`class_weight` must be a dict from labels to weights. Received: {class_weight!r:.80}")
+        weights: dict[int, float] = {}
+        for label, weight in class_weight.items():
+            number = int(self.ids(tf.constant(label)))
+            if number in weights or not isinstance(weight, numbers.Real) or not 0 <= float(weight) < float("inf"):
+                raise ValueError(
+                    f"`class_weight` needs one weight of 0 or more for {label!r}. Received: {class_weight}"
+                )
+            weights[number] = float(weight)
+        return [weights.get(number, 1.0) for number in range(len(self))]
+
+    def _warn_of_numerals(self) -> None:
+        if self.are_integers:
+            return
+        numerals = {int(name): place for place, name in enumerate(self.names) if re.fullmatch(r"-?[0-9]+", name)}
+        moved = [number for number, place in numerals.items() if number != place and 0 <= number < len(self)]
+        if moved:
+            number = min(moved)
+            self._notices.once(
+                f"This model's labels are numerals, and integer labels are read as positions: {number} means the label "
+                f"{self.names[number]!r}, and not the label '{number}'. If you meant the latter, pass the labels as "
+                "strings, or load the model with integers as its `labels`."
+            )

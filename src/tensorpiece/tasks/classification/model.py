@@ -1,0 +1,206 @@
+"""The `TextClassifier` model."""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import keras
+import tensorflow as tf
+from keras import ops
+
+from tensorpiece.checkpoints import sentence_modules
+from tensorpiece.checkpoints.pretrained import Pretrained
+from tensorpiece.checkpoints.sentence_modules import CrossEncoder
+from tensorpiece.common.arguments import one_of, optional_integer
+from tensorpiece.encoder.layer import Encoder
+from tensorpiece.networks.backbone import Mode, Tokens
+from tensorpiece.networks.blocks.activations import ACTIVATIONS
+from tensorpiece.networks.config import Json
+from tensorpiece.networks.heads import SEQUENCE
+from tensorpiece.networks.tensors import Tensor
+from tensorpiece.networks.weight_store import Reader
+from tensorpiece.tasks import losses, metrics, stored_heads
+from tensorpiece.tasks.base import Location, TaskModel
+from tensorpiece.tasks.classification.parser import MULTI, REGRESSION, SINGLE, ClassificationParser
+from tensorpiece.tasks.classification.scores import MacroAUC, MacroScore
+from tensorpiece.tasks.datasets import BATCH_SIZE
+from tensorpiece.tasks.inference import Answers, Served, a_few_rows_at_a_time
+from tensorpiece.tasks.metrics import SCORES
+from tensorpiece.tasks.serving import Request
+
+_OUTPUTS = {SINGLE: losses.Outputs.CLASSES, MULTI: losses.Outputs.MULTI_LABEL, REGRESSION: losses.Outputs.NUMBERS}
+
+
+@keras.saving.register_keras_serializable(package="tensorpiece")
+class TextClassifier(TaskModel):
+    """A label for each text or pair. `infer` and the export give `label`, `score` and `logits`.
+
+    The score is the top label's probability. Under regression it is the number itself.
+    """
+
+    task = SEQUENCE
+    _parser: ClassificationParser
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        labels: Any = (),
+        problem_type: str | None = None,
+        integer_labels: bool = False,
+        cross_encoder: Mapping[str, Any] | None = None,
+        read: Reader | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(encoder, **kwargs)
+        self._stated_problem = problem_type and one_of("problem_type", problem_type, tuple(_OUTPUTS))
+        # One logit is the odds of its label, as a reranker's is.
+        self._problem = MULTI if len(labels) == 1 and problem_type != REGRESSION else problem_type or SINGLE
+        self._cross_encoder = None if cross_encoder is None else CrossEncoder(**cross_encoder)
+        prompt = self._cross_encoder.prompt if self._cross_encoder else ""
+        self._parser = ClassificationParser(type(self).__name__, encoder, labels, integer_labels, self._problem, prompt)
+        self._add_head(len(labels), read)
+
+    @classmethod
+    def from_pretrained(
+        cls, name_or_folder: Location, labels: Any = None, problem_type: str | None = None, **options: Any
+    ) -> Self:
+        """Loads a checkpoint with its head and labels. Other `labels` get a new head.
+
+        `problem_type` is "single_label_classification", "multi_label_classification" or "regression". `options` are
+        those of `Encoder.from_pretrained`, and transformers' `num_labels`, `id2label` and `label2id`.
+        """
+        pretrained = Pretrained(name_or_folder, options)
+        names_labels = labels is not None or options.keys() & {"num_labels", "id2label", "label2id"}
+        if problem_type == REGRESSION and not names_labels and not stored_heads.has_head(pretrained, cls):
+            labels = ["score"]
+        chosen = stored_heads.chosen_labels(pretrained, cls, labels, options)
+        own: dict[str, Any] = {"labels": chosen.names, "integer_labels": chosen.are_integers}
+        if chosen.need_new_layer:
+            own["problem_type"] = problem_type or (REGRESSION if len(chosen.names) == 1 else None)
+        else:
+            own["problem_type"] = problem_type or pretrained.config.get("problem_type")
+            if cross_encoder := sentence_modules.read_cross_encoder(pretrained.named, pretrained.config):
+                if problem_type is not None:  # The user has said what the scores are.
+                    cross_encoder.activation = None
+                own["cross_encoder"] = dataclasses.asdict(cross_encoder)
+        return stored_heads.load_model(cls, pretrained, options, own, chosen.need_new_layer)
+
+    @property
+    def labels(self) -> list[str]:
+        return list(self._parser.classes.names)
+
+    def infer(
+        self,
+        text: Any,
+        text_pair: Any = None,
+        *,
+        top_k: int | None = None,
+        batch_size: int = BATCH_SIZE,
+        jit_compile: bool | None = None,
+    ) -> Answers:
+        """The answers for one text or many, as NumPy arrays in their order. A single text is paired with each of many.
+
+        `top_k` adds the best `labels` and their `scores`, as `[batch, k]`.
+        """
+        texts, is_single = self._texts(text=text, text_pair=text_pair)
+        request = self._request(texts, jit_compile, top_k=optional_integer("top_k", top_k))
+        return self._answers(request, texts, is_single, batch_size)
+
+    def export(
+        self,
+        path: Location,
+        pairs: bool = False,
+        *,
+        top_k: int | None = None,
+        jit_compile: bool | None = None,
+        verbose: bool | None = None,
+    ) -> None:
+        """Writes a SavedModel that takes `text`, and with `pairs` also `text_pair`, and gives what `infer` does."""
+        is_reranker = len(self.labels) == 1 and (self._stated_problem is None or self._cross_encoder is not None)
+        if is_reranker and not pairs:
+            warnings.warn(
+                "This model has one logit, as rerankers do, and the export takes single texts. To score a query with a "
+                "passage, export it with `pairs=True`.",
+                stacklevel=2,
+            )
+        names = ("text", "text_pair") if pairs else ("text",)
+        self._export(path, self._request(names, jit_compile, top_k=optional_integer("top_k", top_k)), verbose)
+
+    def _outputs(self, tokens: Tokens, mode: Mode) -> Tensor:
+        pooled = self._backbone.pooled(tokens, mode, self._head.settings.pooling or "cls")
+        return self._head(pooled, self._backbone.dropout(mode))
+
+    def _logits(self, inputs: Mapping[str, tf.Tensor], request: Request) -> tf.Tensor:
+        outputs = functools.partial(self._outputs, mode=Mode(compiled=request.jit_compile))
+        return a_few_rows_at_a_time(outputs, self._parser.tokens(inputs))
+
+    def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
+        logits = self._logits(inputs, request)
+        if self._cross_encoder and self._cross_encoder.activation:
+            scores = ACTIVATIONS[self._cross_encoder.activation](logits)
+        else:
+            scores = {SINGLE: ops.softmax, MULTI: ops.sigmoid, REGRESSION: tf.identity}[self._problem](logits)
+        classes = self._parser.classes
+        answers = {"label": classes.named(tf.argmax(logits, 1)), "score": tf.reduce_max(scores, 1), "logits": logits}
+        if top_k := dict(request.static)["top_k"]:
+            best = tf.math.top_k(logits, min(top_k, len(classes))).indices  # type: ignore[call-overload]
+            answers |= {"labels": classes.named(best), "scores": tf.gather(scores, best, batch_dims=1)}
+        return answers
+
+    def _output_kind(self) -> losses.Outputs:
+        return _OUTPUTS[self._problem]
+
+    def _default_loss(self) -> keras.Loss:
+        if self._problem == SINGLE:
+            return super()._default_loss()
+        if self._problem == MULTI:
+            return keras.losses.BinaryCrossentropy(from_logits=True)
+        return keras.losses.MeanSquaredError()
+
+    def _check_loss(self, loss: Any) -> None:
+        self._parser.takes_soft_labels = not losses.is_sparse(loss)
+
+    def _default_metrics(self) -> list[keras.Metric]:
+        if self._problem == SINGLE:
+            return super()._default_metrics()
+        if self._problem == MULTI:
+            return [keras.metrics.BinaryAccuracy("accuracy", threshold=0.0)]
+        return [keras.metrics.MeanAbsoluteError()]
+
+    def _named_metrics(self) -> metrics.Named:
+        if self._problem == REGRESSION:
+            return {}
+        shape = (len(self.labels), self._problem == MULTI)
+        scores: metrics.Named = {kind: functools.partial(MacroScore, kind, *shape) for kind in SCORES}
+        return {**scores, "auc": functools.partial(MacroAUC, *shape)}
+
+    def _class_weights(self, class_weight: Any) -> list[float] | None:
+        if self._problem != SINGLE or class_weight is None:
+            return super()._class_weights(class_weight)
+        return self._parser.classes.weights(class_weight)
+
+    def _settings(self) -> Json:
+        return {
+            "labels": self.labels,
+            "integer_labels": self._parser.classes.are_integers,
+            "problem_type": self._stated_problem,
+            "cross_encoder": self._cross_encoder and dataclasses.asdict(self._cross_encoder),
+        }
+
+    def _head_config(self) -> Json:
+        config = stored_heads.label_config(self.labels, self._parser.classes.are_integers)
+        # transformers refuses to call one label a choice among labels.
+        if self._stated_problem and (self._stated_problem, len(self.labels)) != (SINGLE, 1):
+            config["problem_type"] = self._stated_problem
+        if self._cross_encoder and self._cross_encoder.activation:
+            config["sentence_transformers"] = {
+                "activation_fn": sentence_modules.activation_class(self._cross_encoder.activation)
+            }
+        return config
+
+    def _write_more(self, folder: Path) -> None:
+        if self._cross_encoder and self._cross_encoder.prompts:
+            sentence_modules.write_cross_encoder(folder, self._cross_encoder)

@@ -1,0 +1,154 @@
+"""The examples of `TextClassifier`."""
+
+from typing import Any, ClassVar
+
+import tensorflow as tf
+
+from tensorpiece.common.columns import Column, finite, flat_values, required, without_column_axis
+from tensorpiece.common.rows import flatten, row_ids
+from tensorpiece.encoder.layer import Encoder
+from tensorpiece.networks.backbone import Tokens
+from tensorpiece.tasks.classes import Classes
+from tensorpiece.tasks.parser import Batch, Examples, Parser, Purpose
+
+SINGLE = "single_label_classification"
+MULTI = "multi_label_classification"
+REGRESSION = "regression"
+# In `predict`, a second column of strings could be either. It is read as the first, unless its values speak against it.
+_PAIR_OR_LABEL = "the pair or the label"
+_LABEL_OR_PAIR = "the label or the pair"
+
+
+class ClassificationParser(Parser):
+    form = "`(text, label)`, `((text, text_pair), label)`, or the keys 'text', 'text_pair' and 'label'"
+    optional_input_names: ClassVar[tuple[str, ...]] = ("text_pair",)
+    label_keys = ("label", "labels")
+
+    def __init__(
+        self, model_name: str, encoder: Encoder, names: list[str], are_integers: bool, problem: str, prompt: str
+    ) -> None:
+        super().__init__(model_name, encoder)
+        self.classes = Classes(names, are_integers, self.notices)
+        self.takes_soft_labels = False  # The loss decides.
+        self._problem = problem
+        self._prompt = prompt
+
+    def convert(self, name: str, values: Any, class_names: list[str] | None) -> Column:
+        column = super().convert(name, values, None)
+        # With one logit, the two classes of a ClassLabel are that label's absence and its presence.
+        if class_names is None or self._problem == REGRESSION or len(self.classes) == 1:
+            return column
+        return self.classes.from_class_label(name, column, class_names)
+
+    def parse(self, element: Any, purpose: Purpose) -> Examples:
+        examples = super().parse(element, purpose)
+        parts = element if isinstance(element, tuple) else ()
+        are_strings = [getattr(part, "dtype", None) == tf.string for part in parts]
+        if purpose.labelled or are_strings[:2] != [True, True]:
+            return examples
+        if are_strings[2:] == [True]:
+            raise ValueError(f"A {self.model_name} takes a text or a pair. Received three columns of strings.")
+        # In memory a tuple of two is pairs, as in a call. In a dataset it is texts and labels, as everywhere in Keras.
+        is_pair = purpose.in_memory and len(parts) == 2
+        return examples._replace(inputs=examples.inputs | {_PAIR_OR_LABEL if is_pair else _LABEL_OR_PAIR: parts[1]})
+
+    def check_inputs(self, examples: Examples, purpose: Purpose) -> dict[str, Any]:
+        inputs = dict(examples.inputs)
+        if purpose.labelled or "input_ids" in inputs:
+            return super().check_inputs(examples, purpose)
+        if _PAIR_OR_LABEL in inputs:
+            inputs["text_pair"] = self._as_pairs(inputs.pop(_PAIR_OR_LABEL))
+        if _LABEL_OR_PAIR in inputs:
+            inputs["text"] = self._beside_labels(inputs["text"], inputs.pop(_LABEL_OR_PAIR))
+        for name, texts in inputs.items():
+            # `predict` scores each text of a matrix alone, as a call does. Two columns or two rows look like pairs.
+            if isinstance(texts, tf.RaggedTensor) or texts.shape.rank != 2 or {1, 2} & set(texts.shape):
+                inputs[name] = self.check_texts(name, texts)
+        return inputs
+
+    def _are_labels(self, strings: Column) -> tf.Tensor:
+        return tf.reduce_any(tf.equal(flat_values(strings)[:, None], [*self.classes.names, ""]), 1)
+
+    def _as_pairs(self, second: Column) -> Column:
+        if tf.reduce_all(self._are_labels(second)) and tf.reduce_any(tf.not_equal(second, "")):
+            raise ValueError(
+                "The second column holds this model's labels, so it could be labels or the texts' pairs. Pass the "
+                "texts alone, or pairs as `{'text': ..., 'text_pair': ...}`."
+            )
+        return second
+
+    def _beside_labels(self, texts: Column, second: Column) -> Column:
+        problem = (
+            "In a dataset, `(text, other)` is a text and its label. For pairs, make the elements "
+            "`dict(text=..., text_pair=...)`. These are no labels:"
+        )
+        return required(texts, flat_values(second)[~self._are_labels(second)][:3], problem)
+
+    def check_labels(self, inputs: dict[str, Any], labels: dict[str, Column]) -> dict[str, Column]:
+        given = labels["label"]
+        if self._problem == SINGLE:
+            return {"label": self._one_class(given)}
+        if self._problem == MULTI and (len(self.classes) > 1 or given.dtype == tf.string):
+            return {"label": self._multi_hot(given)}
+        if given.dtype == tf.string:
+            raise ValueError("Regression needs numbers as labels. Received strings.")
+        numbers = self._one_number_each(given, f"Each text needs {len(self.classes)} numbers. Received")
+        if self._problem == REGRESSION:
+            return {"label": finite(numbers, "label")}
+        problem = (
+            f'This model gives a probability. For other numbers, load it with problem_type="{REGRESSION}". Received'
+        )
+        return {"label": _probabilities(numbers, problem)}
+
+    def batch(self, examples: Examples, with_details: bool) -> Batch:
+        return Batch(self.tokens(examples.inputs), examples.labels["label"])
+
+    def tokens(self, inputs: Any) -> Tokens:
+        if self._prompt and "text" in inputs:
+            inputs = {**inputs, "text": tf.strings.join([self._prompt, inputs["text"]])}
+        return super().tokens(inputs)
+
+    def _one_class(self, labels: Column) -> tf.Tensor:
+        if labels.shape.rank == 2 and labels.shape[1] == len(self.classes) and labels.dtype != tf.string:
+            if not self.takes_soft_labels:
+                raise ValueError(
+                    f"These labels have a number for each class. Give each text one label, load the model with "
+                    f'`problem_type="{MULTI}"`, or compile it with a CategoricalCrossentropy.'
+                )
+            return _probabilities(labels, "A label with a number for each class needs numbers from 0 to 1. Received")
+        labels = without_column_axis(labels)
+        if labels.shape.rank != 1:
+            raise ValueError(f'Each text needs one label. For several, load the model with `problem_type="{MULTI}"`.')
+        return self.classes.ids(labels)
+
+    def _one_number_each(self, labels: Column, problem: str) -> tf.Tensor:
+        """`[examples, classes]` float32."""
+        if labels.shape.rank == 1:
+            labels = labels[:, None]
+        if labels.shape.rank != 2:
+            raise ValueError(f"{problem} the shape {labels.shape}.")
+        values, splits = flatten(labels)
+        widths = splits[1:] - splits[:-1]
+        values = required(values, widths[widths != len(self.classes)][:1], problem)
+        return tf.reshape(tf.cast(values, tf.float32), [-1, len(self.classes)])
+
+    def _multi_hot(self, labels: Column) -> tf.Tensor:
+        """Each row's set of labels, or a row with a number from 0 to 1 for each name, as the latter."""
+        if labels.shape.rank == 1:
+            labels = labels[:, None]
+        elif labels.dtype != tf.string and not isinstance(labels, tf.RaggedTensor):
+            problem = f"Dense multi-label targets need a number from 0 to 1 for each of the {len(self.classes)} labels."
+            return _probabilities(self._one_number_each(labels, f"{problem} Received the width"), f"{problem} Received")
+        values, splits = flatten(self.classes.ids(labels, may_be_blank=True))
+        counts = tf.math.unsorted_segment_sum(
+            tf.one_hot(values, len(self.classes)), row_ids(splits), tf.size(splits) - 1
+        )
+        if labels.dtype == tf.string:
+            return tf.minimum(counts, 1)
+        problem = "Ragged labels list each label's number once. Make rows of 0 and 1 a dense tensor. Repeated:"
+        return required(counts, tf.where(counts > 1)[:3, 1], problem)
+
+
+def _probabilities(labels: tf.Tensor, problem: str) -> tf.Tensor:
+    labels = tf.cast(labels, tf.float32)
+    return required(labels, labels[~((labels >= 0) & (labels <= 1))][:3], problem)

@@ -1,0 +1,167 @@
+"""The `TokenClassifier` model."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any, Self
+
+import keras
+import tensorflow as tf
+
+from tensorpiece.checkpoints.pretrained import Pretrained
+from tensorpiece.common.arguments import one_of
+from tensorpiece.common.rows import flatten, gather, lengths_of, true_indices
+from tensorpiece.common.strings import as_strings
+from tensorpiece.encoder.layer import Encoder
+from tensorpiece.networks.backbone import Mode
+from tensorpiece.networks.config import Json
+from tensorpiece.networks.heads import TOKEN
+from tensorpiece.networks.weight_store import Reader
+from tensorpiece.tasks import metrics, stored_heads
+from tensorpiece.tasks.base import Location, TaskModel
+from tensorpiece.tasks.datasets import BATCH_SIZE
+from tensorpiece.tasks.inference import Answers, Served, a_few_rows_at_a_time
+from tensorpiece.tasks.metrics import SCORES
+from tensorpiece.tasks.serving import Request
+from tensorpiece.tasks.tagging.parser import Pieces, TaggingParser, read_words
+from tensorpiece.tasks.tagging.scores import EntityScore
+from tensorpiece.tasks.tokenized_texts import TokenizedTexts
+from tensorpiece.tasks.windows import entity_windows
+from tensorpiece.tokenizer.sequence.padding import pad_rows, padded_width
+
+
+@keras.saving.register_keras_serializable(package="tensorpiece")
+class TokenClassifier(TaskModel):
+    """Entities. `infer` and the export give `label`, `start`, `end`, `score` and `text` for each, and `count`.
+
+    A word has the tag of its first piece. The tags' scheme, such as BIO or BIOES, says which words make one entity.
+    """
+
+    task = TOKEN
+    _parser: TaggingParser
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        labels: Any = (),
+        integer_labels: bool = False,
+        read: Reader | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(encoder, **kwargs)
+        self._parser = TaggingParser(type(self).__name__, encoder, list(labels), integer_labels)
+        self._add_head(len(labels), read)
+
+    @classmethod
+    def from_pretrained(cls, name_or_folder: Location, labels: Any = None, **options: Any) -> Self:
+        """Loads a checkpoint with its head and tags. Other `labels` get a new head."""
+        pretrained = Pretrained(name_or_folder, options)
+        chosen = stored_heads.chosen_labels(pretrained, cls, labels, options)
+        own = {"labels": chosen.names, "integer_labels": chosen.are_integers}
+        return stored_heads.load_model(cls, pretrained, options, own, chosen.need_new_layer)
+
+    @property
+    def labels(self) -> list[str]:
+        return list(self._parser.classes.names)
+
+    def infer(
+        self,
+        text: Any,
+        *,
+        is_split_into_words: bool = False,
+        batch_size: int = BATCH_SIZE,
+        jit_compile: bool | None = None,
+    ) -> Answers:
+        """The entities of one text or many, as NumPy arrays in their order.
+
+        With `is_split_into_words`, each text is a list of words, and `tags` has one tag for each of them.
+        """
+        is_table = (
+            isinstance(text, Mapping | tf.data.Dataset) or hasattr(text, "columns") or hasattr(text, "column_names")
+        )
+        if not one_of("is_split_into_words", is_split_into_words, (True, False)) or is_table:
+            texts, is_single = self._texts(text=text)
+        else:
+            words = as_strings("text", text, as_words=True)
+            is_single = words.shape.rank == 1 and words.shape[0] > 0
+            if words.shape.rank == 1:
+                words = words[None] if is_single else tf.zeros([0, 0], tf.string)
+            texts = {"words": self._parser.check_texts("words", words)}
+        if is_split_into_words and "words" not in texts:
+            raise ValueError("`is_split_into_words=True` needs a list of words for each text. Received whole texts.")
+        request = self._request(["text"], jit_compile)._replace(takes_words="words" in texts)
+        return self._answers(request, texts, is_single, batch_size)
+
+    def export(
+        self,
+        path: Location,
+        *,
+        is_split_into_words: bool = False,
+        jit_compile: bool | None = None,
+        verbose: bool | None = None,
+    ) -> None:
+        """Writes a SavedModel that gives what `infer` does. Its `text` is a vector, or words padded with ""."""
+        takes_words = one_of("is_split_into_words", is_split_into_words, (True, False))
+        self._export(path, self._request(["text"], jit_compile)._replace(takes_words=takes_words), verbose)
+
+    def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
+        texts = inputs["text"]
+        if request.takes_words:
+            tokenized, pieces = read_words(self.tokenizer, *flatten(texts))
+        else:
+            tokenized = TokenizedTexts(self.tokenizer, texts)
+        windows = entity_windows(self.tokenizer, tokenized)
+        outputs = functools.partial(self._outputs, mode=Mode(compiled=request.jit_compile))
+        logits = tf.boolean_mask(a_few_rows_at_a_time(outputs, windows.features), windows.is_central)
+        first_tokens = true_indices(tokenized.opens_word & ~tokenized.is_blank)
+        probabilities = tf.nn.softmax(gather(logits, first_tokens))
+        answers = self._entities(tokenized, first_tokens, probabilities, tf.shape(texts)[0])
+        if request.takes_words:
+            answers["tags"] = self._word_tags(texts, pieces, tf.argmax(probabilities, 1, tf.int32))
+        return answers
+
+    def _entities(
+        self, tokenized: TokenizedTexts, first_tokens: tf.Tensor, probabilities: tf.Tensor, count: tf.Tensor
+    ) -> Served:
+        """From `[words, tags]` probabilities. The outputs are `[texts, entities]`."""
+        scheme = self._parser.scheme
+        tags = tf.argmax(probabilities, 1, tf.int32)
+        rows = gather(tokenized.rows, first_tokens)
+        word_starts, word_ends = (gather(bounds, first_tokens) for bounds in tokenized.word_bounds())
+
+        # A run is an entity, or the words between two entities.
+        opens = scheme.opens(tags, rows)
+        runs = tf.cumsum(tf.cast(opens, tf.int32)) - 1
+        first_words = true_indices(opens & scheme.is_entity(tags))
+        entities = gather(runs, first_words)
+        starts = gather(word_starts, first_words)
+        ends = gather(tf.math.segment_max(word_ends, runs), entities)
+        rows = gather(rows, first_words)
+        found = {
+            "label": gather(tf.constant(scheme.entity_names), gather(tags, first_words)),
+            "start": starts - gather(tokenized.origins, rows),
+            "end": ends - gather(tokenized.origins, rows),
+            "score": gather(tf.math.segment_mean(tf.reduce_max(probabilities, 1), runs), entities),
+            "text": tokenized.text(starts, ends),
+        }
+        splits = tf.searchsorted(rows, tf.range(count + 1))
+        width = padded_width(splits, None, None)
+        padded = {name: pad_rows(values, splits, width, 0, "right") for name, values in found.items()}
+        return padded | {"count": lengths_of(splits)}
+
+    def _word_tags(self, words: tf.Tensor, pieces: Pieces, piece_tags: tf.Tensor) -> tf.Tensor:
+        """A tag for each of `[texts, words]`. A word with no token is outside any entity, and padding gets ""."""
+        tags = self._parser.scheme.of_words(piece_tags[pieces.is_first], piece_tags[pieces.is_last])
+        untagged = tf.where(tf.equal(tf.reshape(words, [-1]), ""), "", "O" if "O" in self.labels else "")
+        places = pieces.words[pieces.is_first][:, None]
+        return tf.reshape(
+            tf.tensor_scatter_nd_update(untagged, places, self._parser.classes.named(tags)), tf.shape(words)
+        )
+
+    def _named_metrics(self) -> metrics.Named:
+        return {kind: functools.partial(EntityScore, kind, self.labels) for kind in SCORES}
+
+    def _settings(self) -> Json:
+        return {"labels": self.labels, "integer_labels": self._parser.classes.are_integers}
+
+    def _head_config(self) -> Json:
+        return stored_heads.label_config(self.labels, self._parser.classes.are_integers)

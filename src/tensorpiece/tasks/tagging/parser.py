@@ -1,0 +1,147 @@
+"""The examples of `TokenClassifier`."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tensorpiece.common.columns import Column, required
+from tensorpiece.common.rows import flatten, gather, join_rows, lengths_of, previous, row_ids, to_ragged, true_indices
+from tensorpiece.encoder.layer import Encoder
+from tensorpiece.networks.backbone import Tokens
+from tensorpiece.tasks.classes import Classes
+from tensorpiece.tasks.parser import Batch, Examples, Parser, Purpose, per_token, token_weights
+from tensorpiece.tasks.tagging.tag_schemes import TagScheme
+from tensorpiece.tasks.tokenized_texts import TokenizedTexts
+from tensorpiece.tasks.windows import entity_windows
+from tensorpiece.tokenizer.layer import Tokenizer
+from tensorpiece.tokenizer.options import IGNORED_LABEL
+from tensorpiece.tokenizer.text.steps import repair_table
+
+_WORD_KEYS = ("words", "tokens")
+
+
+class Pieces(NamedTuple):
+    """What the tokenizer takes for words. It may find several in one of the user's words, as in "U.S."."""
+
+    tokens: tf.Tensor  # The first token of each.
+    words: tf.Tensor  # The user's word that each lies in.
+    is_first: tf.Tensor
+    is_last: tf.Tensor
+
+
+def read_words(tokenizer: Tokenizer, words: tf.Tensor, splits: tf.Tensor) -> tuple[TokenizedTexts, Pieces]:
+    """Joins each sentence's words, and reads them as `infer` reads a text."""
+    texts, word_starts = sentences(words, splits)
+    tokenized = TokenizedTexts(tokenizer, texts)
+    word_starts += gather(tokenized.origins, row_ids(splits))
+    tokens = true_indices(tokenized.opens_word & ~tokenized.is_blank)
+    owners = tf.searchsorted(word_starts, gather(tokenized.starts, tokens), side="right") - 1
+    is_first = tf.not_equal(owners + 1, previous(owners + 1))
+    return tokenized, Pieces(tokens, owners, is_first, tf.concat([is_first, [True]], 0)[1:])
+
+
+def sentences(words: tf.Tensor, splits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each row's words with spaces between them, and the character at which each word starts."""
+    words = repair_table().apply(words)
+    row_starts = gather(splits, row_ids(splits))
+    is_word = tf.cast(tf.not_equal(words, ""), tf.int32)
+    words_before = tf.cumsum(is_word, exclusive=True)
+    has_space = is_word * (words_before - gather(words_before, row_starts)) > 0
+    spaced = tf.strings.join([tf.where(has_space, " ", ""), words])
+    starts = tf.cumsum(tf.strings.length(spaced, "UTF8_CHAR"), exclusive=True)
+    return join_rows(spaced, splits), starts - gather(starts, row_starts)
+
+
+class TaggingParser(Parser):
+    form = "`(words, tags)` as two lists a sentence, or the keys 'words' or 'tokens', and 'tags' or 'ner_tags'"
+    label_keys = ("tags", "ner_tags", "labels", "label")
+
+    def __init__(self, model_name: str, encoder: Encoder, names: list[str], are_integers: bool) -> None:
+        super().__init__(model_name, encoder)
+        self.classes = Classes(names, are_integers, self.notices)
+        self.scheme = TagScheme(names)
+
+    def convert(self, name: str, values: Any, class_names: list[str] | None) -> Column:
+        column = super().convert(name, values, None)
+        return column if class_names is None else self.classes.from_class_label(name, column, class_names)
+
+    def parse(self, element: Any, purpose: Purpose) -> Examples:
+        examples = super().parse(element, purpose)
+        texts = examples.inputs.get("text")
+        has_labels = purpose.labelled or (isinstance(element, tuple) and len(element) > 1)
+        if texts is not None and (has_labels or texts.shape.rank == 2):
+            return examples._replace(inputs={"words": texts})
+        return examples
+
+    def inputs_of(self, inputs: Any) -> dict[str, Any]:
+        if isinstance(inputs, Mapping) and "input_ids" not in inputs:
+            if key := self.pick(inputs, _WORD_KEYS):
+                return {"words": self.texts(inputs[key], key)}
+            if "text" not in inputs:
+                raise self.wrong_keys(inputs, ["words", "tags"])
+        return super().inputs_of(inputs)
+
+    def labels_in(self, table: Mapping[str, Any]) -> dict[str, Column]:
+        if "input_ids" in table and "labels" in table:  # The words' tags may still stand beside the tokens' labels.
+            return {"label": self.column(table["labels"], "labels")}
+        return super().labels_in(table)
+
+    def with_known_ranks(self, example: Examples) -> Examples:
+        if "words" not in example.inputs:
+            return super().with_known_ranks(example)
+        inputs, labels = tf.nest.map_structure(lambda row: tf.reshape(row, [-1]), (example.inputs, example.labels))
+        return super().with_known_ranks(example._replace(inputs=inputs, labels=labels))
+
+    def check_texts(self, name: str, texts: Column) -> Column:
+        if name != "words":
+            return super().check_texts(name, texts)
+        if texts.shape.rank != 2:
+            raise ValueError(f"Each sentence needs a list of words. Split the texts first. Their shape: {texts.shape}")
+        return texts
+
+    def list_advice(self) -> str:
+        return " For lists of words, `infer` takes `is_split_into_words=True`."
+
+    def check_labels(self, inputs: dict[str, Any], labels: dict[str, Column]) -> dict[str, Column]:
+        given = labels["label"]
+        if "input_ids" in inputs:
+            per_token(given, inputs, "" if given.dtype == tf.string else 0, "labels")
+            return {"label": self.classes.ids(given, may_be_blank=True)}
+        if given.shape.rank != 2:
+            raise ValueError(f"Each sentence needs a list of words and a list of tags. The tags' shape: {given.shape}")
+        words, splits = flatten(inputs["words"])
+        tags, tag_splits = flatten(given)
+        counts = tf.stack([lengths_of(splits), lengths_of(tag_splits)], 1)
+        problem = "A sentence needs one tag for each word. Its words and tags:"
+        tags = required(tags, counts[counts[:, 0] != counts[:, 1]][:1], problem)
+        ids = self.classes.ids(tags, may_be_blank=True)
+        # A padded batch has "" for both the word and the tag.
+        is_untagged = (ids < 0) & ~self.classes.is_ignored(tags) & tf.not_equal(words, "")
+        return {"label": to_ragged(required(ids, words[is_untagged][:3], "These words have no tag:"), splits)}
+
+    def batch(self, examples: Examples, with_details: bool) -> Batch:
+        if "input_ids" in examples.inputs:
+            targets = per_token(examples.labels["label"], examples.inputs, IGNORED_LABEL, "labels")
+            details = {"example": tf.range(tf.shape(targets)[0])} if with_details else {}
+            return Batch({**self.tokens(examples.inputs), **details}, targets, weights=token_weights(examples))
+        tokenized, pieces = read_words(self.tokenizer, *flatten(examples.inputs["words"]))
+        windows = entity_windows(self.tokenizer, tokenized)
+
+        def by_position(values: tf.Tensor, fill: int) -> tf.Tensor:
+            """A value for each piece -> `[windows, width]`, with the value at the piece's first token."""
+            by_token = tf.fill([tf.size(tokenized.ids) + 1], fill)
+            by_token = tf.tensor_scatter_nd_update(by_token, pieces.tokens[:, None] + 1, values)
+            return gather(by_token, tf.where(windows.is_central, windows.tokens + 1, 0))
+
+        tags = gather(flatten(examples.labels["label"])[0], pieces.words)
+        tags = tf.where(tags < 0, tags, self.scheme.of_pieces(tf.maximum(tags, 0), pieces.is_first, pieces.is_last))
+        details = {}
+        if with_details:
+            details = {"example": windows.texts, "is_later_piece": by_position(tf.cast(~pieces.is_first, tf.int32), 0)}
+        return Batch(windows.features | details, by_position(tags, IGNORED_LABEL), windows.texts)
+
+    def tokens(self, inputs: Mapping[str, Any]) -> Tokens:
+        if "words" in inputs:
+            inputs = {"text": sentences(*flatten(inputs["words"]))[0]}
+        return super().tokens(inputs)

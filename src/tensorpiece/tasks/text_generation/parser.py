@@ -1,0 +1,270 @@
+"""The examples of `TextGenerator`."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tensorpiece.batching.collation import shifted_right
+from tensorpiece.common.columns import Column, required
+from tensorpiece.common.rows import flatten, gather
+from tensorpiece.encoder.layer import Encoder, backbone_of
+from tensorpiece.generation.problem import is_among
+from tensorpiece.networks.backbone import Tokens
+from tensorpiece.tasks.parser import Batch, Examples, Parser, Purpose, vocabulary_labels
+from tensorpiece.tasks.text_generation.prompts import Prompts
+from tensorpiece.tasks.text_generation.ragged_ids import cut, masked, places_of, ragged_ids, side_by_side
+from tensorpiece.tasks.windows import consecutive_windows
+from tensorpiece.tokenizer.loading.chat import Chat
+from tensorpiece.tokenizer.options import IGNORED_LABEL
+from tensorpiece.tokenizer.spec_layer import definition_of
+
+_SOURCE_KEYS = ("source", "prompt", "text")
+_TARGET_KEYS = ("target", "completion", "text_target", "labels")
+
+
+class SpecialTokens(NamedTuple):
+    decoder_start: int | None  # For training a network with an encoder.
+    first: int  # The prompt for an empty text.
+    ends: tuple[int, ...]  # The first of them ends a target.
+    pad: int
+
+
+class GenerationParser(Parser):
+    form = "`(source, target)`, the keys 'source' and 'target', ids with 'labels', or for a decoder plain texts"
+    optional_input_names = ("target",)
+    id_names = ("input_ids", "attention_mask", "decoder_input_ids", "decoder_attention_mask", "document_ids")
+    label_keys = _TARGET_KEYS
+    like_inputs = r"text_?(pair|b|2)|messages|system|targets|target_text|(completion|assistant|loss)_masks?"
+
+    def __init__(self, model_name: str, encoder: Encoder, special: SpecialTokens, chat: Chat | None) -> None:
+        super().__init__(model_name, encoder)
+        self._network = backbone_of(encoder).network
+        self._has_encoder = self._network.decoder is not self._network.body
+        self._special = special
+        self._is_chat = chat is not None
+        self.prompts = Prompts(self.tokenizer, chat, special.first)
+        spec, self._options = definition_of(self.tokenizer)
+        self._target_frame = spec.template.frame(False, self._options.add_special_tokens).runs
+        self.max_source_length = self.tokenizer.max_length or 0
+        self._max_target_length = min(
+            self._options.max_target_length or self._network.usual_length or 2**30, self._network.max_positions
+        )
+        if self.prompts.least_length > self.max_source_length:
+            raise ValueError(
+                f"`max_source_length={self.max_source_length}` leaves no room beside the template's "
+                f"{self.prompts.least_length - 1} tokens. Raise it."
+            )
+
+    def split(self, element: Any, purpose: Purpose) -> tuple[Any, Any, Any]:
+        inputs, labels, weights = super().split(element, purpose)
+        if (
+            purpose.labelled
+            or not isinstance(labels, tf.Tensor)
+            or labels.dtype != tf.string
+            or isinstance(inputs, Mapping)
+        ):
+            return inputs, labels, weights
+        return (inputs, labels), None, None  # `predict` gives the logits for these targets.
+
+    def inputs_of(self, inputs: Any) -> dict[str, Any]:
+        if tf.is_tensor(inputs) and inputs.dtype.is_integer and inputs.shape[:1] != [0]:  # The blocks of `pack`.
+            return {"input_ids": inputs}
+        if not isinstance(inputs, Mapping) or "input_ids" in inputs:
+            return super().inputs_of(inputs)
+        key = self.pick(inputs, _SOURCE_KEYS)
+        if key is None:
+            raise self.wrong_keys(inputs, ["source", "target"])
+        return {"text": self.texts(inputs[key], key)}
+
+    def parse(self, element: Any, purpose: Purpose) -> Examples:
+        examples = super().parse(element, purpose)
+        if purpose.labelled and "target" in examples.inputs:
+            raise ValueError(f"A {self.model_name} trains on {self.form}. Pass the targets once, as the labels.")
+        table = element[0] if isinstance(element, tuple) else element
+        if purpose.labelled and not examples.labels and isinstance(table, Mapping) and "input_ids" not in table:
+            # Without a target the loss would be on the source, and these keys show that it isn't meant to be.
+            self.refuse_unread(table, [], "source|prompt|summary|answers?|response|output|translation")
+        return examples
+
+    def labels_in(self, table: Mapping[str, Any]) -> dict[str, Column]:
+        if "input_ids" in table and "labels" in table:  # The texts may still stand beside their ids.
+            return {"label": self.column(table["labels"], "labels")}
+        return super().labels_in(table)
+
+    def needs_labels(self, examples: Examples) -> bool:
+        return self._has_encoder or (self._is_chat and "text" in examples.inputs)
+
+    def check_ids(self, features: dict[str, Column]) -> dict[str, Column]:
+        if self._has_encoder and "document_ids" in features:
+            raise ValueError("A network with an encoder takes no 'document_ids'. Give it sources and targets.")
+        return super().check_ids(features)
+
+    def check_labels(self, inputs: dict[str, Any], labels: dict[str, Column]) -> dict[str, Column]:
+        if not labels:
+            return {}
+        given = labels["label"]
+        if "text" in inputs:
+            if given.dtype != tf.string:
+                raise ValueError(f"Beside texts, the targets must be texts too. Received {given.dtype.name}.")
+            return {"label": self.check_texts("target", given)}
+        if given.shape.rank != 2:
+            raise ValueError(
+                f"With `input_ids`, the labels are a row of ids for each example. Their shape: {given.shape}"
+            )
+        checked = {"label": vocabulary_labels(given, self._network.embedding.rows)}
+        if not self._has_encoder:
+            checked["is_aligned"] = _are_aligned(inputs, checked["label"])
+        return checked
+
+    def batch(self, examples: Examples, with_details: bool) -> Batch:
+        inputs = examples.inputs
+        labels = examples.labels.get("label")
+        if "text" in inputs and labels is None:
+            return self._plain_batch(inputs["text"])
+        if "text" in inputs:
+            return self._pair_batch(inputs["text"], labels)
+        if self._has_encoder:
+            targets = _dense(labels, IGNORED_LABEL)
+            return Batch(self._sources(inputs) | self._decoder_inputs(inputs, targets), targets)
+        tokens = self._sources(inputs)
+        if labels is None:
+            return _next_token_batch(tokens, tokens["input_ids"])
+        if "document_ids" in tokens:
+            problem = "Beside 'document_ids', each label must be its own token's id or -100. Rows where it isn't:"
+            targets = required(_dense(labels, IGNORED_LABEL), tf.where(~examples.labels["is_aligned"])[:1, 0], problem)
+            return _next_token_batch(tokens, targets)
+
+        def joined() -> tuple[Tokens, tf.Tensor]:
+            sources = masked(tokens["input_ids"], tokens["attention_mask"] > 0)
+            return _one_after_the_other(sources, self._as_decoder_targets(_dense(labels, IGNORED_LABEL)))
+
+        is_aligned = tf.reduce_all(examples.labels["is_aligned"])
+        return _next_token_batch(*tf.cond(is_aligned, lambda: (tokens, _dense(labels, IGNORED_LABEL)), joined))
+
+    def tokens(self, inputs: Mapping[str, Any]) -> Tokens:
+        """For a call and `predict`."""
+        if "input_ids" in inputs:
+            return self._sources(inputs) | (self._decoder_inputs(inputs, None) if self._has_encoder else {})
+        shape = tf.shape(inputs["text"])
+        texts = tf.reshape(inputs["text"], [-1])
+        if "target" in inputs:
+            tokens = self._pair_batch(texts, tf.reshape(inputs["target"], [-1])).tokens
+        else:
+            tokens = self.tokens(_padded(self.prompts(texts, self.max_source_length)))
+        if inputs["text"].shape.rank == 1:
+            return tokens
+        return {name: tf.reshape(rows, tf.concat([shape, tf.shape(rows)[1:]], 0)) for name, rows in tokens.items()}
+
+    def _sources(self, features: Mapping[str, Column]) -> dict[str, tf.Tensor]:
+        ids = features["input_ids"]
+        if "attention_mask" in features:
+            mask = features["attention_mask"]
+        elif isinstance(ids, tf.RaggedTensor) or self._special.pad in self._special.ends:
+            mask = tf.ones_like(ids)  # An end token that also pads is real here, as between the texts of `pack`.
+        else:
+            mask = tf.not_equal(tf.cast(ids, tf.int32), self._special.pad)
+        tokens = {"input_ids": _dense(ids, 0), "attention_mask": _dense(mask, 0)}
+        return tokens | {name: _dense(features[name], -1) for name in features.keys() & {"document_ids"}}
+
+    def _decoder_inputs(self, features: Mapping[str, Column], labels: tf.Tensor | None) -> dict[str, tf.Tensor]:
+        start = self._special.decoder_start
+        assert start is not None  # Only a network with an encoder has separate inputs for its decoder.
+        if "decoder_input_ids" not in features:
+            if labels is None:
+                labels = tf.zeros([tf.shape(_dense(features["input_ids"], 0))[0], 1], tf.int32)
+            # A row reaches from its first label to its last, so that padding may be on either side.
+            is_label = tf.cast(labels >= 0, tf.int32)
+            mask = tf.cast((tf.cumsum(is_label, 1) > 0) & (tf.cumsum(is_label, 1, reverse=True) > 0), tf.int32)
+            known = tf.where(labels < 0, self._special.pad, labels)
+            return {
+                "decoder_input_ids": shifted_right(known, mask, start, self._special.pad),
+                "decoder_attention_mask": mask,
+            }
+        ids = _dense(features["decoder_input_ids"], self._special.pad)
+        mask = _dense(features.get("decoder_attention_mask", tf.ones_like(features["decoder_input_ids"])), 0)
+        if labels is not None:
+            firsts = tf.boolean_mask(ids, (mask > 0) & tf.equal(tf.cumsum(mask, 1), 1))
+            problem = f"This model generates from decoder_start_token_id={start}, and 'decoder_input_ids' start with"
+            ids = required(ids, firsts[tf.not_equal(firsts, start)][:1], problem)
+        return {"decoder_input_ids": ids, "decoder_attention_mask": mask}
+
+    def _pair_batch(self, sources: tf.Tensor, targets: tf.Tensor) -> Batch:
+        source_ids = self.prompts.own_ids(sources)
+        # A chat's answer is text, as its question is.
+        target_ids = ragged_ids(self.tokenizer, targets, **({"split_special_tokens": True} if self._is_chat else {}))
+        if self._has_encoder:
+            before, after = self._target_frame
+            target_ids = cut(target_ids, self._max_target_length - len(before) - len(after), self.tokenizer, "target")
+            labels = _dense(side_by_side(before, target_ids, after), IGNORED_LABEL)
+            tokens = _padded(self.prompts.framed(source_ids, self.max_source_length))
+            return Batch(tokens | self._decoder_inputs(tokens, labels), labels)
+        # Where both don't fit the model's positions, each may keep half of them.
+        positions = self._network.max_positions
+        source_lengths = tf.clip_by_value(self.prompts.lengths(source_ids), 1, self.max_source_length)
+        least_room = min(positions // 2, positions - self.prompts.least_length)
+        room = tf.minimum(tf.maximum(positions - source_lengths, least_room), self._max_target_length)
+        end = self._special.ends[:1]
+        target_ids = side_by_side(cut(target_ids, room - len(end), self.tokenizer, "target"), end)
+        source_room = tf.minimum(positions - tf.cast(target_ids.row_lengths(), tf.int32), self.max_source_length)
+        return _next_token_batch(*_one_after_the_other(self.prompts.framed(source_ids, source_room), target_ids))
+
+    def _plain_batch(self, texts: tf.Tensor) -> Batch:
+        """Each text with its end token. A long one is split into rows of `max_source_length`."""
+        ids = ragged_ids(self.tokenizer, texts)
+        if not set(self._target_frame[1]) & set(self._special.ends):
+            ids = side_by_side(ids, self._special.ends[:1])
+        windows = consecutive_windows(self.tokenizer, *flatten(ids))
+        tokens = {name: windows.features[name] for name in ("input_ids", "attention_mask")}
+        return _next_token_batch(tokens, tokens["input_ids"])._replace(owners=windows.texts)
+
+    def _as_decoder_targets(self, labels: tf.Tensor) -> tf.RaggedTensor:
+        """Labels that were tokenized as a text of their own lose their start token, and get an end token."""
+        rows = masked(labels, labels >= 0)
+        row_numbers, columns = places_of(rows)
+        is_last = tf.equal(columns + 1, tf.cast(gather(rows.row_lengths(), row_numbers), tf.int32))
+        before = self._target_frame[0]
+        is_start = (columns < len(before)) & is_among(rows.values, before)
+        is_end = is_last & is_among(rows.values, self._special.ends[:1])
+        return side_by_side(masked(rows, ~is_start & ~is_end), self._special.ends[:1])
+
+
+def _are_aligned(features: Mapping[str, Column], labels: Column) -> tf.Tensor:
+    """For each example: whether all labels are their own tokens' ids or -100. If not, they are targets that follow."""
+    ids = _dense(features["input_ids"], -1)
+    labels = _dense(labels, IGNORED_LABEL)
+    width = tf.minimum(tf.shape(ids)[1], tf.shape(labels)[1])
+    is_as_wide = tf.equal(tf.shape(ids)[1], tf.shape(labels)[1]) & ("decoder_input_ids" not in features)
+    ids = ids[:, :width]
+    labels = labels[:, :width]
+    are_aligned = is_as_wide & tf.reduce_all(tf.equal(ids, labels) | (labels < 0))
+    counts = (labels[:, :-1] >= 0) & (ids[:, 1:] >= 0)
+    are_shifted = is_as_wide & tf.reduce_any(counts) & tf.reduce_all(tf.equal(ids[:, 1:], labels[:, :-1]) | ~counts)
+    problem = "These labels are the ids shifted by one. The model shifts them itself, so pass them unshifted. Rows:"
+    flags = tf.fill(tf.shape(ids)[:1], are_aligned)
+    return required(flags, tf.where(~flags & are_shifted)[:1, 0], problem)
+
+
+def _one_after_the_other(sources: tf.RaggedTensor, targets: tf.RaggedTensor) -> tuple[Tokens, tf.Tensor]:
+    """The joined rows, and labels that ignore the sources."""
+    labels = side_by_side(sources.with_values(tf.fill(tf.shape(sources.values), IGNORED_LABEL)), targets)
+    return _padded(side_by_side(sources, targets)), labels.to_tensor(IGNORED_LABEL)
+
+
+def _next_token_batch(tokens: Tokens, labels: tf.Tensor) -> Batch:
+    """Each position's target is the next position's label, if both are real and of one document."""
+    is_real = tokens["attention_mask"] > 0
+    continues = is_real[:, :-1] & is_real[:, 1:]
+    if "document_ids" in tokens:
+        continues &= tf.equal(tokens["document_ids"][:, :-1], tokens["document_ids"][:, 1:])
+    targets = tf.where(continues, labels[:, 1:], IGNORED_LABEL)
+    return Batch(dict(tokens), tf.pad(targets, [[0, 0], [0, 1]], constant_values=IGNORED_LABEL))
+
+
+def _padded(rows: tf.RaggedTensor) -> dict[str, tf.Tensor]:
+    return {"input_ids": rows.to_tensor(), "attention_mask": tf.ones_like(rows).to_tensor()}
+
+
+def _dense(values: Column, fill: int) -> tf.Tensor:
+    values = tf.cast(values, tf.int32)
+    return values.to_tensor(fill) if isinstance(values, tf.RaggedTensor) else values

@@ -1,1 +1,0 @@
-"""What `compile` sets up: the optimizer, the loss and the metrics."""

@@ -1,0 +1,1 @@
+"""The `Tokenizer` layer, and all that it runs on."""

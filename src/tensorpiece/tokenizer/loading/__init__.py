@@ -1,0 +1,1 @@
+"""Reads and writes tokenizers. The only importer of transformers."""

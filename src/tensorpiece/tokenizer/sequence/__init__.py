@@ -1,0 +1,1 @@
+"""Ids to ids: truncation, the template and padding."""

@@ -1,0 +1,78 @@
+"""NFC and NFKC. Most texts need only a table; those with marks are decomposed, sorted and composed again."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import tensorflow as tf
+
+from tensorpiece.common.rows import gather, previous, true_indices
+from tensorpiece.tokenizer import probing
+from tensorpiece.tokenizer.spec import CharacterMap, Settings, require, unsupported
+from tensorpiece.tokenizer.text.normalizers import code_points
+from tensorpiece.tokenizer.text.normalizers.characters import MappingNormalizer
+from tensorpiece.tokenizer.text.normalizers.mark_order import MarkOrder, MarkSorter, Sorted
+from tensorpiece.tokenizer.text.tokens import Rewritten
+
+_MOST_MARKS = 3  # As in U+1F82.
+
+
+@dataclass(frozen=True)
+class Composition(MappingNormalizer):
+    reads = ("NFC", "NFKC")
+
+    decomposition: CharacterMap
+    mark_order: MarkOrder
+    pairs: dict[str, str]  # Two characters -> the one that they compose.
+
+    def __post_init__(self) -> None:
+        require(
+            all((len(pair), len(char)) == (2, 1) for pair, char in self.pairs.items()), "a composition is malformed"
+        )
+
+    @classmethod
+    def read(cls, settings: Settings) -> Self:
+        compose, canonical = probing.normalizer({"type": "NFC"}), probing.character_map({"type": "NFD"}).replaced
+        composable = {char: parts for char, parts in canonical.items() if compose(parts) == char}
+        pairs = {compose(parts[:-1]) + parts[-1]: char for char, parts in composable.items()}
+        chains = {pair[0] for pair in pairs} & {pair[1] for pair in pairs}
+        if chains or max(map(len, composable.values())) > 1 + _MOST_MARKS:
+            raise unsupported(f"the normalizer {settings['type']} of this release of tokenizers")
+        decomposition = probing.character_map({"type": settings["type"].replace("C", "D")})
+        return cls(probing.character_map(settings), decomposition, MarkOrder.probe(decomposition), pairs)
+
+    def steps(self) -> list[Any]:
+        return [Composer(self), self.table()]
+
+
+class Composer(MarkSorter):
+    def __init__(self, composition: Composition) -> None:
+        super().__init__(composition.mark_order, {}, composition.decomposition)
+        self._pairs = code_points.Lookup({pair: ord(char) for pair, char in composition.pairs.items()})
+        seconds = {pair[1] for pair in composition.pairs}
+        joiners = seconds.union(char for char, text in composition.decomposition.replaced.items() if text[0] in seconds)
+        self.hint = self.raw_hint = f"{code_points.any_of(joiners)}|{self.hint}"
+
+    def rewrite_all(self, texts: tf.Tensor) -> Rewritten:
+        chars = self.sort(texts)
+        for _ in range(_MOST_MARKS):
+            chars = self._compose_one_each(chars)
+        return chars.rewritten(tf.size(texts))
+
+    def _compose_one_each(self, chars: Sorted) -> Sorted:
+        """Joins each base with the first character that it can take: `e`, dot, acute becomes `ẹ`, acute."""
+        opens_text = tf.not_equal(chars.rows + 1, previous(chars.rows + 1))
+        is_base = opens_text | tf.equal(chars.classes, 0)
+        # The last base before each character. Between them may lie only marks of a lower class.
+        groups = tf.maximum(tf.cumsum(tf.cast(is_base, tf.int32), exclusive=True) - 1, 0)
+        bases = gather(true_indices(is_base), groups)
+        is_in_reach = ~opens_text & (previous(is_base) | (previous(chars.classes) < chars.classes))
+        composed = self._pairs(gather(chars.codes, bases), chars.codes)
+        candidates = true_indices(is_in_reach & (composed > 0))
+        takers = gather(bases, candidates)
+        taken = gather(candidates, true_indices(tf.not_equal(takers + 1, previous(takers + 1))))
+        takers = gather(bases, taken)[:, None]
+
+        codes = tf.tensor_scatter_nd_update(chars.codes, takers, gather(composed, taken))
+        used = tf.tensor_scatter_nd_add(chars.used, takers, gather(chars.used, taken))
+        left = true_indices(tf.scatter_nd(taken[:, None], tf.ones_like(taken), tf.shape(codes)) < 1)
+        return Sorted(*(gather(values, left) for values in (codes, chars.classes, chars.rows, used)), chars.old_starts)  # type: ignore[call-arg]

@@ -1,0 +1,30 @@
+"""Drops white space, and makes a word of each punctuation mark."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from tensorpiece.tokenizer import probing
+from tensorpiece.tokenizer.spec import PreTokenizer, Ranges, Settings, require_ranges
+from tensorpiece.tokenizer.text.splitting import Splitter
+
+_SPACE, _MARK = 2, 3
+
+
+@dataclass(frozen=True)
+class BertPreTokenizer(PreTokenizer):
+    reads = ("BertPreTokenizer",)
+    drops_whitespace = True
+
+    whitespace: Ranges
+    punctuation: Ranges
+
+    def __post_init__(self) -> None:
+        require_ranges(self.whitespace, self.punctuation)
+
+    @classmethod
+    def read(cls, settings: Settings) -> Self:
+        return cls(*probing.word_boundaries())
+
+    def steps(self) -> list[Any]:
+        classes = {_SPACE: self.whitespace, _MARK: self.punctuation}
+        return [Splitter.by_pairs(classes, lambda previous, this: previous != this or this == _MARK, [_SPACE])]

@@ -1,0 +1,29 @@
+"""Puts a prefix before texts. It counts as part of their first character."""
+
+import tensorflow as tf
+
+from tensorpiece.common.rows import gather, row_ids, spans
+from tensorpiece.tokenizer.text.steps import Rewriter, Texts
+from tensorpiece.tokenizer.text.tokens import Rewritten
+
+
+class Prefixer(Rewriter):
+    """An empty text gets no prefix. With `once`, nor does one that has it, and with `first_only`, any but the first."""
+
+    def __init__(self, prefix: str, once: bool, first_only: bool = False) -> None:
+        self._prefix, self._once, self.needs_heads = prefix.encode(), once, first_only
+
+    def rewrite(self, texts: Texts, with_sources: bool) -> Rewritten:
+        head = tf.strings.substr(texts.strings, 0, len(self._prefix))
+        gets_prefix = tf.not_equal(head, b"")
+        if self._once:
+            gets_prefix &= tf.not_equal(head, self._prefix)
+        if self.needs_heads:
+            gets_prefix &= tf.greater(texts.heads, 0)
+        prefixed = tf.strings.join([tf.where(gets_prefix, self._prefix, b""), texts.strings])
+        if not with_sources:
+            return Rewritten(prefixed)
+        lengths = tf.strings.length(prefixed)
+        positions, splits = spans(tf.zeros_like(lengths), lengths)
+        added = gather(tf.cast(gets_prefix, tf.int32) * len(self._prefix), row_ids(splits))
+        return Rewritten(prefixed, tf.maximum(positions - added, 0), splits)

@@ -1,0 +1,102 @@
+"""Sends a batch by the cheapest route for its size.
+
+The routes for larger batches are traced once and never inlined, so that a small batch skips each as one op. They
+follow each other, for the reason that `graph.branch` gives.
+"""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, NamedTuple, TypeAlias
+
+import tensorflow as tf
+
+from tensorpiece.common.graph import checked, traced
+from tensorpiece.common.rows import Rows
+from tensorpiece.tokenizer.text.cutting import Cutter, Progress, Truncation
+from tensorpiece.tokenizer.text.sharding import SMALL_BATCH_BYTES, in_chunks, in_halves, large_batch_bytes
+from tensorpiece.tokenizer.text.tokens import TEXTS
+
+Traced: TypeAlias = tf.types.experimental.ConcreteFunction
+_BUDGET = tf.TensorSpec([], tf.int32)
+
+
+class Limits(NamedTuple):
+    text: int
+    batch: int
+
+
+class Router:
+    """Tokenizes a small batch in one piece, a medium one in halves if there are `cores`, and a large one in chunks.
+
+    A batch of 200 bytes needs only `tokenize`. One of 20,000 goes to `begin`, which cuts the texts if truncation will
+    drop most of them, and tokenizes. `finish` runs if a cut is unproven, or if 300,000 bytes are left after cutting.
+    """
+
+    def __init__(self, tokenize: Traced, tokenize_cut: Traced, cutter: Cutter, limits: Limits, cores: int) -> None:
+        """`tokenize_cut` may give `opens_word` too, which only the proof of a cut needs."""
+        self._tokenize, self._tokenize_cut, self._cutter, self._limits = tokenize, tokenize_cut, cutter, limits
+        self._halve, self._large_bytes = cores > 1, large_batch_bytes(cores)
+        self._larger_routes = cache(self._trace_larger_routes)
+
+    def __call__(self, texts: tf.Tensor, truncation: Truncation | None) -> Rows:
+        # Not within a route: tf.data runs a plain `map` in parallel only if no function that it calls has an Assert.
+        allowed = partial(_within, self._limits, texts)
+        sizes = _sizes(texts)
+        is_plain = tf.reduce_sum(sizes) <= min(SMALL_BATCH_BYTES if self._halve else self._large_bytes, *self._limits)
+        if truncation is None:
+            (larger,) = self._larger_routes(None)
+            return tf.cond(is_plain, lambda: self._tokenize(texts), lambda: larger(allowed()))
+        if not self._halve:
+            is_plain &= ~self._cutter.is_worthwhile(sizes, truncation)
+        begin, finish = self._larger_routes(truncation._replace(budget=None))
+        progress = tf.cond(
+            is_plain, lambda: self._finished(self._tokenize(texts)), lambda: begin(allowed(), truncation.budget)
+        )
+        return tf.cond(
+            progress.is_unfinished(), lambda: finish(texts, truncation.budget, progress), lambda: progress.tokens
+        )
+
+    def _finished(self, tokens: Rows) -> Progress:
+        nothing = tf.zeros([0], tf.int32)
+        unused = dict.fromkeys(self._tokenize_cut.structured_outputs.fields, nothing)
+        return Progress(Rows(unused | tokens.fields, tokens.splits), nothing)
+
+    def _trace_larger_routes(self, truncation: Truncation | None) -> tuple[Callable[..., Any], ...]:
+        at_once = partial(in_halves, self._tokenize_cut) if self._halve else self._tokenize_cut
+        chunks = partial(in_chunks, self._tokenize_cut, self._large_bytes // (4 if self._halve else 2))
+
+        def uncut(texts: tf.Tensor) -> Rows:
+            fits = tf.reduce_sum(tf.strings.length(texts)) <= self._large_bytes
+            return tf.cond(fits, lambda: at_once(texts), lambda: chunks(texts))
+
+        if truncation is None:
+            return (traced(uncut if self._halve else chunks, TEXTS, inline=False),)
+
+        def begin(texts: tf.Tensor, budget: tf.Tensor) -> Progress:
+            return self._cutter.first_attempt(at_once, texts, truncation._replace(budget=budget), self._large_bytes)
+
+        def finish(texts: tf.Tensor, budget: tf.Tensor, progress: Progress) -> Rows:
+            return self._cutter.finish(chunks, texts, truncation._replace(budget=budget), progress)
+
+        traced_begin = traced(begin, TEXTS, _BUDGET, inline=False)
+        progress_type = tf.nest.map_structure(tf.TensorSpec.from_tensor, traced_begin.structured_outputs)
+        return traced_begin, traced(finish, TEXTS, _BUDGET, progress_type, inline=False)
+
+
+def _sizes(texts: tf.Tensor) -> tf.Tensor:
+    # A text of 2 GiB or more has a negative length in int32.
+    return tf.cast(tf.bitcast(tf.strings.length(texts), tf.uint32), tf.int64)
+
+
+def _within(limits: Limits, texts: tf.Tensor) -> tf.Tensor:
+    sizes = _sizes(texts)
+    texts = checked(
+        texts,
+        tf.reduce_max(sizes) <= limits.text,
+        f"A text is longer than max_text_bytes={limits.text}. Split it, or raise that option.",
+    )
+    return checked(
+        texts,
+        tf.reduce_sum(sizes) <= limits.batch,
+        f"The batch is larger than max_batch_bytes={limits.batch}. Use smaller batches, or raise that option.",
+    )

@@ -1,0 +1,91 @@
+"""Each private name of Keras and TensorFlow that the package relies on still does what it did."""
+
+import inspect
+import re
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from support import ROOT
+
+from tensorpiece.common import internals
+
+pytestmark = pytest.mark.any_keras
+
+
+def test_no_other_file_walks_the_stack_or_imports_private_modules():
+    private = re.compile(r"_getframe|currentframe|inspect\.stack|__internal__|keras\.src|tensorflow\.python")
+    users = [path.name for path in (ROOT / "src").rglob("*.py") if private.search(path.read_text(encoding="utf-8"))]
+    assert users == ["internals.py"]
+
+
+def test_a_parallel_map_is_noticed():
+    seen = []
+    for calls in (None, 1, 2):
+        tf.data.Dataset.range(1).map(lambda number: seen.append(internals.is_in_parallel_map()) or number, calls)
+    assert [*seen, internals.is_in_parallel_map()] == [True, False, True, False]
+
+
+def test_xla_is_noticed():
+    for compiles in (False, True):
+        assert tf.function(lambda: tf.constant(internals.is_compiling()), jit_compile=compiles)() == compiles
+
+
+class Holder(keras.layers.Layer):
+    def build(self, input_shape):
+        pass
+
+    def call(self, inputs):
+        return inputs
+
+    def load_own_variables(self, store):
+        self.path_in_file = internals.stored_path(store)
+
+
+def test_variables_are_set_and_removed_after_building():
+    layer = Holder()
+    layer.build(())
+    for value in (1.0, 2.0):
+        internals.set_variable(layer, "number", keras.Variable(value))
+    assert layer.get_weights() == [2]
+    internals.remove_variable(layer, "number")
+    assert layer.weights == []
+
+
+def test_layers_and_their_paths_in_a_file(tmp_path):
+    model = keras.Sequential([keras.Input((1,)), Holder()])
+    model.save_weights(tmp_path / "a.weights.h5")
+    model.load_weights(tmp_path / "a.weights.h5")
+    assert internals.all_layers(model)[0] is model
+    assert model.layers[0] in internals.all_layers(model)
+    assert model.layers[0].path_in_file == "layers/holder"
+
+
+def test_inputs_are_taken_as_they_come():
+    layer = Holder()
+    internals.take_inputs_as_they_come(layer)
+    assert layer("text") == "text"
+    assert isinstance(layer(np.ones(1)), np.ndarray)
+
+
+def test_what_fit_does():
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+    with pytest.raises(ValueError, match="compile"):
+        internals.require_compiled(model, "fit")
+    assert internals.VALIDATION_IS_READY in inspect.getsource(keras.Model.fit)
+
+
+def test_metrics():
+    source, copy = (
+        keras.metrics.MeanMetricWrapper(abs, name="score"),
+        keras.metrics.MeanMetricWrapper(keras.ops.subtract, name="copy"),
+    )
+    assert internals.wrapped_function(source) is abs
+    internals.mark_higher_as_better(source)
+    internals.copy_direction(source, copy)
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+    model.compile("sgd", "mse", metrics=[copy])
+    stopping = keras.callbacks.EarlyStopping("copy")
+    model.fit(np.ones((1, 1)), np.ones((1, 1)), callbacks=[stopping], verbose=0)
+    assert stopping.monitor_op(2, 1)
