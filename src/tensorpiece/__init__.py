@@ -14,7 +14,9 @@ from tensorpiece.batching.token_accuracy import TokenAccuracy
 from tensorpiece.compat.bert_encoder import BertEncoder
 from tensorpiece.compat.tf_bert_tokenizer import TFBertTokenizer
 from tensorpiece.encoder.layer import Encoder
+from tensorpiece.model.base import Model
 from tensorpiece.model.optimizer import create_optimizer
+from tensorpiece.pickling import name_classes_after_the_package
 from tensorpiece.tasks.answering.model import QuestionAnswerer
 from tensorpiece.tasks.classification.model import TextClassifier
 from tensorpiece.tasks.embedding.model import TextEmbedder
@@ -25,12 +27,15 @@ from tensorpiece.tasks.zero_shot.model import ZeroShotClassifier
 from tensorpiece.tokenizer.layer import Tokenizer
 from tensorpiece.tokenizer.sequence.padding import pad
 
+name_classes_after_the_package()
+
 __all__ = [
     "BertEncoder",
     "Collator",
     "Encoder",
     "MaskedLM",
     "Masker",
+    "Model",
     "QuestionAnswerer",
     "Seq2SeqCollator",
     "TFBertTokenizer",

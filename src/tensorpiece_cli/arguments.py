@@ -53,6 +53,7 @@ GENERATION_SETTINGS: dict[str, dict[str, Any]] = {
     ),
     **dict.fromkeys(("length_penalty", "repetition_penalty", "temperature", "top_p"), _FRACTION),
     "do_sample": _SWITCH,
+    "stop_strings": {"action": "append", "metavar": "TEXT", "help": "end a text at this string; may be repeated"},
     "early_stopping": {
         "type": lambda word: _STOPPINGS.get(word.lower(), word),
         "nargs": "?",
@@ -93,7 +94,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     export.add_argument("folder", metavar="DIR", type=Path)
     about_task = "write the whole model. With no value, the task is the one that the checkpoint names"
     export.add_argument("--task", nargs="?", const="auto", choices=["auto", *TASKS], help=about_task)
-    export.add_argument("--pairs", action="store_true", help="take `text` and `text_pair`")
+    export.add_argument("--pairs", **_SWITCH, help="take `text` and `text_pair`")
     export.add_argument("--overwrite", "--force", action="store_true", help="replace a SavedModel in DIR")
     export.add_argument("--jit-compile", action="store_true", default=None, help="compile the network with XLA")
     export.add_argument("--int8", action="store_true", default=None, help="quantize the network, and compile it")

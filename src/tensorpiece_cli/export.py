@@ -38,7 +38,7 @@ def _tokenizer(arguments: argparse.Namespace, options: dict[str, Any]) -> Callab
     tokenizer = tp.Tokenizer.from_pretrained(arguments.model, **options)
     if tokenizer.pad_token_id is None:
         raise ValueError(f"{arguments.model} has no padding token, which batches need. Name one with --pad-token.")
-    return lambda path: tokenizer.export(path, pairs=arguments.pairs)
+    return lambda path: tokenizer.export(path, pairs=bool(arguments.pairs))
 
 
 def _model(arguments: argparse.Namespace, options: dict[str, Any]) -> Callable[[Path], None]:
@@ -62,7 +62,7 @@ def _model(arguments: argparse.Namespace, options: dict[str, Any]) -> Callable[[
             ) from None
     if arguments.int8:
         model.quantize("int8")
-    settings = given(arguments, (*GENERATION_SETTINGS, "jit_compile")) | ({"pairs": True} if arguments.pairs else {})
+    settings = given(arguments, (*GENERATION_SETTINGS, "jit_compile", *["pairs"] * (kind == "TextClassifier")))
     return lambda path: model.export(path, **settings)
 
 

@@ -12,7 +12,6 @@ from tensorpiece.common.arguments import one_of, optional_integer
 from tensorpiece.common.features import as_column, as_features
 from tensorpiece.common.graph import plain_python
 from tensorpiece.common.layer import VersionedLayer
-from tensorpiece.common.notices import Notices
 from tensorpiece.tokenizer.layer import Tokenizer, require_tokenizer
 from tensorpiece.tokenizer.options import padding_strategy, require_pad_token, require_room
 from tensorpiece.tokenizer.spec_layer import definition_of
@@ -27,7 +26,7 @@ class BaseCollator(VersionedLayer):
         require_pad_token(definition_of(tokenizer).spec)
         self._padding = one_of("padding", padding_strategy(padding), ("longest", "max_length"))
         self._multiple_of = optional_integer("pad_to_multiple_of", pad_to_multiple_of)
-        self._declared, self._notices = declared, Notices()
+        self._declared = declared
 
     def _sizing(self, name: str, length: int | None, default: int | None) -> Sizing:
         """Only a length given to the collator cuts. The tokenizer's is just a width to pad to."""
@@ -71,7 +70,7 @@ class BaseCollator(VersionedLayer):
     def _sources(self, sizing: Sizing, features: dict[str, Any]) -> Features:
         spec, options = definition_of(self.tokenizer).spec, definition_of(self.tokenizer).options
         collation = Collation(spec, options, sizing, features, real_inputs(spec, options, features))
-        return Features(collation, features["input_ids"], self._declared, self._notices)
+        return Features(collation, features["input_ids"], self._declared)
 
     @classmethod
     def _from_settings(cls, settings: dict[str, Any]) -> Self:

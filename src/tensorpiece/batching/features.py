@@ -7,9 +7,9 @@ from typing import Any
 import tensorflow as tf
 
 from tensorpiece.batching.collation import Collation
+from tensorpiece.common.columns import required
 from tensorpiece.common.conversion import widened
 from tensorpiece.common.graph import checked
-from tensorpiece.common.notices import Notices
 from tensorpiece.common.rows import flatten, lengths_of
 from tensorpiece.tokenizer.options import IGNORED_LABEL
 from tensorpiece.tokenizer.outputs import TOKEN_OUTPUTS
@@ -38,8 +38,10 @@ class Declared:
 class Features:
     """Collates the features that go with one batch of ids."""
 
-    def __init__(self, collation: Collation, input_ids: Any, declared: Declared, notices: Notices) -> None:
-        self._collation, self._input_ids, self._declared, self._notices = collation, input_ids, declared, notices
+    def __init__(self, collation: Collation, input_ids: Any, declared: Declared) -> None:
+        self._collation = collation
+        self._input_ids = input_ids
+        self._declared = declared
 
     def of_encoding(self, features: Mapping[str, Any], fills: dict[str, int], label_fill: int) -> dict[str, Any]:
         answers = self._moved_answers(features)
@@ -85,33 +87,32 @@ class Features:
         must_follow = varies and is_label and moved is None
         fits = self._collation.has_one_per_token(value)
         if tf.executing_eagerly():
-            if not (fits or must_follow):
-                return per_example()
-            collated = per_token()
-            if self._could_be_per_example(value, fill) and not _same(collated, per_example()):
-                self._ask(name)
-            return collated
+            return self._if_certain(name, value, fill, per_token()) if fits or must_follow else per_example()
         if varies:
             return per_token() if must_follow else tf.cond(fits, per_token, per_example)
         # A fixed size, as of one-hot labels, belongs to the example unless the tokens have that size too.
         if value.shape[1] != self._input_ids.shape[1]:
             return per_example()
-        self._ask(name)
-        return per_token()
+        return self._if_certain(name, value, fill, per_token())
 
-    def _could_be_per_example(self, value: Any, fill: Any) -> bool:
-        """Not if its rows differ in length, it has ignored labels, or it is a copy of the ids."""
+    def _if_certain(self, name: str, value: Any, fill: Any, collated: tf.Tensor) -> tf.Tensor:
+        """`collated`, unless it differs from a `value` that could as well belong to the example.
+
+        It can't if its rows differ in length, it has ignored labels, or it is a copy of the ids.
+        """
         values, splits = flatten(value)
-        if len(set(lengths_of(splits).numpy())) > 1 or isinstance(values, tf.RaggedTensor):
-            return False
-        has_ignored = fill and fill < 0 and (values.numpy() == fill).any()
-        return not (has_ignored or _same(values, flatten(self._input_ids)[0]))
-
-    def _ask(self, name: str) -> None:
-        self._notices.once(
-            f"`{name}` is as long as the rows of ids, so it was cut and padded with them. The data can't show whether "
-            f"that is meant. Give the collator `per_token=[{name!r}]` if so, or `per_example=[{name!r}]` to keep it."
+        if isinstance(values, tf.RaggedTensor):
+            return collated
+        lengths = lengths_of(splits)
+        is_certain = tf.reduce_any(tf.not_equal(lengths, lengths[:1])) | _same(values, flatten(self._input_ids)[0])
+        if fill and fill < 0:
+            is_certain |= tf.reduce_any(tf.equal(widened(values, fill), fill))
+        is_unchanged = _same(values, flatten(collated)[0])
+        problem = (
+            f"`{name}` is as long as the rows of ids, and the data can't show whether to cut and pad it with them. "
+            f"Give the collator `per_token=[{name!r}]` if so, or `per_example=[{name!r}]` to keep it. Its length:"
         )
+        return required(collated, lengths[: tf.cast(~(is_certain | is_unchanged), tf.int32)], problem)
 
     def with_a_row_each(self, name: str, value: Any) -> Any:
         if not tf.is_tensor(value) or not value.shape.rank:
@@ -141,8 +142,14 @@ def _row_count(value: Any) -> tf.Tensor:
     return value.nrows(tf.int32) if isinstance(value, tf.RaggedTensor) else tf.shape(value)[0]
 
 
-def _same(first: tf.Tensor, second: tf.Tensor) -> bool:
-    return first.shape == second.shape and first.numpy().tolist() == second.numpy().tolist()
+def _same(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor | bool:
+    if first.shape.rank != second.shape.rank or (first.dtype == tf.string) != (second.dtype == tf.string):
+        return False
+    size = tf.minimum(tf.size(first), tf.size(second))
+    common = [tf.reshape(values, [-1])[:size] for values in (first, second)]
+    if first.dtype != tf.string:
+        common = [tf.cast(values, tf.float64) for values in common]
+    return tf.equal(tf.size(first), tf.size(second)) & tf.reduce_all(tf.equal(*common))
 
 
 def _names(argument: str, names: Any) -> list[str]:

@@ -1,6 +1,7 @@
 """The `Seq2SeqCollator` layer."""
 
 import dataclasses
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from tensorpiece.batching.collation import Collation, real_decoder_inputs, real_
 from tensorpiece.batching.collator_base import BaseCollator, packed
 from tensorpiece.batching.features import Declared, Features
 from tensorpiece.common.arguments import optional_integer
+from tensorpiece.common.columns import required
 from tensorpiece.common.graph import plain_python
 from tensorpiece.tokenizer.layer import Tokenizer
 from tensorpiece.tokenizer.options import IGNORED_LABEL
@@ -73,9 +75,10 @@ class Seq2SeqCollator(BaseCollator):
             self._tell_width("sources", "max_source_length", self._source.pad_to)
 
     def _tell_width(self, side: str, argument: str, width: int) -> None:
-        self._notices.once(
+        warnings.warn(
             f'With `padding="max_length"` and no `{argument}`, {side} are padded to the tokenizer\'s limit of '
-            f"{width}. Give `{argument}` to choose their width."
+            f"{width}. Give `{argument}` to choose their width.",
+            stacklevel=3,
         )
 
     @plain_python
@@ -90,7 +93,7 @@ class Seq2SeqCollator(BaseCollator):
 
         if labels is not None:
             collation = self._targets(name, sources.with_a_row_each(name, labels))
-            followed = Features(collation, labels, self._declared, self._notices)
+            followed = Features(collation, labels, self._declared)
             collated |= {key: collation.apply_shifted(key, value, fills[key]) for key, value in decoder.items()}
             labels = collation.apply(name, labels, IGNORED_LABEL)
             if name == "labels":
@@ -102,7 +105,7 @@ class Seq2SeqCollator(BaseCollator):
             real = real_decoder_inputs(decoder, self._target.cut_to)
             uncut = dataclasses.replace(self._target, cut_to=None)
             collation = Collation(spec, self._target_options, uncut, {"input_ids": rows}, real)
-            followed = Features(collation, rows, self._declared, self._notices)
+            followed = Features(collation, rows, self._declared)
             collated |= {key: collation.apply(key, value, fills[key]) for key, value in decoder.items()}
 
         if y is not None:
@@ -121,11 +124,11 @@ class Seq2SeqCollator(BaseCollator):
         ids = shifted_right(labels, mask, self._start_id or 0, definition_of(self.tokenizer).spec.roles["pad"])
         if "decoder_input_ids" in supplied:
             same = tf.equal(tf.cast(supplied["decoder_input_ids"], ids.dtype), ids) | (mask < 1)
-            if not (tf.executing_eagerly() and tf.reduce_all(same)):
-                self._notices.once(
-                    "`decoder_start_token_id` makes new `decoder_input_ids` in place of the supplied ones. "
-                    "Drop one of the two."
-                )
+            problem = (
+                "`decoder_start_token_id` makes other `decoder_input_ids` than the supplied ones. Drop one of the two. "
+                "They differ in the row"
+            )
+            ids = required(ids, tf.where(~same)[:1, 0], problem)
         return dict(zip(_DECODER_NAMES, (ids, mask), strict=True))
 
     def _width(self, features: Mapping[str, Any], y: Any) -> tf.Tensor:

@@ -4,7 +4,7 @@ import functools
 import math
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,9 +26,21 @@ _UNDERSTOOD = {
     *("alpha_pattern", "rank_pattern", "target_modules", "exclude_modules", "modules_to_save", "bias"),
     *("layers_to_transform", "layers_pattern", "fan_in_fan_out", "init_lora_weights", "eva_config"),
     *("auto_mapping", "peft_version", "inference_mode", "lora_dropout", "megatron_core", "qalora_group_size"),
+    "trainable_token_indices",
 }
 # The other ways to start an adapter also change the base's weights, which its folder doesn't hold.
 _PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
+_LORA_OF_PRODUCTS = (".lora_A.weight", ".lora_B.weight")
+_LORA_OF_EMBEDDINGS = (".lora_embedding_A", ".lora_embedding_B")
+_TOKEN_ROWS = ".token_adapter.trainable_tokens_delta"
+
+
+class VocabularyNames(NamedTuple):
+    """The weights that have a row for each token, by their names in a checkpoint."""
+
+    embeddings: list[str]
+    outputs: list[str]
+    tied_outputs: list[str]  # Those that are the embedding, in the base.
 
 
 class Adapter:
@@ -51,25 +63,67 @@ class Adapter:
         self._entries = {key.removeprefix(KEY_PREFIX): entry for key, entry in safetensors_entries(path)[0].items()}
         self.head_config = checkpoint.settings(HEAD_CONFIG)
 
-    def apply(self, entries: dict[str, Entry], prefix: str, inputs_first: bool) -> set[str]:
+    def apply(self, entries: dict[str, Entry], prefix: str, inputs_first: bool, names: VocabularyNames) -> set[str]:
         """Changes the base's weights, and returns the names of those that the adapter holds whole."""
-        whole = {key: entry for key, entry in self._entries.items() if ".lora_" not in key}
-        replaced = {key.removeprefix(f"{prefix}.").replace(".base_layer.", "."): entry for key, entry in whole.items()}
-        entries |= replaced
-        lora_keys = sorted(self._entries.keys() - whole.keys())
-        if odd := [key for key in lora_keys if not key.endswith((".lora_A.weight", ".lora_B.weight"))]:
+        own = {key.removeprefix(f"{prefix}."): entry for key, entry in self._entries.items()}
+        # The file may have any of the embedding's names, and the checkpoint another.
+        embeddings = [name for name in names.embeddings if name in entries]
+        original = entries[embeddings[0]] if embeddings else None
+
+        def replace(name: str, entry: Entry) -> None:
+            entries.update(dict.fromkeys(embeddings if name in names.embeddings else [name], entry))
+
+        def current(name: str) -> Entry | None:
+            return entries.get(embeddings[0] if name in names.embeddings and embeddings else name)
+
+        whole = {
+            re.sub(r"\.(token_adapter\.)?base_layer\.", ".", key): entry
+            for key, entry in own.items()
+            if ".lora_" not in key and not key.endswith(_TOKEN_ROWS)
+        }
+        for name, entry in whole.items():
+            replace(name, entry)
+        for key in (key for key in own if key.endswith(_TOKEN_ROWS)):
+            name = f"{key.removesuffix(_TOKEN_ROWS)}.weight"
+            replace(name, self._with_token_rows(name, current(name), own[key]))
+        # In PEFT a tied output layer follows the embedding, unless `modules_to_save` has made a copy of that.
+        copied = tuple(f"{module}.weight" for module in self.config.get("modules_to_save") or ())
+        is_copy = any(name.endswith(copied) for name in names.embeddings if name in whole)
+        for name in names.tied_outputs:
+            if original and (name not in whole or any(key.endswith(_TOKEN_ROWS) for key in own)):
+                entries[name] = original if is_copy else entries[embeddings[0]]
+
+        lora_keys = sorted(key for key in own if ".lora_" in key)
+        if odd := [key for key in lora_keys if not key.endswith((*_LORA_OF_PRODUCTS, *_LORA_OF_EMBEDDINGS))]:
             raise self._unsupported(f"weight {odd[0]}")
         for module in sorted({key.rpartition(".lora_")[0] for key in lora_keys}):
-            name = f"{module.removeprefix(f'{prefix}.')}.weight"
-            a, b = (self._entries.get(f"{module}.lora_{letter}.weight") for letter in "AB")
+            name = f"{module}.weight"
+            is_embedding = module + _LORA_OF_EMBEDDINGS[0] in own
+            a, b = (own.get(module + ending) for ending in (_LORA_OF_EMBEDDINGS if is_embedding else _LORA_OF_PRODUCTS))
             if a is None or b is None or len(a.shape) != 2 or a.shape[:1] != b.shape[1:]:
                 raise ValueError(f"{ADAPTER_WEIGHTS} of {self._name} lacks a matching lora_A and lora_B for {module}.")
-            shape = (a.shape[1], b.shape[0]) if inputs_first else (b.shape[0], a.shape[1])
-            if name not in entries or entries[name].shape != shape:
+            is_transposed = is_embedding or (inputs_first and name not in names.outputs)
+            shape = (a.shape[1], b.shape[0]) if is_transposed else (b.shape[0], a.shape[1])
+            base = current(name)
+            if base is None or base.shape != shape:
                 raise ValueError(f"The adapter {self._name} is for a weight {name} of {shape}, which its base lacks.")
-            scale = self._alpha(module) / (math.sqrt(a.shape[0]) if self.config.get("use_rslora") else a.shape[0])
-            entries[name] = Entry(shape, functools.partial(_merged, entries[name], a, b, scale, inputs_first))
-        return set(replaced)
+            if name in names.embeddings[1:]:
+                raise self._unsupported(f"LoRA on {module}, which is one of several uses of the embedding")
+            alpha = self._alpha(f"{prefix}.{module}")
+            scale = alpha / (math.sqrt(a.shape[0]) if self.config.get("use_rslora") else a.shape[0])
+            replace(name, Entry(shape, functools.partial(_merged, base, a, b, scale, is_transposed)))
+        return set(whole)
+
+    def _with_token_rows(self, name: str, base: Entry | None, rows: Entry) -> Entry:
+        """`trainable_token_indices` trains single rows of an embedding, which take the place of the base's."""
+        indices = self.config.get("trainable_token_indices") or []
+        if isinstance(indices, dict):
+            indices = next((own for module, own in indices.items() if name.endswith(f"{module}.weight")), [])
+        if base is None or len(indices) != rows.shape[0] or max(indices) >= base.shape[0]:
+            raise ValueError(f"The adapter {self._name} has trained rows of {name} that its base lacks.")
+        values = base.read().astype(np.float32)
+        values[indices] = rows.read()
+        return Entry(values.shape, values.copy)
 
     def _alpha(self, module: str) -> float:
         alpha = self.config.get("lora_alpha", 8)

@@ -10,7 +10,7 @@ import numpy as np
 from tensorpiece.checkpoints import tokenizer_files
 from tensorpiece.checkpoints.pretrained import Pretrained
 from tensorpiece.checkpoints.reader import reader_for
-from tensorpiece.checkpoints.writing import STALE_FILES, write_json, write_weights
+from tensorpiece.checkpoints.writing import FIELDS_OF_THE_FILES, STALE_FILES, write_json, write_weights
 from tensorpiece.common.files import staged
 from tensorpiece.networks.blocks.base import Scope
 from tensorpiece.networks.families import compose
@@ -20,7 +20,7 @@ from tensorpiece.networks.network import Parts
 def convert(
     name_or_folder: str | os.PathLike[str], folder: str | os.PathLike[str], arguments: Mapping[str, Any]
 ) -> None:
-    pretrained = Pretrained(name_or_folder, arguments)
+    pretrained = Pretrained(name_or_folder, dict(arguments))
     stored = pretrained.stored
     scope = Scope("float32")
     has_decoder = any(name.startswith("decoder.block.") for name in stored)
@@ -48,7 +48,7 @@ def convert(
         if head.output_bias and f"{head.output}.bias" in weights and f"{head.output_bias}.bias" in weights:
             weights[f"{head.output_bias}.bias"] = weights[f"{head.output}.bias"]
 
-    config = {name: value for name, value in pretrained.config.items() if name not in ("_name_or_path", "torch_dtype")}
+    config = {name: value for name, value in pretrained.config.items() if name not in FIELDS_OF_THE_FILES}
     config["architectures"] = [name.removeprefix("TF") for name in config.get("architectures") or []] or None
     with staged(folder, STALE_FILES) as new:
         write_weights(

@@ -89,6 +89,18 @@ class WeightReader:
         return np.zeros(shape, np.float32)
 
 
+class RandomWeights(WeightReader):
+    """For `load_weights=False`. As in transformers, biases start at zero and norms at one."""
+
+    def __init__(self, spread: float) -> None:
+        super().__init__(StoredWeights(), WeightMap({}))
+        self._spread = spread
+
+    def __call__(self, block: Block, key: str) -> np.ndarray:
+        shape, fill, _ = block.declared[key]
+        return random_weights(shape, self._spread) if fill is None else np.full(shape, fill, np.float32)
+
+
 def reader_for(
     pretrained: Pretrained,
     head: WeightMap | None = None,
@@ -97,6 +109,8 @@ def reader_for(
     scores_vocabulary: bool = False,
 ) -> WeightReader:
     """A reader for the checkpoint's network, and for a head on it."""
+    if not pretrained.loads_weights:
+        return RandomWeights(pretrained.config.get("initializer_range", 0.02))
     network = pretrained.network
     stored = pretrained.stored
     embedding, *others = pretrained.embedding_names

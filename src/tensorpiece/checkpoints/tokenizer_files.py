@@ -10,9 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from tensorpiece.common.checkpoint import HUB_ARGUMENTS, Checkpoint
-from tensorpiece.common.compression import decompress
-from tensorpiece.tokenizer import stored_specs
-from tensorpiece.tokenizer.loading.reference import read_reference
 from tensorpiece.tokenizer.loading.sources import PRETRAINED_ARGUMENTS, load_reference
 from tensorpiece.tokenizer.spec import Spec
 
@@ -41,7 +38,10 @@ def archive(checkpoint: Checkpoint, options: Mapping[str, Any]) -> str:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as files:
         for path in (path for name in names for path in checkpoint.folder.glob(name)):
-            files.writestr(path.name, path.read_bytes())
+            if path.name in ("config.json", "tokenizer_config.json"):
+                files.writestr(path.name, json.dumps(without_paths(checkpoint.json(path.name))))
+            else:
+                files.writestr(path.name, path.read_bytes())
         files.writestr(_ARGUMENTS, json.dumps({name: options[name] for name in overrides}, default=_token_fields))
     return base64.b64encode(buffer.getvalue()).decode()
 
@@ -65,11 +65,9 @@ def restore(archived: str, spec: Spec) -> Any:
     return tokenizer
 
 
-def is_same(tokenizer: Any, spec: Spec) -> bool:
-    ours, theirs = (decompress(stored_specs.pack(each)) for each in (spec, read_reference(tokenizer).spec))
-    for stored in (ours, theirs):
-        stored["added_tokens"].sort(key=lambda token: token["id"])
-    return ours == theirs
+def without_paths(config: Mapping[str, Any]) -> dict[str, Any]:
+    """transformers notes in a config where it was loaded from."""
+    return {name: value for name, value in config.items() if not name.endswith(("name_or_path", "_file"))}
 
 
 def _token_fields(token: Any) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import safetensors
@@ -23,17 +23,27 @@ class Entry(NamedTuple):
 
 
 class StoredWeights(Mapping[str, np.ndarray]):
-    """The weights in one file or several, by their names less the family's `prefix`.
+    """The weights in one file or several. It is empty until `open`."""
 
-    `known` matches the names that the family has. They are looked for in the paths of TensorFlow's weights.
-    """
-
-    def __init__(
-        self, checkpoint: Checkpoint, prefix: str, folder: str = "", known: re.Pattern[str] | None = None
-    ) -> None:
+    def __init__(self) -> None:
         self.entries: dict[str, Entry] = {}
         self.are_from_tensorflow = False
-        paths = weight_files(checkpoint, folder)
+
+    def open(
+        self,
+        checkpoint: Checkpoint,
+        prefix: str,
+        folder: str = "",
+        known: re.Pattern[str] | None = None,
+        name: str | None = None,
+    ) -> Self:
+        """Lists the weights by their names less the family's `prefix`.
+
+        Args:
+            known: Matches the names that the family has. They are looked for in the paths of TensorFlow's weights.
+            name: The file or the index of shards, if config.json names one.
+        """
+        paths = weight_files(checkpoint, folder) if name is None else _named_files(checkpoint, name)
         if not paths:
             raise ValueError(
                 f"{checkpoint.name} has no {folder}model.safetensors and no tf_model.h5. A pickle such as "
@@ -52,11 +62,12 @@ class StoredWeights(Mapping[str, np.ndarray]):
                 raise ValueError(f"{path} is from TensorFlow. Load it with `Encoder`, or run `tensorpiece convert`.")
             for key, entry in entries.items():
                 if is_from_tensorflow and known is not None:
-                    name, shape, read = tf_weights.as_in_pytorch(key, *entry, known)
-                    self.entries[name] = Entry(shape, read)
+                    key, shape, read = tf_weights.as_in_pytorch(key, *entry, known)
+                    self.entries[key] = Entry(shape, read)
                 else:
-                    name = re.sub(r"\b(gamma|beta)$", lambda old: _OLD_NORM_NAMES[old[0]], key)
-                    self.entries[name.removeprefix(f"{prefix}.")] = entry
+                    key = re.sub(r"\b(gamma|beta)$", lambda old: _OLD_NORM_NAMES[old[0]], key)
+                    self.entries[key.removeprefix(f"{prefix}.")] = entry
+        return self
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.entries[name].read()
@@ -98,12 +109,26 @@ def weight_files(checkpoint: Checkpoint, folder: str = "") -> list[Path]:
     return []
 
 
+def _named_files(checkpoint: Checkpoint, name: str) -> list[Path]:
+    is_safetensors = isinstance(name, str) and name.endswith((".safetensors", ".safetensors.index.json"))
+    if not is_safetensors or _is_outside(name) or not (path := checkpoint.file(name)):
+        raise ValueError(
+            f"config.json of {checkpoint.name} has transformers_weights={name!r}, which is no safetensors "
+            "file of its own."
+        )
+    return _shards(checkpoint, "", name, checkpoint.json(name)) if name.endswith(".json") else [path]
+
+
+def _is_outside(name: str) -> bool:
+    return Path(name).is_absolute() or ".." in Path(name).parts
+
+
 def _shards(checkpoint: Checkpoint, folder: str, index_name: str, index: object) -> list[Path]:
     places = index.get("weight_map") if isinstance(index, dict) else None
     if not places or not isinstance(places, dict) or not all(isinstance(name, str) for name in places.values()):
         raise ValueError(f"{index_name} of {checkpoint.name} has no `weight_map` that names its shards. Restore it.")
     names = sorted(set(places.values()))
-    if outside := [name for name in names if Path(name).is_absolute() or ".." in Path(name).parts]:
+    if outside := [name for name in names if _is_outside(name)]:
         raise ValueError(f"{index_name} of {checkpoint.name} points outside its folder, at {outside}. Move them in.")
     shards = {name: checkpoint.file(folder + name) for name in names}
     if missing := [name for name, path in shards.items() if path is None]:

@@ -3,8 +3,6 @@
 import contextlib
 import json
 import os
-import shutil
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,11 +14,19 @@ from tensorpiece.checkpoints import adapters, tokenizer_files
 from tensorpiece.checkpoints.origin import Origin
 from tensorpiece.checkpoints.pretrained import Pretrained
 from tensorpiece.checkpoints.weights import WEIGHT_FILES
+from tensorpiece.common import files
 from tensorpiece.common.files import staged
 from tensorpiece.networks import lora
 from tensorpiece.networks.backbone import Backbone
 from tensorpiece.networks.config import Json
 from tensorpiece.networks.heads import GENERATION, MASKED
+from tensorpiece.tokenizer.loading.reference import OUR_SETTINGS, read_reference
+from tensorpiece.tokenizer.loading.writing import (
+    STALE_TOKENIZER_FILES,
+    is_same,
+    write_tokenizer,
+    write_tokenizer_config,
+)
 from tensorpiece.tokenizer.options import Options
 from tensorpiece.tokenizer.spec import Spec
 
@@ -30,17 +36,17 @@ SENTENCE_CONFIGS = tuple(
 )
 # Settings of an earlier checkpoint in the same folder, which would be read as part of the new one.
 STALE_FILES = (
-    *("special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "additional_chat_templates"),
+    *STALE_TOKENIZER_FILES,
     *("generation_config.json", "modules.json", "config_sentence_transformers.json", *SENTENCE_CONFIGS),
     *(adapters.ADAPTER_CONFIG, adapters.HEAD_CONFIG),
 )
 # What the checkpoint said of itself, and is no longer so.
+FIELDS_OF_THE_FILES = ("_name_or_path", "torch_dtype", "transformers_weights")
 _STALE_FIELDS = (
-    *("_name_or_path", "torch_dtype", "id2label", "label2id", "num_labels", "_num_labels", "problem_type"),
+    *FIELDS_OF_THE_FILES,
+    *(OUR_SETTINGS, "id2label", "label2id", "num_labels", "_num_labels", "problem_type"),
     *("integer_labels", "sentence_transformers", "sbert_ce_default_activation_function"),
 )
-# Options that change the ids, and that a checkpoint has no place for.
-_UNWRITABLE_OPTIONS = ("add_special_tokens", "is_split_into_words", "truncation")
 
 
 class Contents(NamedTuple):
@@ -61,7 +67,6 @@ def writing_checkpoint(folder: str | os.PathLike[str], contents: Contents) -> It
     backbone = contents.backbone
     network = contents.backbone.network
     backbone.require_floats("save_pretrained")
-    tokenizer = _tokenizer(contents)
     prefix = _prefix(contents)
     weights = {prefix + name: value for name, value in backbone.checkpoint_weights()} | dict(contents.head)
     config = {
@@ -73,10 +78,10 @@ def writing_checkpoint(folder: str | os.PathLike[str], contents: Contents) -> It
         write_json(new / "config.json", config | {"dtype": "float32"} | dict(contents.head_config or {}))
         if contents.origin.generation_json is not None:
             write_json(new / "generation_config.json", json.loads(contents.origin.generation_json))
-        tokenizer.save_pretrained(new)
-        if (earlier_adapter := Path(folder, adapters.ADAPTER_CONFIG)).exists():
+        _write_tokenizer(new, contents)
+        if files.is_file(earlier_adapter := files.joined(folder, adapters.ADAPTER_CONFIG)):
             # Under its own name it would be applied to the new weights. Its weights stay, so it is kept too.
-            shutil.copy(earlier_adapter, new / f"{adapters.ADAPTER_CONFIG}.replaced")
+            (new / f"{adapters.ADAPTER_CONFIG}.replaced").write_bytes(files.read_bytes(earlier_adapter))
         yield new
 
 
@@ -89,26 +94,31 @@ def writing_adapter(folder: str | os.PathLike[str], contents: Contents, base: st
     if backbone.lora is None:
         raise ValueError("This model has no adapter. Call `enable_lora` before training, or use `save_pretrained`.")
     revision = origin.revision if base is None else None
-    base = base or origin.source
+    base = origin.source if base is None else os.fspath(base)
     if base is None:
-        raise ValueError("This model doesn't know which checkpoint it came from. Name it: `base=...`.")
-    if any(Path(folder, name + ending).exists() for name in WEIGHT_FILES for ending in ("", ".index.json")):
+        raise ValueError(
+            "This model doesn't know which checkpoint it came from: a saved file keeps no folder's path. "
+            "Name it: `base=...`."
+        )
+    if any(
+        files.is_file(files.joined(folder, name + ending)) for name in WEIGHT_FILES for ending in ("", ".index.json")
+    ):
         raise ValueError(f"{folder} holds a whole model, to which the adapter would be applied. Name another folder.")
 
     prefix = _prefix(contents)
-    own = _changed_weights(contents, Pretrained(base, {"revision": revision}), prefix)
+    own = _changed_weights(contents, Pretrained(base, {**origin.hub_arguments, "revision": revision}), prefix)
     weights = {prefix + name: value for name, value in lora.adapter_weights(backbone.weights, network.weight_map)} | own
+    embedding = prefix + network.weight_map.weight_names(network.embedding, "embeddings")[0]
     settings = {
         "r": backbone.lora.rank,
         "lora_alpha": backbone.lora.alpha,
         "target_modules": backbone.lora.modules,
-        "modules_to_save": _modules_to_save(own) or None,
+        "modules_to_save": _modules_to_save(own.keys() - {embedding}) or None,
         "fan_in_fan_out": network.weight_map.inputs_first,
     }
     task_type = adapters.TASK_TYPES.get(contents.task) if contents.task else "FEATURE_EXTRACTION"
     if contents.task == GENERATION:
         task_type = "CAUSAL_LM" if network.decoder is network.body else "SEQ_2_SEQ_LM"
-    tokenizer = _tokenizer(contents)
     with staged(folder, STALE_FILES) as new:
         write_weights(
             new / adapters.ADAPTER_WEIGHTS, {adapters.KEY_PREFIX + name: value for name, value in weights.items()}
@@ -116,7 +126,7 @@ def writing_adapter(folder: str | os.PathLike[str], contents: Contents, base: st
         write_json(new / adapters.ADAPTER_CONFIG, adapters.adapter_config(base, revision, task_type, settings))
         if contents.head_config:
             write_json(new / adapters.HEAD_CONFIG, {"problem_type": None} | dict(contents.head_config))
-        tokenizer.save_pretrained(new)
+        _write_tokenizer(new, contents)
         yield new
 
 
@@ -139,7 +149,7 @@ def _prefix(contents: Contents) -> str:
 
 
 def _changed_weights(contents: Contents, base: Pretrained, prefix: str) -> dict[str, np.ndarray]:
-    """The weights that an adapter must hold whole: the head's, and a pooler that the base lacks."""
+    """The weights that an adapter must hold whole: the head's, a new pooler, and an embedding that has grown."""
 
     def is_the_bases(name: str, value: np.ndarray) -> bool:
         names = [name, *base.network.weight_map.other_names_of(name)]
@@ -155,6 +165,8 @@ def _changed_weights(contents: Contents, base: Pretrained, prefix: str) -> dict[
             for name, value in backbone.network.weight_map.written(block, key, unmerged):
                 if block.name == "pooler" and not base.has_pooler:
                     changed[prefix + name] = value
+                elif block is backbone.network.embedding and len(value) > base.network.embedding.rows:
+                    changed[prefix + name] = value  # PEFT does so too after `resize_token_embeddings`.
                 elif not is_the_bases(name, value):
                     raise ValueError(
                         f"This model's {name} differs from that of {base.name}, so an adapter for that base would give "
@@ -189,24 +201,12 @@ def _modules_to_save(weight_names: Iterable[str]) -> list[str]:
     return sorted(name for name in modules if not any(name.startswith(f"{other}.") for other in modules))
 
 
-def _tokenizer(contents: Contents) -> Any:
-    """The model's tokenizer, as one of transformers."""
-    options = contents.options
+def _write_tokenizer(folder: Path, contents: Contents) -> None:
+    """As the checkpoint's own class of tokenizer, if it is that one with any added tokens."""
     tokenizer = tokenizer_files.restore(contents.origin.tokenizer_files, contents.spec)
-    if not tokenizer_files.is_same(tokenizer, contents.spec):
-        raise ValueError(
-            "This model's tokenizer differs from its checkpoint's in more than added tokens, so it can't be written. "
-            "Save that tokenizer into the checkpoint's folder, and load the model from there."
-        )
-    tokenizer.model_max_length = options.max_length
-    for name in ("truncation_side", "padding_side", "split_special_tokens"):
-        setattr(tokenizer, name, getattr(options, name))
-        tokenizer.init_kwargs[name] = getattr(options, name)
-    lost = {
-        name: getattr(options, name) for name in _UNWRITABLE_OPTIONS if getattr(options, name) != getattr(Options, name)
-    }
-    if lost:
-        warnings.warn(
-            f"A checkpoint has no place for the tokenizer options {lost}. Pass them again on loading.", stacklevel=5
-        )
-    return tokenizer
+    if not is_same(read_reference(tokenizer).spec, contents.spec):
+        write_tokenizer(folder, contents.spec, contents.options)
+        return
+    tokenizer.save_pretrained(folder)
+    config = json.loads((folder / "tokenizer_config.json").read_text(encoding="utf-8"))
+    write_tokenizer_config(folder, tokenizer_files.without_paths(config), contents.spec, contents.options)

@@ -1,14 +1,18 @@
-"""The files of a checkpoint: a folder, or one commit on the Hub."""
+"""The files of a checkpoint: a folder here or at an address, or one commit on the Hub."""
 
 import contextlib
 import json
 import os
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
+import tensorflow as tf
 from huggingface_hub import errors
+
+from tensorpiece.common import files
 
 HUB_ARGUMENTS = ("revision", "cache_dir", "token", "local_files_only", "force_download", "subfolder")
 # A checkpoint has at least one of these, and the Hub's answer for it names the commit.
@@ -20,6 +24,8 @@ _LANDMARKS = (
     "vocab.txt",
     "adapter_config.json",
 )
+# transformers reads a tokenizer's files by itself, so those at an address are all copied at once.
+TOKENIZER_SUFFIXES = (".json", ".txt", ".model", ".jinja")
 
 
 class Checkpoint:
@@ -28,16 +34,22 @@ class Checkpoint:
     def __init__(self, name_or_folder: str | os.PathLike[str], arguments: Mapping[str, Any]) -> None:
         self.name = os.fspath(name_or_folder)
         self.arguments = {key: arguments[key] for key in HUB_ARGUMENTS if arguments.get(key) is not None}
-        self.is_local = os.path.isdir(self.name)
+        self._copy = tempfile.TemporaryDirectory() if files.is_address(name_or_folder) else None
+        self.location = self._copy.name if self._copy else self.name  # The name under which transformers finds it.
+        self.is_local = os.path.isdir(self.location)
         self._subfolder = self.arguments.get("subfolder", "")
         self._files: dict[str, Path | None] = {}
         if self.is_local:
-            self.folder = Path(self.name, self._subfolder).resolve()
+            self.folder = Path(self.location, self._subfolder).resolve()
         else:
             self.folder = self._pin()
+        if self._copy:
+            self._copy_small_files()
 
     def file(self, name: str) -> Path | None:
         """The file, or None if the checkpoint is known not to have it."""
+        if self._copy and not (self.folder / name).exists():
+            self._copy_here(name)
         if self.is_local:
             return self.folder / name if (self.folder / name).is_file() else None
         if name not in self._files:
@@ -71,6 +83,20 @@ class Checkpoint:
             )
         # The oldest BERT checkpoints don't name their family.
         return config if "model_type" in config or "type_vocab_size" not in config else config | {"model_type": "bert"}
+
+    def _copy_small_files(self) -> None:
+        address = files.joined(self.name, self._subfolder).rstrip("/")
+        if not tf.io.gfile.isdir(address):
+            raise FileNotFoundError(f"{address} is not a folder.")
+        for name in tf.io.gfile.listdir(address):
+            if name.endswith(TOKENIZER_SUFFIXES):
+                self._copy_here(name)
+
+    def _copy_here(self, name: str) -> None:
+        address = files.joined(self.name, self._subfolder, name)
+        if files.is_file(address):
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            tf.io.gfile.copy(address, os.fspath(self.folder / name))
 
     def _pin(self) -> Path:
         """Resolves the revision once, so that all files are of one commit."""
@@ -119,14 +145,16 @@ class Checkpoint:
             ) from error
 
     def _absence_note(self, name: str) -> Path:
-        return self._snapshot.parents[1] / ".no_exist" / self._snapshot.name / self._subfolder / name
+        notes = Path(huggingface_hub.constants.HF_ASSETS_CACHE, "tensorpiece", "absent")
+        return notes / self._snapshot.parents[1].name / self._snapshot.name / self._subfolder / name
 
     def _known_to_lack(self, name: str) -> bool:
         if self.arguments.get("force_download") or (self.folder / name).exists():
             return False
+        commit = {"revision": self._snapshot.name, "cache_dir": self.arguments.get("cache_dir")}
+        path = Path(self._subfolder, name).as_posix()
         with contextlib.suppress(errors.CachedRepoTreeNotFoundError):
-            listing = huggingface_hub.get_cached_repo_tree(
-                self.name, revision=self._snapshot.name, cache_dir=self.arguments.get("cache_dir")
-            )
-            return Path(self._subfolder, name).as_posix() not in {file.path for file in listing}
-        return self._absence_note(name).exists()
+            return path not in {file.path for file in huggingface_hub.get_cached_repo_tree(self.name, **commit)}
+        # It gives a path, None if it knows nothing, or else its mark for a file that doesn't exist.
+        is_noted = not isinstance(huggingface_hub.try_to_load_from_cache(self.name, path, **commit), str | None)
+        return is_noted or self._absence_note(name).exists()

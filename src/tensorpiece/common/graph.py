@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
+from tensorpiece.common.internals import NOT_INLINED
+
 T = TypeVar("T")
 
 _MOST_EMBEDDED = 2**14
@@ -37,6 +39,11 @@ def branch(condition: tf.Tensor, rare: Callable[[], T], usual: Callable[[], T]) 
         passed_over.append(condition)
         return usual()
     return tf.cond(condition, lambda: _function(rare, inline=False).get_concrete_function()(), usual)
+
+
+def as_one_op(function: Callable[[], T]) -> Callable[[], T]:
+    """For a large branch of `tf.cond`, on any device. See `branch`."""
+    return lambda: tf.function(function, autograph=False, experimental_attributes=NOT_INLINED).get_concrete_function()()
 
 
 def rare_loop(condition: Callable[[T], tf.Tensor], step: Callable[[T], T], state: T) -> T:
@@ -76,7 +83,7 @@ def _function(function: Callable[..., Any], inline: bool) -> tf.types.experiment
         with tf.device("CPU"):
             return function(*tensors)
 
-    return tf.function(on_cpu, autograph=False, experimental_attributes=None if inline else {"_noinline": True})
+    return tf.function(on_cpu, autograph=False, experimental_attributes=None if inline else NOT_INLINED)
 
 
 @contextlib.contextmanager

@@ -1,15 +1,40 @@
-"""Every private name of Keras and TensorFlow that this package relies on.
+"""Every private name of Keras, TensorFlow and TF Text that this package relies on.
 
-An upgrade may change any of them without notice, so tests/test_internals.py tests each one.
+An upgrade may change any of them without notice, so tests/common/test_internals.py tests each one.
 """
 
 import inspect
+import sys
+from collections.abc import Callable
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
+from keras.src import backend as keras_backend
+from keras.src.backend.common import masking, symbolic_scope
+from keras.src.models import functional
+from keras.src.models import model as keras_model
+from tensorflow_text.core.pybinds import pywrap_fast_wordpiece_tokenizer_model_builder
+from tensorflow_text.python.ops.fast_bert_normalizer import gen_fast_bert_normalizer
+from tensorflow_text.python.ops.fast_wordpiece_tokenizer import gen_fast_wordpiece_tokenizer
+from tensorflow_text.python.ops.sentencepiece_tokenizer import gen_sentencepiece_tokenizer
 
+# TF Text's public classes own resources and wrap these ops in many more.
+build_fast_wordpiece_model = pywrap_fast_wordpiece_tokenizer_model_builder.build_fast_wordpiece_model
+fast_bert_normalize = gen_fast_bert_normalizer.fast_bert_normalize
+fast_wordpiece_tokenize_with_offsets = gen_fast_wordpiece_tokenizer.fast_wordpiece_tokenize_with_offsets
+sentencepiece_op = gen_sentencepiece_tokenizer.sentencepiece_op
+sentencepiece_tokenize_op = gen_sentencepiece_tokenizer.sentencepiece_tokenize_op
+sentencepiece_tokenize_with_offsets_op = gen_sentencepiece_tokenizer.sentencepiece_tokenize_with_offsets_op
+
+get_keras_mask = masking.get_keras_mask
+set_keras_mask = masking.set_keras_mask
+# Whether Keras is tracing a call on placeholders, only to make the weights or to learn the outputs' shapes.
+in_symbolic_scope = symbolic_scope.in_symbolic_scope
+
+# The attributes of a `tf.function` that stays one op in its caller's graph.
+NOT_INLINED = {"_noinline": True}
 # Keras 3.15 exports each weight twice: as its variable, and as the TensorFlow variable inside it.
 EXPORTS_WEIGHTS_TWICE = keras.__version__.startswith("3.15.") and keras.backend.backend() == "tensorflow"
 # `fit` passes this to `evaluate` when the validation data is ready.
@@ -28,6 +53,11 @@ def is_in_parallel_map() -> bool:
     """Whether `Dataset.map` is tracing, and may make several calls at once. TensorFlow has no public way to tell."""
     frame = _caller("_MapDataset.__init__", "_ParallelMapDataset.__init__")
     return frame is not None and tf.get_static_value(frame.f_locals.get("num_parallel_calls", 0)) != 1
+
+
+def is_asked_by_sequential() -> bool:
+    """Whether the property that calls this is being read by a `Sequential` that has no `Input`, to make one."""
+    return sys._getframe(2).f_code.co_qualname == "Sequential.build"
 
 
 def as_keras_exports_them(variables: list[keras.Variable]) -> list[Any]:
@@ -90,3 +120,92 @@ def copy_direction(source: keras.Metric, target: keras.Metric) -> None:
 
 def wrapped_function(metric: keras.metrics.MeanMetricWrapper) -> Any:
     return metric._fn
+
+
+def compute_loss(model: keras.Model, x: Any, y: Any, y_pred: Any, sample_weight: Any, training: bool) -> Any:
+    """The model's `compute_loss`, which in a user's subclass may have no `training`."""
+    return model._compute_loss(x, y, y_pred, sample_weight, training)
+
+
+def build_by_calling(model: keras.Model, inputs: Any) -> None:
+    """Makes a model's weights by a call on `KerasTensor`s, and records no node of a Functional model."""
+    keras_backend.compute_output_spec(model, inputs)
+
+
+def takes_training(layer: Any) -> bool:
+    return getattr(layer, "_call_has_training_arg", False)
+
+
+def step_function(model: keras.Model, step: Callable[..., Any]) -> Callable[..., Any]:
+    """Keras's function that runs `step` on an iterator, under the model's strategy and `steps_per_execution`."""
+    return model._make_function(step)
+
+
+def set_jit_compile(model: keras.Model) -> None:
+    """Turns XLA on, though the model has layers that can't be compiled."""
+    model._jit_compile = True
+
+
+def accumulated_gradients(optimizer: keras.Optimizer, variables: list[keras.Variable]) -> tuple[Any, list[Any]]:
+    """How many steps the optimizer has added up since its last update, and their sum for each variable."""
+    sums = [optimizer._accumulated_gradients[optimizer._get_variable_index(variable)] for variable in variables]
+    return optimizer._iterations % optimizer.gradient_accumulation_steps, sums
+
+
+Functional = functional.Functional
+has_inputs_and_outputs = keras_model.functional_init_arguments
+
+
+class Call(NamedTuple):
+    """One call of a layer or an op in a Functional model. The tensors in it are symbolic."""
+
+    operation: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    outputs: list[keras.KerasTensor]
+
+
+def calls_of(model: Any) -> list[Call]:
+    """The calls of a Functional model, each after those that it depends on."""
+    nodes = (node for _, nodes in sorted(model._nodes_by_depth.items(), reverse=True) for node in nodes)
+    return [
+        Call(node.operation, node.arguments.args, node.arguments.kwargs, node.outputs)
+        for node in nodes
+        if not node.is_input
+    ]
+
+
+def functional_of(layer: Any) -> Any:
+    """The layer if it is a Functional model, the one inside it if it is a `Sequential`, and otherwise None."""
+    return layer if isinstance(layer, Functional) else getattr(layer, "_functional", None)
+
+
+def flat_inputs(model: Any, inputs: Any) -> list[Any]:
+    """What a Functional model is called on, as one tensor for each of its inputs, with their types and ranks."""
+    return model._standardize_inputs(inputs)
+
+
+def input_structure(model: Any) -> Any:
+    return model._inputs_struct
+
+
+def output_structure(model: Any) -> Any:
+    return model._outputs_struct
+
+
+class TrainerFixes:
+    """Stands before `keras.Model`, and changes what `fit` and `evaluate` do before their first step."""
+
+    _distribute_strategy: Any
+
+    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
+        if iterator is not None and iterator.data_adapter.num_batches is None:
+            # Keras would end each epoch after as many steps as the first one had, and drop any further batches.
+            iterator.data_adapter.on_epoch_begin = lambda: setattr(iterator, "_num_batches", None)
+        strategy = self._distribute_strategy
+        if iterator is not None and strategy is not None:
+            # Keras would build on the mean of the replicas' batches, and strings have none.
+            _, _, batches = next(iter(iterator))
+            data_batch = tf.nest.map_structure(lambda each: strategy.experimental_local_results(each)[0], next(batches))
+            iterator.reset()
+        super()._maybe_symbolic_build(data_batch=data_batch)  # type: ignore[misc]

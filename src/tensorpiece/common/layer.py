@@ -6,9 +6,20 @@ import keras
 import tensorflow as tf
 
 from tensorpiece.common import configs, internals
+from tensorpiece.common.arguments import one_of
 
 LAYER_ARGUMENTS = ("name", "dtype", "trainable")
 KERAS_CALL_ARGUMENTS = ("training", "mask")
+
+
+class TakesText:
+    """For a layer that may come first in a `Sequential` with no `Input`, which takes its dtype for the input's."""
+
+    dtype_policy: keras.DTypePolicy
+
+    @property
+    def compute_dtype(self) -> str:
+        return "string" if internals.is_asked_by_sequential() else self.dtype_policy.compute_dtype
 
 
 class VersionedLayer(keras.layers.Layer):
@@ -56,3 +67,8 @@ class VersionedLayer(keras.layers.Layer):
     @classmethod
     def _from_settings(cls, settings: dict[str, Any]) -> Self:
         return cls(**settings)
+
+
+def chosen_output(outputs: dict[str, Any], name: str | None) -> Any:
+    """All outputs, or with a layer's `output=` only that one."""
+    return outputs if name is None else outputs[one_of("output", name, outputs)]

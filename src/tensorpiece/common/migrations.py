@@ -67,4 +67,41 @@ def _from_format_2(config: Json) -> Json:
     return config
 
 
-MIGRATIONS = {1: _from_format_1, 2: _from_format_2}
+def _from_format_3(config: Json) -> Json:
+    if "spec" in config:
+        return config | {"spec": compress(decompress(config["spec"]) | {"reference_files": None})}
+    # The layers behind an encoder were trained without its mask.
+    if "backbone" in config:
+        return config | {"keras_mask": False}
+    if "config_json" in config:
+        return config | {"keras_mask": False, "output_attentions": False, "output": None, "pretrained": True}
+    if "encoder" in config and "chat" in (settings := json.loads(config["settings"])):
+        return config | {"settings": json.dumps(_generator_from_format_3(settings, config["encoder"]))}
+    return config
+
+
+def _generator_from_format_3(settings: Json, encoder: Json) -> Json:
+    """A generator cut sources and targets alike, and T5's targets at 512 tokens. An answer followed its prompt."""
+    tokenizer = encoder["config"]["tokenizer"]["config"]
+    is_t5 = json.loads(encoder["config"]["config_json"])["model_type"] in ("t5", "mt5")
+    chat = settings["chat"]
+    if chat is not None:
+        chat |= {
+            "answer": {
+                "before": chat["after"],
+                "after": chat.pop("closing"),
+                "strips_left": "",
+                "strips_right": "",
+                "rewrites": [],
+            }
+        }
+    return {
+        "chat": chat,
+        "max_source_length": tokenizer["max_length"],
+        "truncates_sources": bool(tokenizer["truncation"]),
+        "max_target_length": tokenizer["max_target_length"] or (512 if is_t5 else None),
+        "truncates_targets": bool(tokenizer["truncation"]),
+    }
+
+
+MIGRATIONS = {1: _from_format_1, 2: _from_format_2, 3: _from_format_3}

@@ -8,15 +8,23 @@ import numpy as np
 import tensorflow as tf
 
 from tensorpiece.common.conversion import UnconvertibleError, as_tensor
+from tensorpiece.common.internals import in_symbolic_scope
 
 _HINTS = {"text_pair": " To tokenize (text, label) elements, map `lambda text, label: (tokenizer(text), label)`."}
 
 
 def as_strings(name: str, value: Any, as_words: bool) -> Any:
-    """A tensor of strings, or None. Only lists of words may be ragged."""
+    """A tensor of strings, or None. Only lists of words stay ragged. A tensor's other gaps become empty texts."""
     if value is None:
         return None
-    if not isinstance(value, keras.KerasTensor) and not tf.is_tensor(value):
+    if isinstance(value, tf.Tensor) and value.dtype == tf.float32 and in_symbolic_scope():
+        # Keras stores only the shapes of a subclass's inputs, and builds it again by a call on float32.
+        return tf.as_string(value)
+    if isinstance(value, tf.SparseTensor):
+        value = tf.ensure_shape(tf.sparse.to_dense(tf.sparse.reorder(value)), value.shape)
+    elif isinstance(value, tf.RaggedTensor) and not as_words:
+        value = value.to_tensor()
+    elif not isinstance(value, keras.KerasTensor) and not tf.is_tensor(value):
         value = _from_python(name, value)
     if value.dtype != "string" and value.dtype != tf.string:
         dtype = getattr(value.dtype, "name", value.dtype)
@@ -27,6 +35,11 @@ def as_strings(name: str, value: Any, as_words: bool) -> Any:
             "`is_split_into_words=True`."
         )
     return value
+
+
+def declares_texts_per_row(text: Any) -> bool:
+    """Whether a model's input has any number of texts in a row. A batch that has one each then keeps that axis."""
+    return isinstance(text, keras.KerasTensor) and len(text.shape) == 2 and text.shape[1] is None
 
 
 def _from_python(name: str, value: Any) -> tf.Tensor | tf.RaggedTensor:

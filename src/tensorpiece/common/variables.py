@@ -1,15 +1,18 @@
 """Stores weights and an optimizer's slots by name, and reads those that format 2 stored by position."""
 
 import functools
+import json
 import re
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import keras
+import numpy as np
 
 from tensorpiece.common import internals
 
+_MEANING = "meaning"
 # A block's name -> where format 2 kept it, below the layer that owns it. It never changes.
 _FORMAT_2_BLOCKS = {
     "embeddings.word": "_network/embeddings/words",
@@ -33,13 +36,17 @@ _FORMAT_2_BLOCKS = {
 }
 
 
-def save_by_name(variables: Mapping[str, keras.Variable], store: Any) -> None:
+def save_by_name(variables: Mapping[str, keras.Variable], store: Any, meaning: Mapping[str, Any] | None = None) -> None:
+    """`meaning` has the settings under which the same weights would give other answers, such as the labels."""
     for name, variable in variables.items():
         store[name] = variable
+    if meaning:
+        store[_MEANING] = np.frombuffer(json.dumps(meaning).encode(), np.uint8)
 
 
-def load_by_name(variables: Mapping[str, keras.Variable], store: Any) -> None:
-    stored = set(store.keys())
+def load_by_name(variables: Mapping[str, keras.Variable], store: Any, meaning: Mapping[str, Any]) -> None:
+    """It checks all before it changes any."""
+    stored = set(store.keys()) - {_MEANING}
     if variables and not stored:
         _load_format_2(variables, store)
         return
@@ -49,6 +56,16 @@ def load_by_name(variables: Mapping[str, keras.Variable], store: Any) -> None:
             f"{sorted(stored - variables.keys())[:5]} beyond them. If it was saved after `enable_lora` or `quantize`, "
             "make the same call before loading it."
         )
+    for name, variable in variables.items():
+        if tuple(store[name].shape) != tuple(variable.shape):
+            raise ValueError(f"The file's {name} has the shape {store[name].shape}, and this model's {variable.shape}.")
+    if _MEANING in set(store.keys()):  # Formats before 4 don't say.
+        for name, theirs in json.loads(np.asarray(store[_MEANING]).tobytes()).items():
+            if name in meaning and theirs != meaning[name]:
+                raise ValueError(
+                    f"The file's weights are for the {name} {theirs!r:.300}, and this model has "
+                    f"{meaning[name]!r:.300}, so they would give other answers. Make this model as that one was made."
+                )
     for name, variable in variables.items():
         variable.assign(store[name])
 
@@ -77,30 +94,31 @@ def frozen_names(frozen: Any, names: list[str]) -> list[str]:
     return [name for name, is_frozen in zip(names, flags, strict=True) if is_frozen]
 
 
-def store_slots_by_name(optimizer: keras.Optimizer) -> None:
-    """Keras stores them by position. Their names follow from those of the weights, which are stable."""
-    optimizer.save_own_variables = functools.partial(_save_slots, optimizer)
-    optimizer.load_own_variables = functools.partial(_load_slots, optimizer)
+def store_slots_by_name(optimizer: keras.Optimizer, owner_names: tuple[str, ...]) -> None:
+    """Keras stores them by position. Their names follow from those of the weights, less the layers that own those."""
+    optimizer.save_own_variables = functools.partial(_save_slots, optimizer, owner_names)
+    optimizer.load_own_variables = functools.partial(_load_slots, optimizer, owner_names)
     if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
-        store_slots_by_name(optimizer.inner_optimizer)
+        store_slots_by_name(optimizer.inner_optimizer, owner_names)
 
 
-def _slots(optimizer: keras.Optimizer) -> dict[str, keras.Variable]:
+def _slots(optimizer: keras.Optimizer, owner_names: tuple[str, ...]) -> dict[str, keras.Variable]:
+    owner = "|".join(re.escape(name) for name in sorted(owner_names, key=len, reverse=True))
     slots: dict[str, keras.Variable] = {}
     for variable in optimizer.variables:
-        name = variable.name
+        name = re.sub(f"^({owner})_", "", variable.name)
         while name in slots:  # An optimizer that wraps another has two step counts.
             name += "_again"
         slots[name] = variable
     return slots
 
 
-def _save_slots(optimizer: keras.Optimizer, store: Any) -> None:
-    save_by_name(_slots(optimizer), store)
+def _save_slots(optimizer: keras.Optimizer, owner_names: tuple[str, ...], store: Any) -> None:
+    save_by_name(_slots(optimizer, owner_names), store)
 
 
-def _load_slots(optimizer: keras.Optimizer, store: Any) -> None:
-    slots = _slots(optimizer)
+def _load_slots(optimizer: keras.Optimizer, owner_names: tuple[str, ...], store: Any) -> None:
+    slots = _slots(optimizer, owner_names)
     stored = set(store.keys())
     if stored == slots.keys() or (optimizer.built and stored > slots.keys()):
         for name, variable in slots.items():
@@ -109,7 +127,7 @@ def _load_slots(optimizer: keras.Optimizer, store: Any) -> None:
         type(optimizer).load_own_variables(optimizer, store)
     elif "iteration" in stored and store["iteration"] > 0:  # An optimizer that never ran has no state to lose.
         warnings.warn(
-            f"The state of the optimizer {optimizer.name!r} is not restored: it has {len(slots)} variables, and the "
-            f"file has {len(stored)}. To resume training, load a `.keras` file with `keras.saving.load_model`.",
+            f"The weights are loaded, but not the state of the optimizer {optimizer.name!r}: it has {len(slots)} "
+            f"variables, and the file has {len(stored)}. To resume training, use `keras.saving.load_model`.",
             stacklevel=2,
         )

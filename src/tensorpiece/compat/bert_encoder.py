@@ -34,7 +34,7 @@ class BertEncoder(TextNetwork):
     """
 
     def __init__(self, tokenizer: Tokenizer, backbone: keras.Model, pooler: bool = True, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__(kwargs.pop("keras_mask", True), **kwargs)
         options = definition_of(require_tokenizer(tokenizer)).options
         if tokenizer.vocab_size > backbone.vocabulary_size:
             extra = definition_of(tokenizer).spec.spellings()[backbone.vocabulary_size :][:5]
@@ -54,20 +54,21 @@ class BertEncoder(TextNetwork):
             backbone.pooled_dense.trainable = False
 
     @classmethod
-    def from_pretrained(cls, checkpoint: str | os.PathLike[str] | None = None, **tokenizer_options: Any) -> Self:
+    def from_pretrained(cls, checkpoint: str | os.PathLike[str], **tokenizer_options: Any) -> Self:
         """Loads a checkpoint's tokenizer and network. Hub arguments such as `revision` apply to both."""
         import_keras_hub()
-        # Given alone, `name` is the checkpoint.
-        files = Checkpoint(checkpoint or tokenizer_options.pop("name"), tokenizer_options)
-        layer_arguments = pop_arguments(tokenizer_options, LAYER_ARGUMENTS)
+        files = Checkpoint(checkpoint, tokenizer_options)
+        layer_arguments = pop_arguments(tokenizer_options, (*LAYER_ARGUMENTS, "keras_mask"))
         backbone, pooler = load_backbone(files, layer_arguments.get("dtype"))
         require_positions(tokenizer_options.get("max_length"), backbone.max_sequence_length)
-        tokenizer = Tokenizer.from_pretrained(files.name, **tokenizer_options | files.arguments)
+        tokenizer = Tokenizer.from_pretrained(files.location, **tokenizer_options | files.arguments)
         return cls(tokenizer, backbone, pooler, **layer_arguments)
 
     @plain_python
-    def call(self, text: Any, text_pair: Any = None, training: bool | None = None) -> dict[str, Any]:
-        tokens = self._tokens(text, text_pair)
+    def call(
+        self, text: Any, text_pair: Any = None, training: bool | None = None, keeps_row_axis: bool = False
+    ) -> dict[str, Any]:
+        tokens = text if isinstance(text, Mapping) else self._tokenize(text, text_pair, keeps_row_axis)
         ids = tokens["input_ids"]
         if isinstance(ids, tf.RaggedTensor):
             raise ValueError("BertEncoder needs dense ids. Pad them with a Collator.")
@@ -95,20 +96,25 @@ class BertEncoder(TextNetwork):
         result = {"last_hidden_state": unflattened(states, shape, ids.shape), "attention_mask": mask}
         if self._pooler:
             result["pooler_output"] = unflattened(outputs["pooled_output"], shape[:-1], ids.shape[:-1])
-        return result
+        return self._set_masks(result)
 
-    def compute_output_spec(self, text: Any, text_pair: Any = None, training: bool | None = None) -> dict[str, Any]:
+    def compute_output_spec(
+        self, text: Any, text_pair: Any = None, training: bool | None = None, keeps_row_axis: bool = False
+    ) -> dict[str, Any]:
         return self._output_spec(text, text_pair, self.backbone.hidden_dim, self.backbone.compute_dtype, self._pooler)
 
-    def _tokens(self, text: Any, text_pair: Any) -> Mapping[str, Any]:
-        if isinstance(text, Mapping):
-            return text
-        return self.tokenizer(text, text_pair, return_attention_mask=True, return_token_type_ids=self._is_bert)
+    def _tokenize(self, text: Any, text_pair: Any = None, keeps_row_axis: bool = False) -> dict[str, Any]:
+        outputs = {"return_attention_mask": True, "return_token_type_ids": self._is_bert}
+        return self.tokenizer(text, text_pair, keeps_row_axis=keeps_row_axis, **outputs)
 
     def _settings(self) -> dict[str, Any]:
         layers = {"tokenizer": self.tokenizer, "backbone": self.backbone}
         settings = {name: keras.saving.serialize_keras_object(layer) for name, layer in layers.items()}
-        return settings | {"pooler": self._pooler, "frozen": frozen_parts(self.backbone)}
+        return settings | {
+            "keras_mask": self._keras_mask,
+            "pooler": self._pooler,
+            "frozen": frozen_parts(self.backbone),
+        }
 
     @classmethod
     def _from_settings(cls, settings: dict[str, Any]) -> Self:

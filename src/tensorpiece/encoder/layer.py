@@ -1,5 +1,6 @@
 """The `Encoder` layer."""
 
+import hashlib
 import json
 import math
 import numbers
@@ -9,10 +10,9 @@ from types import SimpleNamespace
 from typing import Any, Self, TypeVar
 
 import keras
-import tensorflow as tf
 from keras import ops
 
-from tensorpiece.checkpoints.origin import Origin, origin_of
+from tensorpiece.checkpoints.origin import STORED_FIELDS, Origin, origin_of
 from tensorpiece.checkpoints.pretrained import Pretrained
 from tensorpiece.checkpoints.reader import reader_for
 from tensorpiece.checkpoints.tokenizer_files import has_vocabulary
@@ -20,18 +20,21 @@ from tensorpiece.checkpoints.writing import Contents, writing_adapter, writing_c
 from tensorpiece.common.arguments import one_of, pop_arguments
 from tensorpiece.common.checkpoint import HUB_ARGUMENTS
 from tensorpiece.common.graph import plain_python
-from tensorpiece.common.layer import LAYER_ARGUMENTS
+from tensorpiece.common.layer import LAYER_ARGUMENTS, chosen_output
 from tensorpiece.common.variables import frozen_names, load_by_name, save_by_name
+from tensorpiece.encoder.inputs import NETWORK_INPUTS, dense_tokens
 from tensorpiece.encoder.text_network import TextNetwork, require_positions, within_positions
 from tensorpiece.networks.backbone import Backbone, Mode
-from tensorpiece.networks.lora import Lora
+from tensorpiece.networks.config import ConfigView
+from tensorpiece.networks.lora import Lora, is_adapter
 from tensorpiece.networks.network import NO_LIMIT, Parts
+from tensorpiece.networks.recording import LayerOutputs
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.networks.weight_store import Reader
-from tensorpiece.tokenizer.layer import Tokenizer
+from tensorpiece.tokenizer.layer import Tokenizer, require_tokenizer
 from tensorpiece.tokenizer.spec_layer import definition_of
 
-ENCODER_ARGUMENTS = ("dropout", "output_hidden_states", "padding_free")
+ENCODER_ARGUMENTS = ("dropout", "output_hidden_states", "output_attentions", "padding_free", "keras_mask", "output")
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
@@ -40,13 +43,11 @@ class Encoder(TextNetwork):
 
     Make one with `from_pretrained`. Call it on a text, on a text and its pair, or on a tokenizer's output. It returns
     `last_hidden_state` `[..., length, width]`, which is zero at padding, `attention_mask` `[..., length]` and, where
-    the checkpoint has a pooler, `pooler_output` `[..., width]`.
+    the checkpoint has a pooler, `pooler_output` `[..., width]`. The states carry a Keras mask.
 
     >>> Encoder.from_pretrained("google/bert_uncased_L-2_H-128_A-2")(["Hello world", "Hi"])["last_hidden_state"].shape
     TensorShape([2, 4, 128])
     """
-
-    trainable: bool
 
     def __init__(
         self,
@@ -55,20 +56,26 @@ class Encoder(TextNetwork):
         pooler: bool = False,
         dropout: float | None = None,
         output_hidden_states: bool = False,
+        output_attentions: bool = False,
         padding_free: bool = True,
+        keras_mask: bool = True,
+        output: str | None = None,
         decoder: bool = False,
         read: Reader | None = None,
         **kwargs: Any,
     ) -> None:
         if not isinstance(origin, Origin):
             raise TypeError("Make an Encoder with `from_pretrained`.")
-        super().__init__(**kwargs)
+        super().__init__(keras_mask, **kwargs)
         if dropout is not None and (
             isinstance(dropout, bool) or not isinstance(dropout, numbers.Real) or not 0 <= dropout < 1
         ):
             raise ValueError(f"`dropout` must be a rate from 0 up to 1. Received: {dropout!r}")
         self._dropout = None if dropout is None else float(dropout)
         self._output_hidden_states = one_of("output_hidden_states", output_hidden_states, (True, False))
+        self._output_attentions = one_of("output_attentions", output_attentions, (True, False))
+        outputs = ["last_hidden_state", "attention_mask", *["pooler_output"] * pooler, "hidden_states", "attentions"]
+        self._output_name = None if output is None else one_of("output", output, outputs)
         backbone = Backbone(
             json.loads(origin.config_json),
             Parts(tokenizer.vocab_size, pooler, decoder),
@@ -76,10 +83,13 @@ class Encoder(TextNetwork):
             self._dropout,
             one_of("padding_free", padding_free, (True, False)),
             read,
+            self.name,
         )
         network = backbone.network
         has_own_limit = network.max_positions == NO_LIMIT and tokenizer.max_length is None
         tokenizer = within_positions(tokenizer, network.usual_length or 0 if has_own_limit else network.max_positions)
+        if network.last_stack is network.body:  # BART's decoder reads the ids themselves, shifted by one.
+            self._input_names = (*NETWORK_INPUTS, "inputs_embeds", "document_ids")
         backbone.longest_row = tokenizer.max_length or 0
         # The tokenizer is hidden from Keras, which would refuse XLA for any model with one in it, even on ids.
         self._untracked = SimpleNamespace(tokenizer=tokenizer, origin=origin)
@@ -104,6 +114,26 @@ class Encoder(TextNetwork):
     @property
     def tokenizer(self) -> Tokenizer:  # type: ignore[override]
         return self._untracked.tokenizer
+
+    @property
+    def config(self) -> Any:
+        """The network's settings under the names that transformers has, such as `config.hidden_size`."""
+        network = self._backbone.network
+        return ConfigView(json.loads(self._untracked.origin.config_json), network.config, network.embedding.rows)
+
+    @property
+    def trainable(self) -> bool:
+        return super().trainable
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        keras.layers.Layer.trainable.fset(self, value)
+        if hasattr(self, "_backbone"):
+            self._backbone.set_trainable(bool(value))
+
+    def embed(self, input_ids: Any) -> Tensor:
+        """The word embeddings of ids, to change or to watch and then to pass as `inputs_embeds`."""
+        return self._backbone.network.embedding(ops.convert_to_tensor(input_ids, "int32"))
 
     def freeze(self, n: int) -> None:
         """Freezes the embeddings and the first `n` layers, and thaws the others. Compile the model afterwards."""
@@ -136,31 +166,50 @@ class Encoder(TextNetwork):
 
     @plain_python
     def call(
-        self, text: Any, text_pair: Any = None, training: bool | None = None, output_hidden_states: bool | None = None
-    ) -> dict[str, Tensor]:
+        self,
+        text: Any,
+        text_pair: Any = None,
+        training: bool | None = None,
+        output_hidden_states: bool | None = None,
+        output_attentions: bool | None = None,
+        keeps_row_axis: bool = False,
+    ) -> Any:
         if isinstance(text, Mapping):
             self._note_ids()
-            tokens = dense_tokens(self, text)
+            tokens = self._dense_tokens(text)
         else:
-            tokens = dense_tokens(self, self.tokenizer(text, text_pair, return_attention_mask=True))
+            tokens = self._tokenize(text, text_pair, keeps_row_axis)
         shape = ops.shape(tokens["input_ids"])
-        rows = {name: ops.reshape(values, (math.prod(shape[:-1]), shape[-1])) for name, values in tokens.items()}
-        every_layer = self._output_hidden_states if output_hidden_states is None else output_hidden_states
+        row_shape = (math.prod(shape[:-1]), shape[-1])
+        rows = {name: ops.reshape(values, (*row_shape, *values.shape[len(shape) :])) for name, values in tokens.items()}
+        wants_states, wants_attentions = self._wanted(output_hidden_states, output_attentions)
+        kept = LayerOutputs(shape, self.compute_dtype, wants_states, wants_attentions)
         backbone = self._backbone
-        states = backbone.states(rows, Mode(training=bool(training)), every_layer)
-        shaped = tuple(ops.reshape(each, (*shape, backbone.network.width)) for each in states)
+        width = backbone.network.width
+        states = backbone.states(rows, Mode(training=bool(training), padded=wants_attentions), kept)
+        states = ops.reshape(states, (*shape, width))
 
-        outputs = {"last_hidden_state": shaped[-1], "attention_mask": tokens["attention_mask"]}
+        outputs = {"last_hidden_state": states, "attention_mask": tokens["attention_mask"]}
         if backbone.network.pooler is not None:
-            pooled = backbone.pooler_output(states[-1], rows["attention_mask"])
-            outputs["pooler_output"] = ops.reshape(pooled, (*shape[:-1], backbone.network.width))
-        if every_layer:
-            outputs["hidden_states"] = shaped
-        return outputs
+            pooled = backbone.pooler_output(ops.reshape(states, (*row_shape, width)), rows["attention_mask"])
+            outputs["pooler_output"] = ops.reshape(pooled, (*shape[:-1], width))
+        # BART runs its encoder first, and gives the outputs of its decoder.
+        depth = len(backbone.network.last_stack.layers)
+        if wants_states:
+            outputs["hidden_states"] = (*kept.hidden_states[len(kept.hidden_states) - depth :], states)
+        if wants_attentions:
+            outputs["attentions"] = tuple(kept.attentions[len(kept.attentions) - depth :])
+        return chosen_output(self._set_masks(outputs), self._output_name)
 
     def compute_output_spec(
-        self, text: Any, text_pair: Any = None, training: bool | None = None, output_hidden_states: bool | None = None
-    ) -> dict[str, Any]:
+        self,
+        text: Any,
+        text_pair: Any = None,
+        training: bool | None = None,
+        output_hidden_states: bool | None = None,
+        output_attentions: bool | None = None,
+        keeps_row_axis: bool = False,
+    ) -> Any:
         if isinstance(text, Mapping):
             self._note_ids()
         elif keras.backend.backend() == "tensorflow":
@@ -168,23 +217,61 @@ class Encoder(TextNetwork):
             self._is_in_a_model_on_text = True
             self.supports_jit = False
         network = self._backbone.network
-        outputs = self._output_spec(text, text_pair, network.width, self.compute_dtype, network.pooler is not None)
-        if self._output_hidden_states if output_hidden_states is None else output_hidden_states:
-            shape = outputs["last_hidden_state"].shape
-            outputs["hidden_states"] = tuple(
-                keras.KerasTensor(shape, self.compute_dtype) for _ in range(network.state_count)
-            )
-        return outputs
+        dtype = self.compute_dtype
+        outputs = self._output_spec(text, text_pair, network.width, dtype, network.pooler is not None)
+        *leading, length, width = outputs["last_hidden_state"].shape
+        layers = network.last_stack.layers
+        wants_states, wants_attentions = self._wanted(output_hidden_states, output_attentions)
+        if wants_states:
+            shape = (*leading, length, width)
+            outputs["hidden_states"] = tuple(keras.KerasTensor(shape, dtype) for _ in range(len(layers) + 1))
+        if wants_attentions:
+            shapes = [(*leading, layer.attention.heads.queries, length, length) for layer in layers]
+            outputs["attentions"] = tuple(keras.KerasTensor(shape, dtype) for shape in shapes)
+        return chosen_output(outputs, self._output_name)
+
+    def _wanted(self, hidden_states: bool | None, attentions: bool | None) -> tuple[bool, bool]:
+        """A call's arguments, or else the layer's."""
+        if hidden_states is None:
+            hidden_states = self._output_hidden_states or self._output_name == "hidden_states"
+        if attentions is None:
+            attentions = self._output_attentions or self._output_name == "attentions"
+        return hidden_states, attentions
+
+    def _tokenize(self, text: Any, text_pair: Any = None, keeps_row_axis: bool = False) -> dict[str, Tensor]:
+        tokens = self.tokenizer(text, text_pair, return_attention_mask=True, keeps_row_axis=keeps_row_axis)
+        return dense_tokens(tokens, self.tokenizer.pad_token_id)
+
+    def _dense_tokens(self, inputs: Mapping[str, Any]) -> dict[str, Tensor]:
+        if "inputs_embeds" not in inputs:
+            return dense_tokens(inputs, self.tokenizer.pad_token_id)
+        network = self._backbone.network
+        vectors = ops.convert_to_tensor(inputs["inputs_embeds"])
+        if vectors.shape[-1] != network.embedding.width:
+            raise ValueError(f"`inputs_embeds` must be {network.embedding.width} wide. Their shape: {vectors.shape}")
+        # Only the positions are made from these ids. RoBERTa's don't count its pad id, which is below the first.
+        ids = ops.full(ops.shape(vectors)[:-1], network.first_position, "int32")
+        return dense_tokens({**inputs, "input_ids": ids}, None) | {"inputs_embeds": vectors}
+
+    def _trains_pretrained_weights(self) -> bool:
+        is_loaded = self._untracked.origin.pretrained
+        return is_loaded and any(not is_adapter(weight.name) for weight in self.trainable_weights)
 
     def _note_ids(self) -> None:
         if not self._is_in_a_model_on_text:
             self.supports_jit = True
 
     def save_own_variables(self, store: Any) -> None:
-        save_by_name(self._network.by_name(), store)
+        save_by_name(self._network.by_name(), store, self._meaning())
 
     def load_own_variables(self, store: Any) -> None:
-        load_by_name(self._network.by_name(), store)
+        load_by_name(self._network.by_name(), store, self._meaning())
+
+    def _meaning(self) -> dict[str, Any]:
+        """What else weights of the same shapes must have in common with this encoder's, to give the same states."""
+        lora = self._backbone.lora
+        vocabulary = json.dumps(definition_of(self.tokenizer).spec.token_strings()).encode()
+        return {"vocabulary": hashlib.sha256(vocabulary).hexdigest()[:16], "LoRA alpha": lora and lora.alpha}
 
     def _settings(self) -> dict[str, Any]:
         backbone = self._backbone
@@ -194,13 +281,16 @@ class Encoder(TextNetwork):
             "decoder": backbone.parts.decoder,
             "dropout": self._dropout,
             "output_hidden_states": self._output_hidden_states,
+            "output_attentions": self._output_attentions,
             "padding_free": backbone.padding_free,
+            "keras_mask": self._keras_mask,
+            "output": self._output_name,
         }
-        return self._untracked.origin._asdict() | own | backbone.settings()
+        return self._untracked.origin.stored() | own | backbone.settings()
 
     @classmethod
     def _from_settings(cls, settings: dict[str, Any]) -> Self:
-        origin = Origin(*map(settings.pop, Origin._fields))
+        origin = Origin(*map(settings.pop, STORED_FIELDS))
         lora, is_int8, frozen = map(settings.pop, ("lora", "int8", "frozen"))
         own = {name: settings.pop(name) for name in ("pooler", "decoder", *ENCODER_ARGUMENTS)}
         layer = cls(origin=origin, **own, **settings)
@@ -230,9 +320,13 @@ def load_encoder(
         checkpoint = pretrained.with_tokenizer
         own = {name: value for name, value in options.items() if name not in HUB_ARGUMENTS}
         _require_tokenizer_files(pretrained)
-        tokenizer = Tokenizer.from_pretrained(checkpoint.name, **own, **checkpoint.arguments)
+        tokenizer = Tokenizer.from_pretrained(checkpoint.location, **own, **checkpoint.arguments)
     elif extra := sorted(options.keys() - set(HUB_ARGUMENTS)):
         raise ValueError(f"{extra} can't change a `tokenizer` that is given. Make it with those options.")
+    if not pretrained.loads_weights:  # The embedding is then for this tokenizer alone.
+        for_tokenizer = {"vocab_size": require_tokenizer(tokenizer).vocab_size, "pad_token_id": tokenizer.pad_token_id}
+        known = {name: value for name, value in for_tokenizer.items() if value is not None}
+        pretrained.config = pretrained.config | known | pretrained.overrides
     origin = origin_of(pretrained, options, generates=decoder)
     return kind(tokenizer, origin, pooler, decoder=decoder, read=read, **arguments)
 
@@ -248,7 +342,7 @@ def _require_tokenizer_files(pretrained: Pretrained) -> None:
         )
 
 
-# The next three are for the task models. They are no methods, so that users don't come to rely on them.
+# The next two are for the task models. They are no methods, so that users don't come to rely on them.
 
 
 def backbone_of(encoder: Encoder) -> Backbone:
@@ -257,21 +351,3 @@ def backbone_of(encoder: Encoder) -> Backbone:
 
 def contents_of(encoder: Encoder) -> Contents:
     return Contents(encoder._backbone, encoder._untracked.origin, *definition_of(encoder.tokenizer))
-
-
-def dense_tokens(encoder: Encoder, tokens: Mapping[str, Any]) -> dict[str, Tensor]:
-    """Ids, mask and types as int32. Ragged rows are padded on the right."""
-    ids = tokens["input_ids"]
-    if isinstance(ids, tf.RaggedTensor):
-        tokens = {"attention_mask": tf.ones_like(ids)} | dict(tokens)
-        tokens = {name: value.to_tensor() for name, value in tokens.items() if isinstance(value, tf.RaggedTensor)}
-    elif tf.is_tensor(ids) and ids.shape.rank is None:
-        raise ValueError("An Encoder needs inputs of known rank. Set their shape with `tf.ensure_shape`.")
-    given = {name: ops.cast(ops.convert_to_tensor(value), "int32") for name, value in tokens.items()}
-    ids = given["input_ids"]
-    if "attention_mask" not in given:
-        pad_id = encoder.tokenizer.pad_token_id
-        given["attention_mask"] = ops.cast(ops.not_equal(ids, -1 if pad_id is None else pad_id), "int32")
-    has_types = "token_type_ids" in given and encoder._backbone.network.token_types
-    types = given["token_type_ids"] if has_types else ops.zeros_like(ids)
-    return {"input_ids": ids, "attention_mask": given["attention_mask"], "token_type_ids": types}

@@ -1,45 +1,110 @@
 """What `Encoder` and `BertEncoder` share: a tokenizer in front of a network."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tensorpiece.common.arguments import optional_integer
-from tensorpiece.common.features import as_features
+from tensorpiece.common.arguments import one_of, optional_integer, pop_arguments, refuse_unknown
 from tensorpiece.common.graph import plain_python
-from tensorpiece.common.layer import VersionedLayer
-from tensorpiece.common.strings import as_strings
+from tensorpiece.common.internals import set_keras_mask
+from tensorpiece.common.layer import TakesText, VersionedLayer
+from tensorpiece.common.strings import as_strings, declares_texts_per_row
+from tensorpiece.encoder.inputs import NETWORK_INPUTS, network_inputs, refuse_unread_inputs
+from tensorpiece.tokenizer.encoding import SAMPLE_MAPPING
 from tensorpiece.tokenizer.layer import Tokenizer, require_tokenizer
+from tensorpiece.tokenizer.outputs import TOKEN_OUTPUTS
 from tensorpiece.tokenizer.spec_layer import definition_of
 
-NETWORK_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+_MASKED_OUTPUTS = ("last_hidden_state", "hidden_states")
 
 
-class TextNetwork(VersionedLayer):
+class TextNetwork(TakesText, VersionedLayer):
     tokenizer: Tokenizer
+    _input_names: tuple[str, ...] = NETWORK_INPUTS
+    _output_name: str | None = None
+
+    def __init__(self, keras_mask: bool, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._keras_mask = one_of("keras_mask", keras_mask, (True, False))
+        self.supports_masking = True
 
     @plain_python
-    def __call__(self, text: Any, text_pair: Any = None, **kwargs: Any) -> dict[str, Any]:
-        """Takes a text, a text and its pair, or a tokenizer's output."""
-        kwargs.pop("mask", None)
-        as_words = definition_of(self.tokenizer).options.is_split_into_words
-        if text_pair is not None:
-            if isinstance(text, Mapping):
+    def __call__(self, text: Any = None, text_pair: Any = None, **kwargs: Any) -> Any:
+        """Takes a text, a text and its pair, or a tokenizer's output as one dict or as keywords."""
+        if text is not None:  # Keras passes on the masks of the inputs.
+            kwargs.pop("mask", None)
+        parameters = inspect.signature(self.call).parameters
+        keywords = pop_arguments(kwargs, tuple(name for name in kwargs if name not in parameters))
+        if keywords:
+            text = self._with_keywords(text, keywords)
+        if isinstance(text, Mapping):
+            if text_pair is not None:
                 raise ValueError("`text_pair` goes with strings. To use tokenized pairs, pass their dict alone.")
-            kwargs["text_pair"] = as_strings("text_pair", text_pair, as_words)
-        if not isinstance(text, Mapping):
-            return super().__call__(as_strings("text", text, as_words), **kwargs)
-        inputs = {name: text[name] for name in NETWORK_INPUTS if name in text}
-        if "input_ids" not in inputs or keras.backend.backend() == "tensorflow":
-            inputs = as_features(inputs or text, type(self).__name__)
-        return super().__call__(inputs, **kwargs)
+            text = network_inputs(text, self._input_names, type(self).__name__)
+        else:
+            as_words = definition_of(self.tokenizer).options.is_split_into_words
+            if text is None:
+                raise TypeError("`text` must hold strings. Received None.")
+            if declares_texts_per_row(text):
+                kwargs["keeps_row_axis"] = True
+            if text_pair is not None:
+                kwargs["text_pair"] = as_strings("text_pair", text_pair, as_words)
+            text = as_strings("text", text, as_words)
+        outputs = super().__call__(text, **kwargs)
+        if self._keras_mask and isinstance(keras.tree.flatten(outputs)[0], keras.KerasTensor):
+            self._set_symbolic_masks(outputs)
+        return outputs
+
+    def _with_keywords(self, first: Any, keywords: dict[str, Any]) -> dict[str, Any]:
+        """As in transformers, the ids may come first and their mask as a keyword."""
+        refuse_unread_inputs(keywords, self._input_names, type(self).__name__)
+        refuse_unknown(keywords, (*self._input_names, *TOKEN_OUTPUTS, "labels", SAMPLE_MAPPING))
+        if first is None:
+            return keywords
+        dtype = keras.backend.standardize_dtype(first.dtype) if hasattr(first, "dtype") else ""
+        if "int" not in dtype or "input_ids" in keywords:
+            raise ValueError(
+                f"`{next(iter(keywords))}` goes with `input_ids`. Pass all tokens as keywords or as one dict."
+            )
+        return keywords | {"input_ids": first}
+
+    def _tokenize(self, text: Any, text_pair: Any = None, keeps_row_axis: bool = False) -> dict[str, Any]:
+        """The tokens that a call on these strings would run on."""
+        raise NotImplementedError
+
+    def _trains_pretrained_weights(self) -> bool:
+        return bool(self.trainable_weights)
+
+    def compute_mask(self, inputs: Any, previous_mask: Any) -> None:
+        """The mask follows from the tokens, so `call` sets it."""
+
+    def _set_masks(self, outputs: dict[str, Any]) -> dict[str, Any]:
+        if self._keras_mask:
+            mask = keras.ops.not_equal(outputs["attention_mask"], 0)
+            for states in keras.tree.flatten([outputs[name] for name in _MASKED_OUTPUTS if name in outputs]):
+                set_keras_mask(states, mask)
+        return outputs
+
+    def _set_symbolic_masks(self, outputs: Any) -> None:
+        """Layers that merge masks decide which to use while a Functional model is made."""
+        if self._output_name is None:
+            self._set_masks(outputs)
+        elif self._output_name in _MASKED_OUTPUTS:
+            states = keras.tree.flatten(outputs)
+            # There is no `attention_mask` in the model's graph, but the states are zero exactly at padding.
+            mask = keras.ops.any(keras.ops.not_equal(states[-1], 0), axis=-1)
+            for each in states:
+                set_keras_mask(each, mask)
 
     def _output_spec(self, text: Any, text_pair: Any, width: int, dtype: str, pooler: bool) -> dict[str, Any]:
         if not isinstance(text, Mapping):
             text = self.tokenizer.compute_output_spec(text, text_pair)
-        shape = tuple(tf.TensorShape(text["input_ids"].shape))
+        shape = tuple(
+            tf.TensorShape(text["input_ids"].shape if "input_ids" in text else text["inputs_embeds"].shape[:-1])
+        )
         result = {
             "last_hidden_state": keras.KerasTensor((*shape, width), dtype),
             "attention_mask": keras.KerasTensor(shape, "int32"),
@@ -53,9 +118,9 @@ def require_positions(max_length: Any, positions: int) -> None:
 
 
 def within_positions(tokenizer: Tokenizer, positions: int) -> Tokenizer:
-    """`tokenizer`, or a copy of it whose `max_length` fits a network with this many positions."""
+    """`tokenizer`, or a copy of it that gives all its outputs, and whose `max_length` fits this many positions."""
     options = definition_of(require_tokenizer(tokenizer)).options
-    if options.max_length and options.max_length <= positions:
-        return tokenizer
-    length = positions - positions % (options.pad_to_multiple_of or 1)
-    return type(tokenizer).from_config(tokenizer.get_config() | {"max_length": length})
+    changes: dict[str, Any] = {} if tokenizer._output_name is None else {"output": None}
+    if not options.max_length or options.max_length > positions:
+        changes["max_length"] = positions - positions % (options.pad_to_multiple_of or 1)
+    return type(tokenizer).from_config(tokenizer.get_config() | changes) if changes else tokenizer

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tensorpiece.generation.problem import Problem, Result, Step, is_among, loop, with_token
+from tensorpiece.generation.problem import Ends, Problem, Result, Step, goes_on, has_nan, loop, with_token, with_width
 from tensorpiece.generation.processors import processed
 from tensorpiece.generation.settings import Search
 
@@ -20,62 +20,80 @@ class _Finished(NamedTuple):
     counts: tf.Tensor  # `[rows, beams]`: new tokens. 0 marks a place that is still free.
 
 
-class _State(NamedTuple):
+class Beams(NamedTuple):
+    """The state of the search. Its cache has `rows * beams` rows."""
+
     step: tf.Tensor
     tokens: tf.Tensor  # `[rows, beams, width]`: the sequences that go on.
     scores: tf.Tensor  # `[rows, beams]`: their log-probabilities.
     finished: _Finished
     is_open: tf.Tensor  # `[rows]`: False once a prompt's result is final.
-    cache: Any  # Its rows are `rows * beams`.
+    saw_nan: tf.Tensor
 
+    @classmethod
+    def start(cls, problem: Problem, search: Search) -> "Beams":
+        beams = search.num_beams
+        rows = tf.shape(problem.tokens)[0]
+        tokens = tf.tile(problem.tokens[:, None], [1, beams, 1])
+        return cls(
+            step=tf.constant(0),
+            tokens=tokens,
+            # All beams start alike, so only the first may be continued.
+            scores=tf.tile([[0.0] + [_OUT] * (beams - 1)], [rows, 1]),
+            finished=_Finished(tokens, tf.fill([rows, beams], _OUT), tf.zeros([rows, beams], tf.int32)),
+            is_open=problem.limits > 0,
+            saw_nan=tf.constant(False),
+        )
 
-def beam_search(step: Step, cache: Any, problem: Problem, search: Search) -> Result:
-    """In each step, every beam is continued by every token, and the best of those are the candidates.
+    def with_width(self, width: tf.Tensor) -> "Beams":
+        finished = self.finished._replace(tokens=with_width(self.finished.tokens, width))
+        return self._replace(tokens=with_width(self.tokens, width), finished=finished)
 
-    With two beams and the candidates `ab` -1, `a.` -2, `cd` -3 and `c.` -4, where `.` ends a text: `ab` and `cd` go on,
-    and `a.` is finished. `c.` is dropped, since only the best two candidates may finish.
-    """
-    beams = search.num_beams
-    rows = tf.shape(problem.tokens)[0]
-    prompts = tf.range(rows * beams) // beams
-    by_beam = problem._replace(limits=tf.gather(problem.limits, prompts), minimums=tf.gather(problem.minimums, prompts))
-    # Enough that `beams` of them go on, even if each beam's best tokens are all end tokens.
-    candidate_count = max(2, 1 + len(search.end_tokens)) * beams
+    def result(self) -> Result:
+        return Result(self.finished.tokens[:, 0], self.finished.counts[:, 0])
 
-    def add_token(state: _State) -> _State:
-        column = problem.prompt_width + state.step
-        flat_tokens = tf.reshape(state.tokens, [rows * beams, tf.shape(state.tokens)[2]])
-        logits, cache = step(tf.maximum(tf.gather(flat_tokens, column - 1, axis=1), 0), state.cache, column - 1)
-        vocabulary = logits.shape[-1]
-        scores = processed(tf.nn.log_softmax(logits), flat_tokens, state.step, by_beam, search)
-        scores = tf.reshape(scores + tf.reshape(state.scores, [-1, 1]), [rows, beams * vocabulary])
+    def advanced(self, step: Step, cache: Any, problem: Problem, search: Search, ends: Ends) -> tuple["Beams", Any]:
+        """In each step, every beam is continued by every token, and the best of those are the candidates.
 
-        scores, places = tf.math.top_k(scores, candidate_count)
-        parents = places // vocabulary
-        new_tokens = places % vocabulary
-        candidates = with_token(_pick(state.tokens, parents), column, new_tokens)
-        count = state.step + 1
-        ends = is_among(new_tokens, search.end_tokens) | (count >= problem.limits)[:, None]
+        With two beams and the candidates `ab` -1, `a.` -2, `cd` -3 and `c.` -4, where `.` ends a text: `ab` and `cd` go
+        on, and `a.` is finished. `c.` is dropped, since only the best two candidates may finish.
+        """
+        beams = search.num_beams
+        rows = tf.shape(problem.tokens)[0]
+        prompts = tf.range(rows * beams) // beams
+        by_beam = problem._replace(
+            limits=tf.gather(problem.limits, prompts), minimums=tf.gather(problem.minimums, prompts)
+        )
+        # Enough that `beams` of them go on, even if each beam's best tokens are all end tokens.
+        candidate_count = max(2, 1 + len(search.end_tokens)) * beams
 
-        may_finish = ends & (tf.range(candidate_count) < beams) & state.is_open[:, None]
-        finished = _best(state.finished, candidates, scores / _penalty(count, problem), may_finish, count)
-        scores, chosen = tf.math.top_k(tf.where(ends, scores + _OUT, scores), beams)
-        is_open = state.is_open & (count < problem.limits) & _can_improve(scores, finished, count, problem, search)
-        parent_rows = tf.reshape(_pick(parents, chosen) + tf.range(rows)[:, None] * beams, [-1])
-        return _State(count, _pick(candidates, chosen), scores, finished, is_open, cache.reorder(parent_rows))
+        def add_token(both: tuple[Beams, Any]) -> tuple[Beams, Any]:
+            state, cache = both
+            column = problem.prompt_width + state.step
+            flat_tokens = tf.reshape(state.tokens, [rows * beams, tf.shape(state.tokens)[2]])
+            logits, cache = step(tf.maximum(tf.gather(flat_tokens, column - 1, axis=1), 0), cache, column - 1)
+            vocabulary = logits.shape[-1]
+            scores = processed(tf.nn.log_softmax(logits), flat_tokens, state.step, by_beam, search)
+            scores = tf.reshape(scores + tf.reshape(state.scores, [-1, 1]), [rows, beams * vocabulary])
 
-    tokens = tf.tile(problem.tokens[:, None], [1, beams, 1])
-    start = _State(
-        step=tf.constant(0),
-        tokens=tokens,
-        # All beams start alike, so only the first may be continued.
-        scores=tf.tile([[0.0] + [_OUT] * (beams - 1)], [rows, 1]),
-        finished=_Finished(tokens, tf.fill([rows, beams], _OUT), tf.zeros([rows, beams], tf.int32)),
-        is_open=problem.limits > 0,
-        cache=cache.select(prompts),
-    )
-    finished = loop(lambda state: tf.reduce_any(state.is_open), add_token, start).finished
-    return Result(finished.tokens[:, 0], finished.counts[:, 0])
+            scores, places = tf.math.top_k(scores, candidate_count)
+            parents = places // vocabulary
+            new_tokens = places % vocabulary
+            candidates = with_token(_pick(state.tokens, parents), column, new_tokens)
+            count = state.step + 1
+            has_ended = ends(candidates, column) | (count >= problem.limits)[:, None]
+
+            may_finish = has_ended & (tf.range(candidate_count) < beams) & state.is_open[:, None]
+            finished = _best(state.finished, candidates, scores / _penalty(count, problem), may_finish, count)
+            scores, chosen = tf.math.top_k(tf.where(has_ended, scores + _OUT, scores), beams)
+            is_open = state.is_open & (count < problem.limits) & _can_improve(scores, finished, count, problem, search)
+            parent_rows = tf.reshape(_pick(parents, chosen) + tf.range(rows)[:, None] * beams, [-1])
+            saw_nan = state.saw_nan | has_nan(logits)
+            return Beams(count, _pick(candidates, chosen), scores, finished, is_open, saw_nan), cache.reorder(
+                parent_rows
+            )
+
+        return loop(lambda both: goes_on(both[0], problem), add_token, (self, cache))
 
 
 def _pick(values: tf.Tensor, places: tf.Tensor) -> tf.Tensor:

@@ -9,7 +9,7 @@ import tensorflow as tf
 NO_TOKEN = -1
 
 
-class Cache(Protocol):
+class SearchCache(Protocol):
     """A nest of tensors with one row for each sequence."""
 
     def select(self, rows: tf.Tensor) -> Self:
@@ -21,6 +21,8 @@ class Cache(Protocol):
 
 # `[rows]` tokens, the cache, and the tokens' column -> `[rows, vocabulary]` logits for the next column, and the cache.
 Step = Callable[[tf.Tensor, Any, tf.Tensor], tuple[tf.Tensor, Any]]
+# `[..., width]` tokens and a column -> whether the token in that column ends its sequence.
+Ends = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 
 class Problem(NamedTuple):
@@ -35,12 +37,32 @@ class Problem(NamedTuple):
     limits: tf.Tensor  # `[rows]`: the most new tokens. A row with 0 is only there to round up a shape.
     minimums: tf.Tensor  # `[rows]`: how many new tokens must come before an end token.
     draws: tf.Tensor  # `[rows, width]`: for sampling, a number from 0 to 1 for each step.
-    numbers: dict[str, tf.Tensor]  # The scalar settings, such as `temperature`.
+    temperatures: tf.Tensor  # `[rows]`
+    top_ps: tf.Tensor  # `[rows]`
+    numbers: dict[str, tf.Tensor]  # The settings that hold for all rows, such as `top_k`.
+
+    def with_width(self, width: tf.Tensor) -> "Problem":
+        return self._replace(tokens=with_width(self.tokens, width), draws=with_width(self.draws, width))
 
 
 class Result(NamedTuple):
     tokens: tf.Tensor  # As the problem's, with the new ones.
     counts: tf.Tensor  # `[rows]`: how many are new.
+
+
+def with_width(tokens: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
+    """`[..., width]`: cut, or padded with `NO_TOKEN`."""
+    paddings = [*[[0, 0]] * (tokens.shape.rank - 1), [0, tf.maximum(width - tf.shape(tokens)[-1], 0)]]
+    return tf.pad(tokens[..., :width], paddings, constant_values=NO_TOKEN)
+
+
+def goes_on(state: Any, problem: Problem) -> tf.Tensor:
+    """Whether a search has an open row, and a free column for its next token."""
+    return tf.reduce_any(state.is_open) & (problem.prompt_width + state.step < tf.shape(problem.tokens)[1])
+
+
+def has_nan(logits: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_any(tf.math.is_nan(logits))
 
 
 def with_token(tokens: tf.Tensor, column: tf.Tensor, new: tf.Tensor) -> tf.Tensor:

@@ -28,20 +28,30 @@ _DEFAULTS: dict[str, Any] = {
     "top_k": 50,
     "top_p": 1.0,
     "seed": None,
+    "stop_strings": None,
 }
+# What None stands for, where that isn't the default.
+_TURNED_OFF = {"top_k": 0}
 # The settings of transformers that would change the text and aren't implemented -> the value that changes nothing.
 _ONLY_IN_SAMPLING = {"min_p": 0, "top_h": None, "typical_p": 1, "epsilon_cutoff": 0, "eta_cutoff": 0}
 _UNIMPLEMENTED: dict[str, Any] = _ONLY_IN_SAMPLING | {
     **dict.fromkeys(("num_return_sequences", "num_beam_groups", "encoder_repetition_penalty", "guidance_scale"), 1),
     **dict.fromkeys(("encoder_no_repeat_ngram_size", "diversity_penalty", "penalty_alpha"), 0),
     **dict.fromkeys(("renormalize_logits", "remove_invalid_values", "token_healing"), False),
-    **dict.fromkeys(("bad_words_ids", "force_words_ids", "constraints", "sequence_bias", "stop_strings", "max_time")),
+    **dict.fromkeys(("bad_words_ids", "force_words_ids", "constraints", "sequence_bias", "max_time")),
     **dict.fromkeys(("suppress_tokens", "begin_suppress_tokens", "forced_decoder_ids", "dola_layers")),
     **dict.fromkeys(("exponential_decay_length_penalty", "watermarking_config")),
 }
 _TOKENS = ("bos", "eos", "pad", "decoder_start", "forced_bos", "forced_eos")
 # What transformers takes from config.json where a checkpoint has no generation_config.json.
-CHECKPOINT_FIELDS = (*_DEFAULTS, *_UNIMPLEMENTED, "max_length", "min_length", *(f"{role}_token_id" for role in _TOKENS))
+CHECKPOINT_FIELDS = (
+    *(name for name in _DEFAULTS if name != "seed"),
+    *_UNIMPLEMENTED,
+    *("max_length", "min_length"),
+    *(f"{role}_token_id" for role in _TOKENS),
+)
+# A request to an export may have these for each row, so they are vectors.
+ROW_SETTINGS = ("max_new_tokens", "seed", "temperature", "top_p")
 
 
 class Search(NamedTuple):
@@ -56,6 +66,7 @@ class Search(NamedTuple):
     end_tokens: tuple[int, ...]
     forced_first_token: int | None
     forced_last_tokens: tuple[int, ...]
+    stop_strings: tuple[str, ...]
 
 
 def token_ids(stored: Mapping[str, Any], name: str) -> tuple[int, ...]:
@@ -76,12 +87,10 @@ def resolve(stored: Mapping[str, Any], given: Mapping[str, Any]) -> tuple[Search
             "`max_length` and `min_length` would count the prompt. Use `max_new_tokens` and `min_new_tokens`."
         )
     refuse_unknown(given.keys() - _UNIMPLEMENTED.keys(), _DEFAULTS)
-    stored = {name: value for name, value in stored.items() if value is not None}
-    values = (
-        _DEFAULTS
-        | stored
-        | {name: value for name, value in given.items() if value is not None or name in _UNIMPLEMENTED}
-    )
+    # A seed among them is that of some training script. transformers has no such setting.
+    stored = {name: value for name, value in stored.items() if value is not None and name != "seed"}
+    turned_off = {name: _TURNED_OFF.get(name, _DEFAULTS.get(name)) for name, value in given.items() if value is None}
+    values = _DEFAULTS | stored | dict(given) | turned_off
     do_sample = one_of("do_sample", values["do_sample"], (True, False))
     beams = integer("num_beams", values["num_beams"])
     _refuse_unimplemented(values, given, do_sample)
@@ -104,7 +113,7 @@ def resolve(stored: Mapping[str, Any], given: Mapping[str, Any]) -> tuple[Search
         "max_length": max_length,
         "min_new_tokens": integer("min_new_tokens", values["min_new_tokens"] or 0, least=0),
         "min_length": integer("min_length", stored.get("min_length", 0), 0) if values["min_new_tokens"] is None else 0,
-        "top_k": integer("top_k", values["top_k"], least=0),
+        "top_k": max(integer("top_k", values["top_k"], least=-1), 0),
     }
     fractions = {
         "length_penalty": _number("length_penalty", values["length_penalty"], -math.inf),
@@ -124,8 +133,10 @@ def resolve(stored: Mapping[str, Any], given: Mapping[str, Any]) -> tuple[Search
         end_tokens=token_ids(stored, "eos_token_id"),
         forced_first_token=next(iter(token_ids(stored, "forced_bos_token_id")), None),
         forced_last_tokens=token_ids(stored, "forced_eos_token_id"),
+        stop_strings=_stop_strings(values["stop_strings"]),
     )
-    return search, tensors | {"seed": np.array(_seed(values["seed"]), np.int64)}
+    tensors["seed"] = np.array(_seed(values["seed"]), np.int64)
+    return search, tensors | {name: tensors[name][None] for name in ROW_SETTINGS}
 
 
 def _refuse_unimplemented(values: Mapping[str, Any], given: Mapping[str, Any], do_sample: bool) -> None:
@@ -158,6 +169,15 @@ def _number(name: str, value: Any, above: float, most: float = math.inf) -> floa
         bounds = "from 0 to 1" if most == 1 else "above 0" if above == 0 else "that is finite"
         raise ValueError(f"`{name}` must be a number {bounds}. Received: {value!r}")
     return float(value)
+
+
+def _stop_strings(strings: Any) -> tuple[str, ...]:
+    listed = [] if strings is None else [strings] if isinstance(strings, str) else strings
+    if not isinstance(listed, list | tuple) or not all(isinstance(string, str) and string for string in listed):
+        raise ValueError(
+            f"`stop_strings` must be a string or a list of them, and none empty. Received: {strings!r:.80}"
+        )
+    return tuple(listed)
 
 
 def _seed(seed: Any) -> int:

@@ -1,7 +1,6 @@
 """The optimizer for fine-tuning, and `create_optimizer`."""
 
 import re
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -12,7 +11,8 @@ from tensorpiece.common.arguments import integer
 from tensorpiece.networks.tensors import Tensor
 
 DEFAULT = "auto"
-_DEFAULT_RATE = 5e-5
+FINE_TUNING_RATE = 5e-5
+_RATE_FROM_SCRATCH = 1e-3
 _NORM_VARIABLES = ("scale", "gamma", "beta")
 
 
@@ -45,11 +45,13 @@ class AdamW(keras.optimizers.AdamW):
 
     def _decays(self, variable: keras.Variable) -> bool:
         path = getattr(variable, "path", variable.name)
-        if path.rpartition("/")[2] in _NORM_VARIABLES or "norm/" in path:
+        *_, layer_name, name = ["", *path.split("/")]
+        is_norm = name in _NORM_VARIABLES or layer_name.endswith("norm")
+        if is_norm:
             path += " LayerNorm layer_norm"  # The names by which transformers' users know them.
         if any(re.search(pattern, path) for pattern in self._included):
             return True
-        return "LayerNorm" not in path and "bias" not in path
+        return not (is_norm or "bias" in name or layer_name.endswith("bias"))
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"include_in_weight_decay": list(self._included)}
@@ -124,16 +126,11 @@ def create_optimizer(
     return optimizer, schedule
 
 
-def resolved(optimizer: Any) -> Any:
-    """The optimizer that `compile` was given, or the default."""
+def resolved(optimizer: Any, rate: float | None) -> Any:
+    """The optimizer that `compile` was given. The default and a named one get `rate`, or with None Keras's."""
     if not isinstance(optimizer, str):
         return optimizer
     if optimizer == DEFAULT:
-        return AdamW(_DEFAULT_RATE, weight_decay=0.01, epsilon=1e-8, global_clipnorm=1.0)
-    named = keras.optimizers.get(optimizer)
-    warnings.warn(
-        f"The optimizer {optimizer!r} has Keras's learning rate of {float(named.learning_rate):.0e}, "
-        f"which usually ruins a pretrained network. `compile()` with no optimizer uses AdamW at {_DEFAULT_RATE:.0e}.",
-        stacklevel=3,
-    )
-    return named
+        return AdamW(rate or _RATE_FROM_SCRATCH, weight_decay=0.01, epsilon=1e-8, global_clipnorm=1.0)
+    kind = type(keras.optimizers.get(optimizer))
+    return kind() if rate is None else kind(learning_rate=rate)

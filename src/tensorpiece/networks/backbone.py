@@ -14,8 +14,8 @@ from tensorpiece.common.arguments import integer
 from tensorpiece.common.graph import checked
 from tensorpiece.common.internals import is_compiling
 from tensorpiece.networks import lora
-from tensorpiece.networks.blocks.base import Scope
-from tensorpiece.networks.blocks.context import NO_DROPOUT, Context, Dropout
+from tensorpiece.networks.blocks.base import Block, Scope
+from tensorpiece.networks.blocks.context import NO_DROPOUT, NO_RECORDER, Context, Dropout, Recorder
 from tensorpiece.networks.blocks.layouts import Layout, Packed, Padded
 from tensorpiece.networks.compiled import CompiledEncoder, chunk_sizes
 from tensorpiece.networks.config import Json, unimplemented
@@ -32,6 +32,7 @@ Tokens = Mapping[str, Tensor]
 class Mode(NamedTuple):
     training: bool = False
     compiled: bool = False  # The network runs under XLA, inside a graph that doesn't.
+    padded: bool = False  # Computes every position, whatever the model's `padding_free`.
 
 
 class Prepared(NamedTuple):
@@ -50,6 +51,10 @@ def too_long(positions: int) -> str:
     return f"A row is longer than the model's {positions} positions. Truncate it."
 
 
+def _trains(block: Block) -> bool:
+    return any(variable.trainable for variable in block.variables.values())
+
+
 class Backbone:
     def __init__(
         self,
@@ -59,11 +64,12 @@ class Backbone:
         dropout: float | None,
         padding_free: bool,
         read: Reader | None,
+        owner_name: str,
     ) -> None:
         scope = Scope(policy.compute_dtype)
         self.parts = parts
         self.network = compose(scope, config, parts, dropout)
-        self.weights = Weights(scope.blocks.values(), read, name="network", dtype=policy)
+        self.weights = Weights(scope.blocks.values(), read, owner_name, name="network", dtype=policy)
         self.seeds = keras.random.SeedGenerator()
         self.padding_free = padding_free
         self.lora: lora.Lora | None = None
@@ -82,19 +88,20 @@ class Backbone:
             raise ValueError(f"{unimplemented(name, value)} It acts only in training: set it to 0 in config.json.")
         return Dropout(self.seeds)
 
-    def states(self, tokens: Tokens, mode: Mode, every_layer: bool = False) -> list[Tensor]:
-        """The last `[rows, length, width]` states, after the earlier ones if `every_layer`. Padding has zeros."""
+    def states(self, tokens: Tokens, mode: Mode, recorder: Recorder = NO_RECORDER) -> Tensor:
+        """The last `[rows, length, width]` states. Padding has zeros."""
         inputs = self.prepared(tokens)
         if mode.compiled:
-            return [cast(self.compiled_encoder()(*inputs[:4]), self._compute_dtype)]
+            return cast(self.compiled_encoder()(*inputs[:4]), self._compute_dtype)
         context = self.context(inputs, mode)
+        context.recorder = recorder
         layout = context.layout
+        if "inputs_embeds" in tokens:
+            context.inputs_embeds = layout.flatten(tokens["inputs_embeds"])
         states = self.network.encode(layout.flatten(inputs.ids), layout.flatten(inputs.types), context)
-        if not every_layer:
-            states = states[-1:]
         if inputs.nan_if_outside is not None:
-            states = [flat + inputs.nan_if_outside for flat in states]
-        return [layout.unflatten(cast(flat, self._compute_dtype)) for flat in states]
+            states += inputs.nan_if_outside
+        return layout.unflatten(cast(states, self._compute_dtype))
 
     def pooler_output(self, states: Tensor, mask: Tensor) -> Tensor:
         assert self.network.pooler is not None
@@ -102,7 +109,7 @@ class Backbone:
 
     def pooled(self, tokens: Tokens, mode: Mode, pooling: str) -> Tensor:
         """`[rows, width]`, as a family's head for sequences pools: see `HeadSettings`."""
-        states = self.states(tokens, mode)[-1]
+        states = self.states(tokens, mode)
         mask = tokens["attention_mask"]
         if pooling == "pooler":
             return self.pooler_output(states, mask)
@@ -112,7 +119,7 @@ class Backbone:
 
     def context(self, inputs: Prepared, mode: Mode) -> Context:
         layout: Layout
-        if self.padding_free and not is_compiling() and inputs.document_ids is None:
+        if self.padding_free and not (mode.padded or is_compiling()) and inputs.document_ids is None:
             layout = Packed(inputs.is_real)
         else:
             layout = Padded(inputs.is_real, inputs.document_ids)
@@ -149,12 +156,11 @@ class Backbone:
     def _has_types(self, tokens: Tokens) -> bool:
         return "token_type_ids" in tokens and self.network.token_types > 0
 
-    def compiled_encoder(self, shapes: int | None = None, body_only: bool = False) -> CompiledEncoder:
-        return self._compiled(self.revision, shapes, body_only)
+    def compiled_encoder(self, sizes: tuple[int, ...] = (), body_only: bool = False) -> CompiledEncoder:
+        return self._compiled(self.revision, sizes, body_only)
 
-    def _compile(self, revision: int, shapes: int | None, body_only: bool) -> CompiledEncoder:
-        sizes = chunk_sizes(self.longest_row) if shapes is None else chunk_sizes(self.longest_row, shapes)
-        return CompiledEncoder(self.network, sizes, body_only)
+    def _compile(self, revision: int, sizes: tuple[int, ...], body_only: bool) -> CompiledEncoder:
+        return CompiledEncoder(self.network, list(sizes) or chunk_sizes(self.longest_row), body_only)
 
     def freeze(self, count: int) -> None:
         """Freezes the embeddings and the first layers, and thaws the other layers. Under LoRA only adapters thaw."""
@@ -179,9 +185,13 @@ class Backbone:
         if self.lora is not None:
             raise ValueError("LoRA is enabled already. To start anew, call `save_pretrained` and load that folder.")
         settings = lora.plan(self.weights, self.network.weight_map, rank, alpha, targets)
+        frozen_blocks = [block for block in self.weights.blocks if not _trains(block)]
         for variable in self.weights.weights:
             variable.trainable = False
         self.attach_lora(settings)
+        for block in frozen_blocks:
+            for variable in block.variables.values():
+                variable.trainable = False
 
     def attach_lora(self, settings: lora.Lora) -> None:
         lora.attach(self.weights, self.network.weight_map, settings)
@@ -214,6 +224,13 @@ class Backbone:
         self.lora = None
         self.is_int8 = True
         self.revision += 1
+
+    def set_trainable(self, trainable: bool) -> None:
+        """For all weights, whatever was frozen before. Under LoRA only adapters thaw, and in int8 nothing does."""
+        for block in self.weights.blocks:
+            for key, variable in block.variables.items():
+                can_train = lora.is_adapter(key) or (self.lora is None and not self.is_int8)
+                variable.trainable = trainable and can_train
 
     def require_floats(self, method_name: str) -> None:
         if self.is_int8:

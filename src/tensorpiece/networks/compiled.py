@@ -43,17 +43,21 @@ def rounded_up(count: tf.Tensor, sizes: list[int]) -> tf.Tensor:
 
 class CompiledEncoder:
     def __init__(self, network: Network, sizes: list[int], body_only: bool = False) -> None:
-        self._sizes = sizes
+        self.sizes = sizes
         self._width = network.width
         encode = network.body if body_only else network.encode
 
         def encode_chunk(tokens: tf.Tensor) -> tf.Tensor:
             ids, types, positions, texts = tf.unstack(tokens, 4, axis=1)
             layout = Padded(texts[None] > 0, texts[None])
-            return tf.cast(encode(ids, types, Context(layout, positions))[-1], tf.float32)
+            return tf.cast(encode(ids, types, Context(layout, positions)), tf.float32)
 
         signature = [tf.TensorSpec([None, 4], tf.int32)]
         self._encode_chunk = tf.function(encode_chunk, signature, jit_compile=True, autograph=False)
+
+    def run_on_zeros(self, size: tf.Tensor) -> tf.Tensor:
+        """Compiles the network for chunks of this size."""
+        return self._encode_chunk(tf.zeros([size, 4], tf.int32))
 
     def __call__(self, ids: tf.Tensor, types: tf.Tensor, positions: tf.Tensor, is_real: tf.Tensor) -> tf.Tensor:
         """`[rows, length]` inputs, whose masks have no holes -> the last states as `[rows, length, width]`."""
@@ -67,7 +71,7 @@ class CompiledEncoder:
             next_row = tf.maximum(last_fitting, row + 1)
             chunk = tokens[splits[row] : splits[next_row]]
             size = tf.shape(chunk)[0]
-            states = self._encode_chunk(tf.pad(chunk, [[0, rounded_up(size, self._sizes) - size], [0, 0]]))
+            states = self._encode_chunk(tf.pad(chunk, [[0, rounded_up(size, self.sizes) - size], [0, 0]]))
             return [next_row, count + 1, done.write(count, states[:size])]
 
         # The first entry is the zero state of padding.

@@ -3,7 +3,7 @@
 import dataclasses
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Self
 
 from tensorpiece.networks.blocks.activations import ACTIVATIONS
@@ -11,12 +11,12 @@ from tensorpiece.networks.blocks.activations import ACTIVATIONS
 Json = dict[str, Any]
 # A field's annotation says how it is checked.
 Size = Annotated[int, "size"]
-Dropout = Annotated[float, "dropout"]
+DropoutRate = Annotated[float, "dropout"]
 Activation = Annotated[str, "activation"]
 
 _DESCRIPTIONS: dict[Any, str] = {
     Size: "a whole number above 0",
-    Dropout: "a rate from 0 to 1",
+    DropoutRate: "a rate from 0 to 1",
     int: "a whole number",
     float: "a number",
     bool: "true or false",
@@ -65,7 +65,7 @@ class Config:
             elif stored_name in stored and type(None) in kinds[name]:
                 values[name] = None
         if dropout is not None:
-            values |= {name: dropout for name in kinds if Dropout in kinds[name]}
+            values |= {name: dropout for name in kinds if DropoutRate in kinds[name]}
         return cls(**values)
 
 
@@ -93,10 +93,33 @@ def _checked(name: str, value: Any, kinds: tuple[Any, ...]) -> Any:
 def _is_of(kind: Any, value: Any) -> bool:
     if kind == Size:
         return type(value) is int and value > 0
-    if kind == Dropout:
+    if kind == DropoutRate:
         return type(value) in (int, float) and 0 <= value <= 1
     if kind is float:
         return type(value) in (int, float)
     if kind is bool:
         return value in (True, False)
     return type(value) is kind
+
+
+class ConfigView(Mapping[str, Any]):
+    """A network's settings as attributes and as keys, with transformers' defaults and aliases. It is read-only."""
+
+    def __init__(self, stored: Json, config: Config, vocab_size: int) -> None:
+        values = stored | dataclasses.asdict(config) | {"vocab_size": vocab_size}
+        vars(self).update(values | {alias: values[name] for alias, name in config.aliases.items()})
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"The network is made already. Pass `{name}=...` to `from_pretrained` to change it.")
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(vars(self))
+
+    def __len__(self) -> int:
+        return len(vars(self))
+
+    def __repr__(self) -> str:
+        return repr(vars(self))

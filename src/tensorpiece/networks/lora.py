@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorpiece.common.arguments import integer
 from tensorpiece.networks.blocks.convolution import Convolution
-from tensorpiece.networks.blocks.linear import Adapter, Linear
+from tensorpiece.networks.blocks.linear import Linear, LoraPair
 from tensorpiece.networks.weight_map import Module, WeightMap
 from tensorpiece.networks.weight_store import Weights
 
@@ -67,7 +67,7 @@ def attach(weights: Weights, weight_map: WeightMap, lora: Lora) -> None:
     targets = {target.module.name: target for target in possible_targets(weights, weight_map)}
     for block, module, parts in map(targets.__getitem__, lora.modules):
         name = "_".join(parts)
-        adapter = Adapter(f"lora_a_{name}", f"lora_b_{name}", module.start, module.stop, lora.alpha / lora.rank)
+        adapter = LoraPair(f"lora_a_{name}", f"lora_b_{name}", module.start, module.stop, lora.alpha / lora.rank)
         bound = block.inputs**-0.5
         first = keras.initializers.RandomUniform(-bound, bound)((block.inputs, lora.rank), "float32")
         weights.put(block, adapter.a, keras.ops.convert_to_numpy(first))

@@ -66,17 +66,17 @@ class Network:
         return 0 if table is None else table.rows
 
     @property
-    def state_count(self) -> int:
-        """How many states `encode` gives."""
-        return len(self.body.layers) + 1
+    def last_stack(self) -> Stack:
+        """The stack whose states `encode` gives."""
+        return self.body
 
     def positions(self, ids: Tensor, is_real: Tensor) -> Tensor:
         """`[rows, length]`. They count from each row's first real token, so padding on the left changes nothing."""
         has_begun = ops.cumsum(ops.cast(is_real, "int32"), axis=1) > 0
         return ops.where(is_real, ops.cumsum(ops.cast(has_begun, "int32"), axis=1) - 1, 0)
 
-    def encode(self, ids: Tensor, types: Tensor, context: Context) -> list[Tensor]:
-        """`[tokens]` ids -> the hidden states that `AutoModel` gives, each as `[tokens, width]`."""
+    def encode(self, ids: Tensor, types: Tensor, context: Context) -> Tensor:
+        """`[tokens]` ids -> the last hidden states that `AutoModel` gives, as `[tokens, width]`."""
         return self.body(ids, types, context)
 
     def tensorflow_settings(self, config: Json, stored: Container[str]) -> Json:

@@ -21,8 +21,8 @@ _VALUES_AT_ONCE = 2**23
 _NEW_WEIGHTS_SPREAD = 0.02
 
 
-def random_weights(shape: tuple[int, ...]) -> np.ndarray:
-    return ops.convert_to_numpy(keras.initializers.RandomNormal(stddev=_NEW_WEIGHTS_SPREAD)(shape, "float32"))
+def random_weights(shape: tuple[int, ...], spread: float = _NEW_WEIGHTS_SPREAD) -> np.ndarray:
+    return ops.convert_to_numpy(keras.initializers.RandomNormal(stddev=spread)(shape, "float32"))
 
 
 class Weights(keras.layers.Layer):
@@ -32,8 +32,9 @@ class Weights(keras.layers.Layer):
     nothing, and its owner stores `by_name`.
     """
 
-    def __init__(self, blocks: Iterable[Block], read: Reader | None = None, **kwargs: Any) -> None:
+    def __init__(self, blocks: Iterable[Block], read: Reader | None, owner_name: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        self.owner_name = owner_name
         self.built = True
         self.blocks = tuple(blocks)
         for block in self.blocks:
@@ -53,9 +54,9 @@ class Weights(keras.layers.Layer):
                 pending[:] = [ops.concatenate(pending)]
             return pending[0]
 
-        # The path is the stable name whatever scope is open, and an optimizer names its slots after it.
+        # The path is the owner and the stable name, whatever scope is open. An optimizer names its slots after it.
         *parents, last = block.name.split(".")
-        with keras.name_scope(last, override_parent="/".join(parents)):
+        with keras.name_scope(last, override_parent="/".join([self.owner_name, *parents])):
             variable = keras.Variable(initializer, value.shape, dtype, trainable, autocast=False, name=key)
         pending.clear()  # The variable keeps its initializer, which mustn't keep the array.
         block.variables[key] = variable

@@ -10,7 +10,6 @@ import tensorflow as tf
 
 from tensorpiece.common.arguments import integer
 from tensorpiece.common.columns import Column, flat_values, required
-from tensorpiece.common.notices import Notices
 from tensorpiece.common.rows import gather, shaped_like
 from tensorpiece.tokenizer.options import IGNORED_LABEL
 
@@ -20,6 +19,16 @@ _IGNORED_NAME = "\0ignored"
 
 def default_names(count: int) -> list[str]:
     return [f"LABEL_{number}" for number in range(count)]
+
+
+def are_placeholders(names: Iterable[str]) -> bool:
+    """Whether each name only spells its position, as `LABEL_0` and `0` do."""
+    return all(re.fullmatch(rf"(label|class)?_?{place}", name, re.IGNORECASE) for place, name in enumerate(names))
+
+
+def labels_as_meaning(names: list[str]) -> dict[str, list[str]]:
+    """For a file of weights. Placeholders say nothing of what a head's outputs mean."""
+    return {} if names == default_names(len(names)) else {"labels": names}
 
 
 def label_names(labels: Any) -> tuple[list[str], bool]:
@@ -38,13 +47,12 @@ def label_names(labels: Any) -> tuple[list[str], bool]:
     return list(map(str, names)), are_integers
 
 
-class Classes:
+class LabelSet:
     """With `are_integers` the names are numbers, such as stars, and an integer label is a name and no position."""
 
-    def __init__(self, names: Iterable[str], are_integers: bool, notices: Notices) -> None:
+    def __init__(self, names: Iterable[str], are_integers: bool) -> None:
         self.names = list(names)
         self.are_integers = are_integers
-        self._notices = notices
 
     def __len__(self) -> int:
         return len(self.names)
@@ -54,19 +62,17 @@ class Classes:
             return gather(tf.constant(self.names), ids)
 
     def from_class_label(self, column_name: str, column: Column, class_names: list[str]) -> Column:
-        """The numbers of a `datasets.ClassLabel`, as this model's names."""
+        """Numbers that stand for `class_names`, as this model's names. Rows of one-hot floats stand for numbers."""
         own = self._matched(class_names)
         if own is None:
-            if len(class_names) > len(self):
+            if len(class_names) > len(self) or not (are_placeholders(class_names) or are_placeholders(self.names)):
                 raise ValueError(
-                    f"The column `{column_name}` has the classes {class_names!r:.300}, and this model only "
-                    f"{self.names!r:.300}. Load it with `labels=` set to the column's names."
+                    f"The data's `{column_name}` has the classes {class_names!r:.300}, and this model "
+                    f"{self.names!r:.300}. Rename the data's classes, or load the model with `labels=` set to them."
                 )
             own = self.names[: len(class_names)]
-            self._notices.once(
-                f"The column `{column_name}` names its classes otherwise than this model, so they are matched by "
-                f"position: {dict(zip(class_names, own, strict=True))!r:.300}. If that is wrong, rename them."
-            )
+        if column.dtype.is_floating and len(class_names) > 1 and column.shape[1:] == [len(class_names)]:
+            column = tf.argmax(column, 1)
         ids = tf.cast(flat_values(column), tf.int32)
         is_ignored = tf.equal(ids, IGNORED_LABEL)
         problem = f"The column `{column_name}` has examples with no class, as test splits do. Drop them. Their labels:"
@@ -91,7 +97,7 @@ class Classes:
             matches = tf.equal(distinct[:, None], self.names)
             is_blank = tf.equal(values, "") | tf.equal(values, _IGNORED_NAME)
         else:
-            self._warn_of_numerals()
+            self._refuse_numerals()
             distinct, places = tf.unique(tf.cast(values, tf.float64))
             meanings = list(map(int, self.names)) if self.are_integers else range(len(self))
             matches = tf.equal(distinct[:, None], np.array(meanings, np.float64))
@@ -124,15 +130,15 @@ class Classes:
             weights[number] = float(weight)
         return [weights.get(number, 1.0) for number in range(len(self))]
 
-    def _warn_of_numerals(self) -> None:
+    def _refuse_numerals(self) -> None:
         if self.are_integers:
             return
         numerals = {int(name): place for place, name in enumerate(self.names) if re.fullmatch(r"-?[0-9]+", name)}
         moved = [number for number, place in numerals.items() if number != place and 0 <= number < len(self)]
         if moved:
             number = min(moved)
-            self._notices.once(
-                f"This model's labels are numerals, and integer labels are read as positions: {number} means the label "
-                f"{self.names[number]!r}, and not the label '{number}'. If you meant the latter, pass the labels as "
-                "strings, or load the model with integers as its `labels`."
+            raise ValueError(
+                f"This model's labels are numerals, so the integer {number} could mean the label '{number}', or the "
+                f"label {self.names[number]!r} at that position. Pass the labels as strings. Or, if integers are the "
+                "labels themselves, load the model with integers as its `labels`."
             )

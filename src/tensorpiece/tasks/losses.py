@@ -7,11 +7,10 @@ from typing import Any
 import keras
 from keras import ops
 
+from tensorpiece.model.steps import is_from_keras
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.tokenizer.options import IGNORED_LABEL
 
-# Cosines lie too close together for a softmax. This is the factor that sentence-transformers uses.
-COSINE_SCALE = 20.0
 _ON_LOGITS = {
     "binary_crossentropy": keras.losses.BinaryCrossentropy,
     "binary_focal_crossentropy": keras.losses.BinaryFocalCrossentropy,
@@ -23,7 +22,7 @@ _ON_LOGITS = {
 _ON_PROBABILITIES = ("kl_divergence", "dice", "tversky", "categorical_generalized_cross_entropy")
 
 
-class Outputs(enum.Enum):
+class OutputKind(enum.Enum):
     """What a model's last axis holds."""
 
     CLASSES = "a choice of one class"
@@ -31,12 +30,7 @@ class Outputs(enum.Enum):
     NUMBERS = "numbers"
 
 
-def is_from_keras(value: Any) -> bool:
-    owner = value if inspect.isfunction(value) else type(value)
-    return owner.__module__.startswith("keras.")
-
-
-def resolved(loss: Any, default: keras.Loss, outputs: Outputs) -> Any:
+def resolved(loss: Any, default: keras.Loss, outputs: OutputKind) -> Any:
     """A loss that takes logits for probabilities would train on nonsense. A named one is mended, another refused."""
     if loss is None:
         return default
@@ -46,7 +40,7 @@ def resolved(loss: Any, default: keras.Loss, outputs: Outputs) -> Any:
             raise ValueError(f"This model has one output, and takes one loss. Received: {loss}")
         return resolved(losses[0], default, outputs)
     if isinstance(loss, str):
-        if loss.lower() in ("ce", "crossentropy") and outputs is not Outputs.NUMBERS:
+        if loss.lower() in ("ce", "crossentropy") and outputs is not OutputKind.NUMBERS:
             return default
         loss = keras.losses.get(loss)
         if isinstance(loss, keras.Loss):
@@ -58,9 +52,9 @@ def resolved(loss: Any, default: keras.Loss, outputs: Outputs) -> Any:
     if isinstance(loss, keras.Loss) and loss.get_config().get("from_logits") is False:
         raise ValueError(f"This model gives logits. Make the loss with `{type(loss).__name__}(from_logits=True)`.")
     name = _function_name(loss) if is_from_keras(loss) else ""
-    if name in _ON_PROBABILITIES and outputs is not Outputs.NUMBERS:
+    if name in _ON_PROBABILITIES and outputs is not OutputKind.NUMBERS:
         raise ValueError(f"This model gives logits, and the loss {name} takes probabilities. Use a cross-entropy.")
-    if "categorical" in name and outputs is not Outputs.CLASSES:
+    if "categorical" in name and outputs is not OutputKind.CLASSES:
         raise ValueError(f"The loss {name} is for a choice of one class, and this model gives {outputs.value}.")
     return loss
 
@@ -99,11 +93,11 @@ def fitted_targets(loss: Any, targets: Tensor, logits: Tensor, weights: Tensor |
     return targets, counts if weights is None else counts * ops.cast(weights, counts.dtype)
 
 
-class CoSENT(keras.Loss):
-    """Of any two pairs, the one with the higher score should have the higher cosine."""
-
-    def call(self, scores: Tensor, cosines: Tensor) -> Tensor:
-        should_be_lower = ops.expand_dims(scores, 1) < scores
-        excess = (ops.expand_dims(cosines, 1) - cosines) * COSINE_SCALE
-        terms = ops.reshape(ops.where(should_be_lower, excess, -1e12), (-1,))
-        return ops.logsumexp(ops.pad(terms, [[1, 0]]), axis=0, keepdims=True)
+def target_count(loss: Any, targets: Tensor, weights: Tensor | None) -> Tensor:
+    """How many terms the loss is the mean of: the class ids that aren't -100, or else the rows."""
+    if not keras.backend.is_int_dtype(targets.dtype):
+        targets = ops.zeros(ops.shape(targets)[:1], "int32")
+    counts = ops.cast(ops.not_equal(targets, IGNORED_LABEL), "float32")
+    if weights is not None and getattr(loss, "reduction", None) == "mean_with_sample_weight":
+        counts *= ops.cast(weights, "float32")
+    return ops.sum(counts)

@@ -8,9 +8,10 @@ import keras
 from keras import ops
 
 from tensorpiece.batching.token_accuracy import TokenAccuracy
-from tensorpiece.common.internals import copy_direction, wrapped_function
+from tensorpiece.common.internals import copy_direction
+from tensorpiece.model.steps import is_from_keras, wraps_users_function
 from tensorpiece.networks.tensors import Tensor
-from tensorpiece.tasks.losses import Outputs, is_from_keras
+from tensorpiece.tasks.losses import OutputKind
 from tensorpiece.tokenizer.options import IGNORED_LABEL
 
 # A name that a task knows -> what makes that metric under the name as the user spelled it.
@@ -34,38 +35,34 @@ class BatchMetric(keras.Metric):
         raise NotImplementedError
 
 
-def resolved(metrics: Any, named: Named, outputs: Outputs, model_name: str) -> list[Any]:
+def resolved(metrics: Any, named: Named, outputs: OutputKind, model_name: str) -> list[Any]:
     if not isinstance(metrics, list | tuple | dict):
         metrics = [metrics]
     return [_resolved(metric, named, outputs, model_name) for metric in keras.tree.flatten(metrics)]
 
 
-def _resolved(metric: Any, named: Named, outputs: Outputs, model_name: str) -> Any:
+def _resolved(metric: Any, named: Named, outputs: OutputKind, model_name: str) -> Any:
     name = metric.__name__ if inspect.isfunction(metric) and is_from_keras(metric) else metric
     if isinstance(name, str):
         known = {"f1_score": "f1"}.get(name.lower(), name.lower())
         if known in named:
             return named[known](name)
-        if known in _ACCURACIES and outputs is Outputs.CLASSES:
+        if known in _ACCURACIES and outputs is OutputKind.CLASSES:
             return TokenAccuracy(name=name)
-        if known in _ACCURACIES and outputs is Outputs.MULTI_LABEL:
+        if known in _ACCURACIES and outputs is OutputKind.MULTI_LABEL:
             return keras.metrics.BinaryAccuracy(name, threshold=0.0)
         if known in (*_ACCURACIES, *_TASK_NAMES):
-            others = [*named, "mae" if outputs is Outputs.NUMBERS else "accuracy"]
+            others = [*named, "mae" if outputs is OutputKind.NUMBERS else "accuracy"]
             raise ValueError(f"The metric {name!r} has no meaning for this {model_name}. It has {others}.")
         metric = keras.metrics.get(metric)
         if not isinstance(metric, keras.Metric):
             metric = keras.metrics.MeanMetricWrapper(metric)
         metric.name = name
-    if isinstance(metric, keras.Metric) and is_from_keras(metric) and outputs is not Outputs.NUMBERS:
-        takes_these_logits = outputs is Outputs.MULTI_LABEL and _takes_logits(metric)
+    if isinstance(metric, keras.Metric) and is_from_keras(metric) and outputs is not OutputKind.NUMBERS:
+        takes_these_logits = outputs is OutputKind.MULTI_LABEL and _takes_logits(metric)
         if not wraps_users_function(metric) and not takes_these_logits:
-            return OnProbabilities(metric, outputs is Outputs.MULTI_LABEL)
+            return OnProbabilities(metric, outputs is OutputKind.MULTI_LABEL)
     return metric
-
-
-def wraps_users_function(metric: Any) -> bool:
-    return type(metric) is keras.metrics.MeanMetricWrapper and not is_from_keras(wrapped_function(metric))
 
 
 def _takes_logits(metric: keras.Metric) -> bool:

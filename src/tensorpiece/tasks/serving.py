@@ -1,23 +1,29 @@
 """The graph from strings to answers, which `infer` runs and `export` writes."""
 
 import functools
-import os
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tensorpiece.common.columns import Column, without_column_axis
-from tensorpiece.common.files import staged
-from tensorpiece.common.graph import checked
-from tensorpiece.common.strings import as_strings
-from tensorpiece.tasks import datasets
-from tensorpiece.tasks.inference import Served
-from tensorpiece.tasks.parser import Parser
+from tensorpiece.common import exporting
+from tensorpiece.common.graph import as_one_op, checked
+from tensorpiece.common.internals import NOT_INLINED
+from tensorpiece.networks.backbone import Backbone, Mode, Tokens
+from tensorpiece.tasks.infer_inputs import Texts
+from tensorpiece.tasks.inference import Answers, Served, a_few_rows_at_a_time, in_parts, run_by_length
+from tensorpiece.tokenizer.layer import Tokenizer
+from tensorpiece.tokenizer.spec_layer import definition_of
+from tensorpiece.tokenizer.text.routing import Limits, within_limits, within_text_limit
+from tensorpiece.tokenizer.warmup import warmup_batches
 
 # Each trace holds a copy of the network's graph.
 _MOST_TRACES = 8
+NAN_PROBLEM = "The model's outputs are NaN. Its weights are broken, or they overflow float16. Load it again in float32."
+
+# Scalars hold for all rows. A vector has one entry for all rows, or one for each.
+Settings = Mapping[str, Any]
 
 
 class Request(NamedTuple):
@@ -28,120 +34,144 @@ class Request(NamedTuple):
     # Settings that shape the graph. Each new value is traced.
     static: tuple[tuple[str, Hashable], ...] = ()
     takes_words: bool = False
+    fills: tuple[tuple[str, int], ...] = ()  # What pads the outputs that aren't padded with 0 or "".
+    is_for_export: bool = False
+
+    @property
+    def specs(self) -> list[tf.TensorSpec]:
+        return [tf.TensorSpec([None, None] if self.takes_words else [None], tf.string, name) for name in self.inputs]
 
 
-# The request, the inputs by name, and the settings that are tensors -> the answers.
+# The request, the inputs by name, and the settings as tensors -> the answers.
 Serve = Callable[[Request, dict[str, tf.Tensor], dict[str, tf.Tensor]], Served]
 
 
-class Graphs:
-    """Keeps the latest traces of a model."""
+class Server:
+    """Runs a model's `serve` on any number of texts, and keeps its latest traces."""
 
-    def __init__(self, serve: Serve) -> None:
+    def __init__(self, serve: Serve, backbone: Backbone, tokenizer: Tokenizer) -> None:
         self._serve = serve
+        self._backbone = backbone
+        self._tokenizer = tokenizer
+        options = definition_of(tokenizer).options
+        self._limits = Limits(options.max_text_bytes, options.max_batch_bytes)
         self._traced = functools.lru_cache(_MOST_TRACES)(self._trace)
 
-    def function(self, request: Request, settings: Mapping[str, np.ndarray], revision: int) -> Callable[..., Served]:
-        """It takes a list of inputs, and the settings."""
-        specs = tuple((name, tf.TensorSpec([None] * value.ndim, _dtype_of(value))) for name, value in settings.items())
-        return self._traced(request, specs, revision)
+    def infer(self, request: Request, texts: Texts, batch_size: int, settings: Settings | None = None) -> Answers:
+        """NumPy arrays, or in a graph tensors."""
+        columns = list(texts.columns.values())
+        if tf.executing_eagerly():
+            tensors = _as_tensors(settings or {})
+            serve = self._function(request, tensors)
+            answers = run_by_length(
+                lambda batch, rows: serve(batch, tensors | {"rows": tf.constant(rows, tf.int32)}),
+                columns,
+                batch_size,
+                dict(request.fills),
+            )
+        else:
+            dense = [each.to_tensor() if isinstance(each, tf.RaggedTensor) else each for each in columns]
+            answers = self.in_graph(request, dense, settings or {})
+        return {name: values[0] for name, values in answers.items()} if texts.is_single else answers
 
-    def export(self, path: str | os.PathLike[str], request: Request, settings: Mapping[str, np.ndarray]) -> None:
-        """Writes a graph in which the settings are constants."""
+    def in_graph(self, request: Request, inputs: Sequence[tf.Tensor], settings: Settings) -> Served:
+        count = tf.shape(inputs[0])[0]
+        if len(inputs) > 1:
+            problem = f"{' and '.join(request.inputs)} must be equally many."
+            count = checked(count, tf.equal(count, tf.shape(inputs[1])[0]), problem)
+        whole_texts = [within_limits(self._limits, _whole_texts(texts)) for texts in inputs]
+        sizes = tf.add_n([tf.strings.length(texts)[:count] for texts in whole_texts])
+        tensors = _as_tensors(settings) | {"rows": tf.range(count)}
+        serve = self._function(request, tensors)
+        by_row = {name: tf.broadcast_to(values, [count]) for name, values in tensors.items() if values.shape.rank}
 
-        def serve(*inputs: tf.Tensor) -> Served:
-            return self._checked(request, list(inputs), {name: tf.constant(value) for name, value in settings.items()})
+        def serve_part(start: tf.Tensor, stop: tf.Tensor) -> Served:
+            of_part = {name: values[start:stop] for name, values in by_row.items()}
+            return serve([texts[start:stop] for texts in inputs], tensors | of_part)
 
-        module = tf.Module()
-        module.serve = tf.function(serve, _input_specs(request), autograph=False)
-        module.weights = list(module.serve.get_concrete_function().variables)
-        with staged(path) as new:
-            tf.saved_model.save(module, os.fspath(new), signatures={"serving_default": module.serve})
+        return in_parts(serve_part, sizes, dict(request.fills))
+
+    def export(
+        self,
+        destination: exporting.Destination,
+        request: Request,
+        settings: Settings | None = None,
+        other_signatures: Callable[[Request, exporting.Signature], dict[str, exporting.Signature]] | None = None,
+    ) -> None:
+        """Writes a graph in which the settings are constants. `other_signatures` is given the default one."""
+        request = request._replace(is_for_export=True)
+        batches = warmup_batches(*definition_of(self._tokenizer), self._tokenizer.max_length)
+        warmup = [exporting.request_with(texts, request.specs) for texts in batches]
+        default = exporting.Signature(
+            lambda *inputs: self.in_graph(request, inputs, settings or {}), request.specs, warmup
+        )
+        with self._backbone.with_lora_merged():
+            others = {}
+            if other_signatures is not None:
+                others = other_signatures(request, default)
+            elif request.jit_compile:
+                encoder = self._backbone.compiled_encoder()
+                others["compile"] = compiling([[size] for size in encoder.sizes], encoder.run_on_zeros)
+            exporting.write(destination, default, others)
+
+    def outputs(self, run: Callable[[Tokens, Mode], tf.Tensor], tokens: Tokens, request: Request) -> tf.Tensor:
+        """For a model's `serve`: runs its network on any number of rows, and gives float32 that isn't NaN."""
+
+        def on_any_rows() -> tf.Tensor:
+            return a_few_rows_at_a_time(lambda rows: run(rows, Mode(compiled=request.jit_compile)), tokens)
+
+        def on_one_row() -> tf.Tensor:
+            return tf.cast(run(tokens, Mode(padded=True)), tf.float32)
+
+        # A second copy of the network doubles the wait for a trace, which only an export makes up for.
+        if request.is_for_export and self._backbone.padding_free and not request.jit_compile:
+            mask = tokens["attention_mask"]
+            is_one_full_row = tf.equal(tf.shape(mask)[0], 1) & (tf.size(mask) > 0) & tf.reduce_all(mask > 0)
+            outputs = tf.cond(is_one_full_row, as_one_op(on_one_row), as_one_op(on_any_rows))
+        else:
+            outputs = on_any_rows()
+        return without_nan(outputs)
+
+    def _function(self, request: Request, settings: Mapping[str, tf.Tensor]) -> Callable[..., Served]:
+        """It takes a list of inputs, and the settings with `rows`."""
+        specs = {name: tf.TensorSpec([None] * value.shape.rank, value.dtype) for name, value in settings.items()}
+        specs["rows"] = tf.TensorSpec([None], tf.int32)
+        return self._traced(request, tuple(sorted(specs.items())), self._backbone.revision)
 
     def _trace(
         self, request: Request, specs: tuple[tuple[str, tf.TensorSpec], ...], revision: int
     ) -> Callable[..., Served]:
-        serve = tf.function(lambda inputs, settings: self._checked(request, inputs, settings), autograph=False)
-        return serve.get_concrete_function(_input_specs(request), dict(specs))
+        def serve(inputs: list[tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
+            row_of = functools.partial(tf.gather, tf.pad(settings["rows"], [[0, 1]]))
+            allowed = [within_text_limit(self._limits.text, _whole_texts(texts), row_of) for texts in inputs]
+            with tf.control_dependencies(allowed):
+                inputs = [tf.identity(texts) for texts in inputs]
+            return self._serve(request, dict(zip(request.inputs, inputs, strict=True)), settings)
 
-    def _checked(self, request: Request, inputs: list[tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
-        if len(inputs) > 1:
-            problem = f"{' and '.join(request.inputs)} must be equally many."
-            inputs = [checked(inputs[0], tf.equal(tf.size(inputs[0]), tf.size(inputs[1])), problem), *inputs[1:]]
-        return self._serve(request, dict(zip(request.inputs, inputs, strict=True)), settings)
-
-
-def _dtype_of(value: np.ndarray) -> tf.DType:
-    return tf.string if value.dtype == object else tf.as_dtype(value.dtype)
-
-
-def _input_specs(request: Request) -> list[tf.TensorSpec]:
-    return [tf.TensorSpec([None, None] if request.takes_words else [None], tf.string, name) for name in request.inputs]
+        # As one op, its loops stay apart from the loop over parts, also in a `Session`.
+        function = tf.function(serve, autograph=False, experimental_attributes=NOT_INLINED)
+        with tf.init_scope():
+            return function.get_concrete_function(request.specs, dict(specs))
 
 
-def texts_to_infer(parser: Parser, given: Mapping[str, Any]) -> tuple[dict[str, Column], bool]:
-    """The arguments of `infer` as equally long columns, and whether they were a single example.
-
-    If only the first is given, it may be any data that `predict` takes. Otherwise a single text goes with many.
-    """
-    first, *others = given.values()
-    if all(other is None for other in others) and _has_several_columns(first):
-        if isinstance(first, Mapping) and all(isinstance(first.get(name), str | bytes) for name in parser.input_names):
-            return _read(parser, [first]), True
-        return _read(parser, first), False
-    for name in parser.input_names:
-        if given[name] is None:
-            raise TypeError(f"`{name}` must hold strings. Received None.")
-    columns = {
-        name: without_column_axis(as_strings(name, value, True)) for name, value in given.items() if value is not None
-    }
-    for name, column in columns.items():
-        if column.shape.rank > 1:
-            raise ValueError(
-                f"`{name}` must be one text or a list of texts. Its shape: {column.shape}.{parser.list_advice()}"
-            )
-    counts = [column.shape.num_elements() for column in columns.values()]
-    if len(set(counts) - {1}) > 1:
-        raise ValueError(f"{list(columns)} must be equally many, or one of them a single text. Received: {counts}")
-    count = next((count for count in counts if count != 1), 1)
-    is_single = not any(column.shape.rank for column in columns.values())
-    return {
-        name: column if column.shape == [count] else tf.broadcast_to(column, [count])
-        for name, column in columns.items()
-    }, is_single
+def without_nan(outputs: tf.Tensor) -> tf.Tensor:
+    return checked(outputs, ~tf.reduce_any(tf.math.is_nan(outputs)), NAN_PROBLEM)
 
 
-def _has_several_columns(data: Any) -> bool:
-    if isinstance(data, Mapping | tf.data.Dataset) or hasattr(data, "columns") or hasattr(data, "column_names"):
-        return True
-    if isinstance(data, tuple):
-        return any(not isinstance(part, str | bytes) for part in data)
-    return isinstance(data, list) and bool(data) and (isinstance(data[0], tuple | Mapping) or hasattr(data[0], "iloc"))
+def compiling(shapes: Sequence[Sequence[int]], run: Callable[..., tf.Tensor]) -> exporting.Signature:
+    """A signature for the warm-up alone. Given the number of a shape, it has XLA compile `run` for that."""
+
+    def compile_shape(shape_number: tf.Tensor) -> Served:
+        output = run(*tf.unstack(tf.gather(shapes, shape_number[0])))
+        return {"size": tf.fill(tf.shape(shape_number), tf.size(output))}
+
+    warmup = [{"shape_number": np.array([number], np.int32)} for number in range(len(shapes))]
+    return exporting.Signature(compile_shape, [tf.TensorSpec([None], tf.int32, "shape_number")], warmup)
 
 
-def _read(parser: Parser, data: Any) -> dict[str, Column]:
-    if isinstance(data, tf.data.Dataset):
-        if data.cardinality() == tf.data.INFINITE_CARDINALITY:
-            raise ValueError(
-                "`infer` answers all of a dataset, and this one never ends. Drop its `repeat`, or use `take`."
-            )
-        batches = datasets.from_dataset(parser, data, None, labelled=False)
-        parts = [batch.inputs for batch in batches]
-        inputs = {
-            name: _joined([part[name] for part in parts], spec) for name, spec in batches.element_spec.inputs.items()
-        }
-    else:
-        inputs = datasets.in_memory(parser, data, labelled=False).inputs
-    if "input_ids" in inputs:
-        raise ValueError(
-            "`infer` takes texts, and received `input_ids`. Drop them, or call `predict` for their logits."
-        )
-    return {name: parser.check_texts(name, column) for name, column in inputs.items()}
+def _as_tensors(settings: Settings) -> dict[str, tf.Tensor]:
+    return {name: tf.convert_to_tensor(value) for name, value in settings.items()}
 
 
-def _joined(batches: list[Column], spec: tf.TypeSpec) -> Column:
-    if not batches:
-        return tf.zeros([0] * spec.shape.rank, tf.string)
-    if spec.shape.rank == 2:  # Padded batches of words differ in width.
-        batches = [each if isinstance(each, tf.RaggedTensor) else tf.RaggedTensor.from_tensor(each) for each in batches]
-    return tf.concat(batches, 0)
+def _whole_texts(texts: tf.Tensor) -> tf.Tensor:
+    return texts if texts.shape.rank == 1 else tf.strings.reduce_join(texts, 1)

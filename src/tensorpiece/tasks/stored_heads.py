@@ -6,14 +6,14 @@ from typing import Any, NamedTuple, TypeVar
 
 from tensorpiece.checkpoints.pretrained import Pretrained
 from tensorpiece.checkpoints.reader import reader_for
-from tensorpiece.common.arguments import pop_arguments
 from tensorpiece.encoder.layer import Encoder, load_encoder
 from tensorpiece.networks.config import Json
 from tensorpiece.networks.heads import ANSWER, GENERATION, MASKED, SEQUENCE, TOKEN, HeadSettings
 from tensorpiece.tasks.base import TaskModel
 from tensorpiece.tasks.classes import default_names, label_names
+from tensorpiece.tokenizer.loading.reference import OUR_SETTINGS
 
-Model = TypeVar("Model", bound=TaskModel)
+Task = TypeVar("Task", bound=TaskModel)
 # Several tasks call their layer "classifier", so its name alone doesn't show whose it is.
 _TASKS_WITH_LABELS = (SEQUENCE, TOKEN, ANSWER, "MultipleChoice")
 _HEAD_BLOCKS = ("pooler", "head.dense", "head.norm", "head.output", "head.output_bias")
@@ -58,12 +58,12 @@ def _is_for_another_task(pretrained: Pretrained, kind: type[TaskModel]) -> bool:
 
 
 def load_model(
-    kind: type[Model],
+    kind: type[Task],
     pretrained: Pretrained,
     options: dict[str, Any],
     own_arguments: Mapping[str, Any],
     needs_new_layer: bool = False,
-) -> Model:
+) -> Task:
     """`options` are the encoder's, and `own_arguments` the model's."""
     head = head_of(pretrained, kind)
     scores_vocabulary = kind.task in (MASKED, GENERATION)
@@ -81,7 +81,7 @@ def load_model(
     encoder = load_encoder(Encoder, pretrained, read, options, head.pooling == "pooler", kind.task == GENERATION)
     model = kind(encoder, read=read, **arguments)
     read.check(pretrained.name)
-    if read.new:
+    if read.new and pretrained.loads_weights:
         reason = "has a head for other labels" if is_stored else f"has no head for a {kind.__name__}"
         new = ", ".join(dict.fromkeys(read.new.values()))
         message = (
@@ -93,7 +93,19 @@ def load_model(
 
 def model_arguments(options: dict[str, Any]) -> dict[str, Any]:
     """Keras's arguments for the model itself. The encoder has the same `dtype`."""
-    return pop_arguments(options, ("name",)) | {name: options[name] for name in options.keys() & {"dtype"}}
+    arguments = {name: options[name] for name in ("name", "dtype") if name in options}
+    if arguments.get("name"):
+        options["name"] = f"{arguments['name']}_encoder"
+    return arguments
+
+
+def stored_settings(pretrained: Pretrained, kind: type[TaskModel]) -> Json:
+    """What `save_pretrained` or `save_adapter` wrote of a model of this task, for which transformers has no words."""
+    return dict((pretrained.config.get(OUR_SETTINGS) or {}).get(kind.task) or {})
+
+
+def settings_config(kind: type[TaskModel], settings: Json) -> Json:
+    return {OUR_SETTINGS: {kind.task: settings}}
 
 
 def chosen_labels(pretrained: Pretrained, kind: type[TaskModel], labels: Any, options: dict[str, Any]) -> Labels:

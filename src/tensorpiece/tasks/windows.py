@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tensorpiece.common.rows import gather, lengths_of
+from tensorpiece.common.rows import gather, lengths_of, previous
 from tensorpiece.tasks.tokenized_texts import TokenizedTexts, token_ids
 from tensorpiece.tokenizer.layer import Tokenizer
 from tensorpiece.tokenizer.outputs import token_fills
@@ -58,9 +58,13 @@ def encoder_inputs(tokenizer: Tokenizer, ids: tf.Tensor, sides: list[Span]) -> t
     return {name: dense[name] for name in names}, tf.where(is_last_side, dense["word_ids"], -1)
 
 
-def question_windows(tokenizer: Tokenizer, questions: tf.Tensor, contexts: tf.Tensor) -> tuple[TokenizedTexts, Windows]:
-    """Windows of each context, with its question before each. A question is cut if it takes over half the room."""
-    tokenized = TokenizedTexts(tokenizer, contexts)
+def question_windows(
+    tokenizer: Tokenizer, questions: tf.Tensor, tokenized: TokenizedTexts, answers: Span | None = None
+) -> Windows:
+    """Windows of each context, with its question before each. A question is cut if it takes over half the room.
+
+    Where none of them holds one of the `answers` whole, one more is placed around it.
+    """
     context = tokenized.whole()
     question_fields, question_splits = token_ids(tokenizer, questions)
     room = room_in(tokenizer, pair=True)
@@ -70,7 +74,7 @@ def question_windows(tokenizer: Tokenizer, questions: tf.Tensor, contexts: tf.Te
     ids = tf.concat([tokenized.ids, question_fields["input_ids"]], 0)
     question = Span(question_splits[:-1] + tf.size(tokenized.ids), question_lengths)
     sizes = tf.minimum(context.lengths, room - question_lengths)
-    return tokenized, _windows(tokenizer, ids, [question], context, sizes, _overlap(least_context_room))
+    return _windows(tokenizer, ids, [question], context, sizes, _overlap(least_context_room), answers)
 
 
 def entity_windows(tokenizer: Tokenizer, tokenized: TokenizedTexts) -> Windows:
@@ -104,11 +108,20 @@ def _overlap(room: int) -> int:
 
 
 def _windows(
-    tokenizer: Tokenizer, ids: tf.Tensor, before: list[Span], text: Span, sizes: tf.Tensor, overlap: int
+    tokenizer: Tokenizer,
+    ids: tf.Tensor,
+    before: list[Span],
+    text: Span,
+    sizes: tf.Tensor,
+    overlap: int,
+    held: Span | None = None,
 ) -> Windows:
     """`sizes` is `[texts]`: how many of a text's tokens each of its windows holds. `before` has any question."""
     first_window = Span(text.starts, sizes)
     sides, _, owners = windows([*before, text], [*before, first_window], overlap, "right")
+    is_regular = tf.ones_like(owners, tf.bool)
+    if held is not None:
+        sides, owners, is_regular = _with_windows_around(held, sides, owners, text)
     features, tokens = encoder_inputs(tokenizer, ids, sides)
 
     # Of the tokens that two windows share, the first half is central in the earlier one.
@@ -118,4 +131,24 @@ def _windows(
     has_later = ends < gather(text.starts + text.lengths, owners)
     central_starts = starts + tf.where(has_earlier, overlap // 2, 0)
     central_ends = ends - tf.where(has_later, overlap - overlap // 2, 0)
-    return Windows(features, tokens, owners, (tokens >= central_starts[:, None]) & (tokens < central_ends[:, None]))
+    is_central = (tokens >= central_starts[:, None]) & (tokens < central_ends[:, None]) & is_regular[:, None]
+    return Windows(features, tokens, owners, is_central)
+
+
+def _with_windows_around(
+    held: Span, sides: list[Span], owners: tf.Tensor, text: Span
+) -> tuple[list[Span], tf.Tensor, tf.Tensor]:
+    """Adds a copy of a text's first window, moved so that `held` is in its middle. Also says which aren't added."""
+    starts, lengths = sides[-1]
+    holds = (starts <= gather(held.starts, owners)) & (starts + lengths >= gather(held.starts + held.lengths, owners))
+    is_held = tf.math.unsorted_segment_max(tf.cast(holds, tf.int32), owners, tf.size(held.starts)) > 0
+    firsts = tf.searchsorted(owners, tf.range(tf.size(held.starts)))
+    sizes = gather(lengths, firsts)
+    centred = held.starts - (sizes - held.lengths) // 2
+    around = tf.clip_by_value(centred, text.starts, text.starts + text.lengths - sizes)
+
+    copied = tf.sort(tf.concat([tf.range(tf.size(owners)), firsts[~is_held & (held.lengths > 0)]], 0))
+    is_regular = tf.not_equal(copied + 1, previous(copied + 1))
+    owners = gather(owners, copied)
+    *before, (starts, lengths) = (Span(gather(side.starts, copied), gather(side.lengths, copied)) for side in sides)
+    return [*before, Span(tf.where(is_regular, starts, gather(around, owners)), lengths)], owners, is_regular

@@ -71,9 +71,15 @@ def encode(
 def _tokenize(encoder: BatchTokenizer, options: Options, texts: list[FlatTexts], truncation: Truncation | None) -> Rows:
     """The rows of the first texts, and then those of the second."""
     strings = tf.concat([text.strings for text in texts], 0) if len(texts) == 2 else texts[0].strings
+
+    def row_of(place: tf.Tensor) -> tf.Tensor:
+        first = texts[0]
+        count = tf.size(first.strings) if first.word_splits is None else tf.size(first.word_splits) - 1
+        return place % tf.maximum(count, 1)
+
     if not options.is_split_into_words:
-        return encoder.encode_texts(strings, options, truncation)
+        return encoder.encode_texts(strings, options, truncation, row_of)
     word_splits = texts[0].word_splits
     if len(texts) == 2:
         word_splits = tf.concat([word_splits[:-1], texts[1].word_splits + word_splits[-1]], 0)  # type: ignore[index]
-    return encoder.encode_words(strings, word_splits, options)
+    return encoder.encode_words(strings, word_splits, options, row_of)

@@ -4,31 +4,34 @@ import dataclasses
 import inspect
 import json
 import os
-from pathlib import Path
 from typing import Any, Self
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tensorpiece.common.arguments import pop_arguments, refuse_unknown
+from tensorpiece.common import exporting
+from tensorpiece.common.arguments import one_of, pop_arguments, refuse_unknown
 from tensorpiece.common.conversion import as_tensor
+from tensorpiece.common.files import Location, staged
 from tensorpiece.common.graph import plain_python
-from tensorpiece.common.layer import KERAS_CALL_ARGUMENTS, LAYER_ARGUMENTS
-from tensorpiece.common.strings import as_strings
+from tensorpiece.common.layer import KERAS_CALL_ARGUMENTS, LAYER_ARGUMENTS, chosen_output
+from tensorpiece.common.strings import as_strings, declares_texts_per_row
 from tensorpiece.tokenizer.encoding import SAMPLE_MAPPING, Outputs
 from tensorpiece.tokenizer.loading.loaded import Loaded
 from tensorpiece.tokenizer.options import OPTION_NAMES, Options, require_pad_token
 from tensorpiece.tokenizer.spec_layer import Definition, SpecLayer
+from tensorpiece.tokenizer.text.sharding import large_batch_bytes
+from tensorpiece.tokenizer.warmup import warmup_batches
 
-EXPORTED_OPTIONS = "assets.extra/tensorpiece_options.json"
+EXPORTED_OPTIONS = "tensorpiece_options.json"
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
 class Tokenizer(SpecLayer):
     """Tokenizes strings inside the graph, with the ids of `transformers.AutoTokenizer`.
 
-    Make one with `from_pretrained`, `from_tokenizer` or `from_vocab`. Each takes the options that
+    Make one with `from_pretrained`, `from_tokenizer`, `from_vocab` or `from_corpus`. Each takes the options that
     docs/api.md lists, and a call can override them.
 
     >>> tokenizer = Tokenizer.from_pretrained("google-bert/bert-base-uncased")
@@ -36,11 +39,12 @@ class Tokenizer(SpecLayer):
     [101, 7592, 2088, 102]
     """
 
-    def __init__(self, definition: Definition | None = None, **kwargs: Any) -> None:
-        """The three constructors call this. A subclass passes `definition` on, and may add arguments of its own."""
+    def __init__(self, definition: Definition | None = None, *, output: str | None = None, **kwargs: Any) -> None:
+        """The constructors call this. A subclass passes `definition` on, and may add arguments of its own."""
         if not isinstance(definition, Definition):
             raise TypeError("Make a Tokenizer with `from_pretrained`, `from_tokenizer` or `from_vocab`.")
         super().__init__(definition, **kwargs)
+        self._output_name = None if output is None else one_of("output", output, self._options.output_names())
 
     @classmethod
     def from_pretrained(cls, name_or_folder: str | os.PathLike[str], **options: Any) -> Self:
@@ -70,11 +74,22 @@ class Tokenizer(SpecLayer):
         return cls._from_loaded(sources.read_bare_vocabulary(path_or_tokens, lowercase, arguments, needed), options)
 
     @classmethod
+    def from_corpus(
+        cls, texts_or_dataset: Any, vocab_size: int = 30522, lowercase: bool = True, **options: Any
+    ) -> Self:
+        """Trains a BERT vocabulary of at most `vocab_size` tokens. `options` are those of `from_vocab`."""
+        from tensorpiece.tokenizer.loading import sources, training
+
+        refuse_unknown(options, (*OPTION_NAMES, *cls._layer_arguments(), *sources.VOCABULARY_ARGUMENTS))
+        vocabulary = training.trained_vocabulary(texts_or_dataset, vocab_size, lowercase, options)
+        return cls.from_vocab(vocabulary, lowercase, **options)
+
+    @classmethod
     def _layer_arguments(cls) -> tuple[str, ...]:
         """Keras's, and those that a subclass has added."""
         _, *parameters = inspect.signature(cls.__init__).parameters.values()
         named = (p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY))
-        return (*LAYER_ARGUMENTS, *(name for name in named if name != "definition"))
+        return (*LAYER_ARGUMENTS, "output", *(name for name in named if name != "definition"))
 
     @classmethod
     def _from_loaded(cls, loaded: Loaded, arguments: dict[str, Any]) -> Self:
@@ -85,14 +100,15 @@ class Tokenizer(SpecLayer):
         return cls(Definition(loaded.spec, options), **layer_arguments)
 
     @plain_python
-    def __call__(self, text: Any = None, text_pair: Any = None, *, text_target: Any = None, **options: Any) -> Outputs:
+    def __call__(self, text: Any = None, text_pair: Any = None, *, text_target: Any = None, **options: Any) -> Any:
         """Tokenizes texts or pairs.
 
         Returns:
             A dict of int32 tensors, each with the shape of the input plus `[length]`. `text_target` adds
-            `labels`; alone, it is tokenized as `text` is, but to `max_target_length`.
+            `labels`; alone, it is tokenized as `text` is, but to `max_target_length`. With `output`, that one tensor.
         """
         pop_arguments(options, KERAS_CALL_ARGUMENTS)
+        call_arguments = pop_arguments(options, ("output", "keeps_row_axis"))
         resolved = self._options.updated(options) if options else self._options
         if text is None and text_pair is None and text_target is not None:
             text, text_target = text_target, None
@@ -106,20 +122,41 @@ class Tokenizer(SpecLayer):
         given = {name: value for name, value in inputs.items() if value is not None}
         # Keras saves the arguments of a call with the model, so they are passed on as plain values.
         options = {name: value.item() if isinstance(value, np.generic) else value for name, value in options.items()}
-        return super().__call__(as_strings("text", text, resolved.is_split_into_words), **given, **options)
+        if declares_texts_per_row(text) and not (resolved.is_split_into_words or resolved.return_overflowing_tokens):
+            call_arguments["keeps_row_axis"] = True
+        text = as_strings("text", text, resolved.is_split_into_words)
+        return super().__call__(text, **given, **call_arguments, **options)
 
     @plain_python
-    def call(self, text: Any, text_pair: Any = None, text_target: Any = None, **options: Any) -> Outputs:
-        return self._runner.encode(*self._resolve(text, text_pair, text_target, options))
+    def call(
+        self,
+        text: Any,
+        text_pair: Any = None,
+        text_target: Any = None,
+        output: str | None = None,
+        keeps_row_axis: bool = False,
+        **options: Any,
+    ) -> Any:
+        outputs = self._runner.encode(*self._resolve(text, text_pair, text_target, options))
+        if keeps_row_axis and text.shape[1:] == [1]:
+            outputs = {name: tf.expand_dims(values, 1) for name, values in outputs.items()}
+        return chosen_output(outputs, output or self._output_name)
 
     def compute_output_spec(
-        self, text: Any, text_pair: Any = None, text_target: Any = None, **options: Any
-    ) -> dict[str, keras.KerasTensor]:
+        self,
+        text: Any,
+        text_pair: Any = None,
+        text_target: Any = None,
+        output: str | None = None,
+        keeps_row_axis: bool = False,
+        **options: Any,
+    ) -> Any:
         resolved, inputs = self._resolve(text, text_pair, text_target, options)
-        return {
+        outputs = {
             name: keras.KerasTensor(tuple(shape), "int32", ragged=not resolved.padding and name != SAMPLE_MAPPING)
             for name, shape in self._runner.output_shapes(resolved, inputs).items()
         }
+        return chosen_output(outputs, output or self._output_name)
 
     def _resolve(
         self, text: Any, text_pair: Any, text_target: Any, changes: dict[str, Any]
@@ -137,24 +174,55 @@ class Tokenizer(SpecLayer):
             raise TypeError(f"`decode` takes integer ids. Received {ids.dtype.name}. For logits, take `argmax`.")
         return self._runner.decode(ids, bool(skip_special_tokens))
 
-    def export(self, path: str | os.PathLike[str], pairs: bool = False) -> None:
+    def get_vocab(self) -> dict[str, int]:
+        """Each token's id, added tokens included."""
+        return dict(self._runner.token_table.ids)
+
+    @plain_python
+    def convert_ids_to_tokens(self, ids: Any) -> Any:
+        """A tensor for a tensor, also in a graph, and otherwise strings. An id with no token gives "" or None."""
+        return self._runner.token_table.to_tokens(ids)
+
+    @plain_python
+    def convert_tokens_to_ids(self, tokens: Any) -> Any:
+        """The reverse. A token that isn't in the vocabulary gives the unknown token's id, or else -1 or None."""
+        return self._runner.token_table.to_ids(tokens)
+
+    def save_pretrained(self, folder: Location) -> None:
+        """Writes the files from which `AutoTokenizer` and `from_pretrained` give the same ids."""
+        from tensorpiece.tokenizer.loading import writing
+
+        with staged(folder, writing.STALE_TOKENIZER_FILES) as new:
+            writing.write_tokenizer(new, self._spec, self._options)
+
+    def export(self, path: Location | None = None, pairs: bool = False, **options: Any) -> None:
         """Writes a SavedModel whose `serving_default` takes a string vector `text`, and with `pairs` a second."""
+        destination = exporting.destination(path, options)
         if not self._options.padding:
             raise ValueError("A serving signature can't return ragged tensors. Export a tokenizer that pads.")
         require_pad_token(self._spec)
         shape = [None, None] if self._options.is_split_into_words else [None]
-        names = ["text", "text_pair"] if pairs else ["text"]
-        module = tf.Module()
-        module.serve = tf.function(
-            (lambda text, text_pair: self(text, text_pair)) if pairs else (lambda text: self(text)),
-            input_signature=[tf.TensorSpec(shape, tf.string, name) for name in names],
-            autograph=False,
-        )
-        tf.saved_model.save(module, os.fspath(path), signatures={"serving_default": module.serve})
+        specs = [tf.TensorSpec(shape, tf.string, name) for name in text_names(pairs)]
+
+        def serve(*texts: tf.Tensor) -> Outputs:
+            outputs = self(*texts)
+            return outputs if self._output_name is None else {self._output_name: outputs}
+
         # `tensorpiece verify` asks the reference for the same.
-        record = Path(path, EXPORTED_OPTIONS)
-        record.parent.mkdir(exist_ok=True)
-        record.write_text(json.dumps(dataclasses.asdict(self._options) | {"pad_token_id": self.pad_token_id}, indent=2))
+        recorded = json.dumps(dataclasses.asdict(self._options) | {"pad_token_id": self.pad_token_id}, indent=2)
+        batches = warmup_batches(self._spec, self._options, self.max_length, large_batch_bytes(cores=2))
+        signature = exporting.Signature(
+            serve, specs, [exporting.request_with(texts, specs) for texts in batches], tries_warmup=True
+        )
+        exporting.write(destination, signature, metadata={EXPORTED_OPTIONS: recorded})
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"output": self._output_name}
+
+
+def text_names(pairs: bool) -> tuple[str, ...]:
+    """The inputs of an export."""
+    return ("text", "text_pair") if one_of("pairs", pairs, (True, False)) else ("text",)
 
 
 def require_tokenizer(tokenizer: Any) -> Tokenizer:

@@ -144,7 +144,7 @@ def _canonical(name: str, value: Any) -> Any:
     if name == "truncation":
         return _TRUNCATIONS[one_of(name, value, _TRUNCATIONS)]
     if name == "offset_unit":
-        return one_of(name, "character" if value == "char" else value, ("character", "byte"))
+        return one_of(name, value, ("character", "byte"))
     if name.endswith("_side"):
         return one_of(name, value, SIDES)
     if isinstance(getattr(Options, name), bool):

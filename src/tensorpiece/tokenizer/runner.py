@@ -17,6 +17,7 @@ from tensorpiece.tokenizer.spec import Spec
 from tensorpiece.tokenizer.text.batch_tokenizer import BatchTokenizer, RoutingTokenizer
 from tensorpiece.tokenizer.text.decoding import Decoding
 from tensorpiece.tokenizer.text.sharding import SMALL_BATCH_BYTES
+from tensorpiece.tokenizer.token_table import TokenTable
 
 
 class Runner:
@@ -52,6 +53,10 @@ class Runner:
         if ids.shape.rank:
             texts.set_shape(ids.shape[:-1])
         return texts
+
+    @functools.cached_property
+    def token_table(self) -> TokenTable:
+        return TokenTable(self.spec)
 
     @functools.cached_property
     def _decoder(self) -> Decoding:

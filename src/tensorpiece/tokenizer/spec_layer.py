@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any, NamedTuple, Self
 
-from tensorpiece.common.layer import VersionedLayer
+from tensorpiece.common.layer import TakesText, VersionedLayer
 from tensorpiece.tokenizer import stored_specs
 from tensorpiece.tokenizer.options import Options
 from tensorpiece.tokenizer.runner import runner_for
@@ -21,7 +21,7 @@ def _role_id(role: str) -> property:
     return property(lambda layer: layer._spec.roles.get(role), doc=f"The {role} token's id, or None.")
 
 
-class SpecLayer(VersionedLayer):
+class SpecLayer(TakesText, VersionedLayer):
     """A layer that is a spec and its options."""
 
     def __init__(self, definition: Definition, **kwargs: Any) -> None:

@@ -53,11 +53,14 @@ class _Attention:
         else:
             scores = matmul_transposed(queries, seen.keys)
         weights = softmax(cast(scores, self._exact_dtype) + bias)
-        weights = context.dropout(ops.cast(weights, queries.dtype), self._dropout)
+        weights = self._recorded(context.dropout(ops.cast(weights, queries.dtype), self._dropout), context)
         if not is_grouped:
             return ops.matmul(weights, seen.values)
         attended = ops.matmul(ops.reshape(weights, (*stacked, key_count)), seen.values)
         return ops.reshape(attended, (rows, heads.queries, length, heads.size))
+
+    def _recorded(self, weights: Tensor, context: Context) -> Tensor:
+        return weights
 
     def _masking(self, is_seen: Tensor) -> Tensor:
         return (1 - ops.cast(is_seen, self._exact_dtype)) * _UNSEEN
@@ -122,6 +125,9 @@ class Attention(_Attention):
                 bias = bias + cast(position_scores, self._exact_dtype) * self.heads.scale
             attended.append(self._attend(queries, seen, bias, context))
         return self.output(context.layout.from_heads(attended, self.heads.queries, self.heads.size)), cache
+
+    def _recorded(self, weights: Tensor, context: Context) -> Tensor:
+        return context.recorder.attention(weights, context.layout)
 
     def _bias(self, group: Group, context: Context) -> Tensor:
         """What is added to a group's scores. Layers with the same settings share it."""

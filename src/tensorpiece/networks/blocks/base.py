@@ -16,8 +16,8 @@ class Declared(NamedTuple):
 class Scope:
     """A place in a network: `scope / "mlp" / "up"` names the block "mlp.up".
 
-    These names are the stored format. The order in which blocks are made is too, since Keras stores an optimizer's
-    slots by position.
+    These names are the stored format. The order in which blocks are made is too, since for a user's own model Keras
+    stores an optimizer's slots by position.
     """
 
     compute_dtype: str

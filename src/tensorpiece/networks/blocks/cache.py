@@ -13,12 +13,15 @@ class KeyValues(NamedTuple):
     values: tf.Tensor
 
     def update(self, new: "KeyValues", index: tf.Tensor) -> "KeyValues":
-        """With `new` from the column `index` on. Under XLA a cache has its full length at once. Otherwise it grows."""
+        """With `new` from the column `index` on. Under XLA the cache has room for them already. Otherwise it grows."""
         if is_compiling():
             return KeyValues(
                 *(ops.slice_update(old, [0, 0, index, 0], part) for old, part in zip(self, new, strict=True))
             )
         return KeyValues(*(tf.concat([old, part], 2) for old, part in zip(self, new, strict=True)))
+
+    def with_width(self, width: tf.Tensor) -> "KeyValues":
+        return KeyValues(*(tf.pad(old, [[0, 0], [0, 0], [0, width - tf.shape(old)[2]], [0, 0]]) for old in self))
 
 
 class Cache(NamedTuple):

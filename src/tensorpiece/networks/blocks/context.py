@@ -24,6 +24,21 @@ class Dropout(NamedTuple):
 NO_DROPOUT = Dropout()
 
 
+class Recorder:
+    """Sees what passes through a network. The network goes on with what it returns. This one keeps nothing."""
+
+    def states(self, states: Tensor, layout: Layout) -> Tensor:
+        """A layer's `[tokens, width]` input."""
+        return states
+
+    def attention(self, weights: Tensor, layout: Layout) -> Tensor:
+        """Self-attention's `[rows, heads, queries, keys]` weights."""
+        return weights
+
+
+NO_RECORDER = Recorder()
+
+
 @dataclass
 class Context:
     layout: Layout
@@ -31,6 +46,8 @@ class Context:
     dropout: Dropout = NO_DROPOUT
     # For cross-attention: for each of the layout's groups, which keys of the memory its queries see.
     memory_masks: list[Tensor] = field(default_factory=list)
+    recorder: Recorder = NO_RECORDER
+    inputs_embeds: Tensor | None = None  # `[tokens, width]`, in place of the embeddings of the ids.
     _shared: dict[Hashable, Any] = field(default_factory=dict)
 
     def shared(self, key: Hashable, compute: Callable[[], T]) -> T:

@@ -60,7 +60,7 @@ class InputEmbeddings:
 
     def __call__(self, ids: Tensor, types: Tensor | None, context: Context) -> Tensor:
         """`[tokens]` -> `[tokens, width]`."""
-        states = self.word(ids)
+        states = self.word(ids) if context.inputs_embeds is None else cast(context.inputs_embeds, self.word.exact_dtype)
         if self.word_scale != 1:
             states *= self.word_scale
         if self.token_type is not None:

@@ -70,12 +70,13 @@ class Stack:
 
     def __call__(
         self, ids: Tensor, types: Tensor | None, context: Context, memory: Sequence[list[KeyValues]] = ()
-    ) -> list[Tensor]:
-        """`[tokens]` ids -> the `[tokens, width]` states after the embeddings, and after each layer."""
-        states = [self.embeddings(ids, types, context)]
+    ) -> Tensor:
+        """`[tokens]` ids -> the last `[tokens, width]` states."""
+        states = self.embeddings(ids, types, context)
         for number, layer in enumerate(self.layers):
-            states.append(layer(states[-1], context, memory[number] if memory else None)[0])
-        return [*states[:-1], self._finish(states[-1], context)]
+            states = context.recorder.states(states, context.layout)
+            states, _ = layer(states, context, memory[number] if memory else None)
+        return self._finish(states, context)
 
     def step(
         self, ids: Tensor, context: Context, memory: Sequence[KeyValues], caches: Sequence[KeyValues], index: Tensor

@@ -44,8 +44,8 @@ class Padded:
         self.groups = [Group(is_seen, _distances(ops.arange(self._length, dtype="int32"), self._length))]
 
     def flatten(self, values: Tensor) -> Tensor:
-        """`[rows, length]` -> `[tokens]`."""
-        return ops.reshape(values, (-1,))
+        """`[rows, length, ...]` -> `[tokens, ...]`."""
+        return ops.reshape(values, (-1, *values.shape[2:]))
 
     def unflatten(self, states: Tensor) -> Tensor:
         """`[tokens, width]` -> `[rows, length, width]`, with zeros at padding."""
@@ -127,7 +127,9 @@ class Packed:
         self._out_of_heads = functools.cache(self._indices_out_of_heads)
 
     def flatten(self, values: tf.Tensor) -> tf.Tensor:
-        return tf.gather(tf.reshape(tf.pad(values, [[0, 1], [0, 1]]), [-1]), self._sources)
+        inner = values.shape[2:].as_list()
+        padded = tf.pad(values, [[0, 1], [0, 1], *[[0, 0]] * len(inner)])
+        return tf.gather(tf.reshape(padded, [-1, *inner]), self._sources)
 
     def unflatten(self, states: tf.Tensor) -> tf.Tensor:
         with_zeros = tf.pad(states, [[1, 0], [0, 0]])

@@ -10,7 +10,7 @@ from tensorpiece.networks.blocks.base import Block, Declared, Scope
 from tensorpiece.networks.tensors import Tensor, cast
 
 
-class Adapter(NamedTuple):
+class LoraPair(NamedTuple):
     """LoRA on the outputs from `start` to `stop`, which get `scale * x @ a @ b` added."""
 
     a: str  # The name of its `[inputs, rank]` variable.
@@ -31,7 +31,7 @@ class Linear(Block):
         self.parts = dict(outputs) if isinstance(outputs, Mapping) else {own_name: outputs}
         self.inputs = inputs
         self.outputs = sum(self.parts.values())
-        self.adapters: list[Adapter] = []
+        self.adapters: list[LoraPair] = []
         declared = {"kernel": Declared((inputs, self.outputs))}
         if bias:
             declared["bias"] = Declared((self.outputs,), fill=0)

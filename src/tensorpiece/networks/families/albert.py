@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tensorpiece.networks.blocks.base import Scope
 from tensorpiece.networks.blocks.layers import Layer, Stack
 from tensorpiece.networks.blocks.linear import Linear
-from tensorpiece.networks.config import Activation, Dropout, Size
+from tensorpiece.networks.config import Activation, DropoutRate, Size
 from tensorpiece.networks.families.bert import Bert, BertConfig, bert_embeddings, bert_heads, bert_layer
 from tensorpiece.networks.heads import MASKED, HeadSettings
 from tensorpiece.networks.network import Network, Parts
@@ -23,9 +23,9 @@ class AlbertConfig(BertConfig):
     num_attention_heads: Size = 64
     intermediate_size: Size = 16384
     hidden_act: Activation = "gelu_new"
-    hidden_dropout_prob: Dropout = 0.0
-    attention_probs_dropout_prob: Dropout = 0.0
-    classifier_dropout_prob: Dropout = 0.1
+    hidden_dropout_prob: DropoutRate = 0.0
+    attention_probs_dropout_prob: DropoutRate = 0.0
+    classifier_dropout_prob: DropoutRate = 0.1
 
     @property
     def head_dropout(self) -> float:

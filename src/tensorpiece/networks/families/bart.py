@@ -14,7 +14,7 @@ from tensorpiece.networks.blocks.embedding import Embedding, InputEmbeddings
 from tensorpiece.networks.blocks.layers import Layer, Residual, Stack
 from tensorpiece.networks.blocks.mlp import MLP
 from tensorpiece.networks.blocks.norms import LayerNorm
-from tensorpiece.networks.config import Activation, Config, Dropout, Size, require_whole_heads
+from tensorpiece.networks.config import Activation, Config, DropoutRate, Size, require_whole_heads
 from tensorpiece.networks.heads import ANSWER, GENERATION, SEQUENCE, HeadSettings
 from tensorpiece.networks.network import Network, Parts
 from tensorpiece.networks.tensors import Tensor
@@ -43,10 +43,10 @@ class BartConfig(Config):
     decoder_ffn_dim: Size = 4096
     decoder_attention_heads: Size = 16
     activation_function: Activation = "gelu"
-    dropout: Dropout = 0.1
-    attention_dropout: Dropout = 0.0
-    activation_dropout: Dropout = 0.0
-    classifier_dropout: Dropout = 0.0
+    dropout: DropoutRate = 0.1
+    attention_dropout: DropoutRate = 0.0
+    activation_dropout: DropoutRate = 0.0
+    classifier_dropout: DropoutRate = 0.0
     encoder_layerdrop: float = 0.0
     decoder_layerdrop: float = 0.0
     scale_embedding: bool = False
@@ -134,12 +134,12 @@ class Bart(Network):
         )
 
     @property
-    def state_count(self) -> int:
-        return len(self.decoder.layers) + 1
+    def last_stack(self) -> Stack:
+        return self.decoder
 
-    def encode(self, ids: Tensor, types: Tensor, context: Context) -> list[Tensor]:
+    def encode(self, ids: Tensor, types: Tensor, context: Context) -> Tensor:
         """The decoder's states for the text shifted right. It is as long as the text, so both share a layout."""
-        memory = self.decoder.memory(self.body(ids, None, context)[-1], context.layout)
+        memory = self.decoder.memory(self.body(ids, None, context), context.layout)
         shifted = ops.where(
             ops.equal(context.positions, 0), self._config.decoder_start_token_id, ops.roll(ids, 1, axis=0)
         )

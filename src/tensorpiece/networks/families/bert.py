@@ -12,7 +12,7 @@ from tensorpiece.networks.blocks.linear import Linear
 from tensorpiece.networks.blocks.mlp import MLP
 from tensorpiece.networks.blocks.norms import LayerNorm
 from tensorpiece.networks.blocks.positions import NO_POSITIONS, PositionScheme
-from tensorpiece.networks.config import Activation, Config, Dropout, Size, require_whole_heads
+from tensorpiece.networks.config import Activation, Config, DropoutRate, Size, require_whole_heads
 from tensorpiece.networks.heads import ANSWER, MASKED, SEQUENCE, TOKEN, HeadSettings
 from tensorpiece.networks.network import Network, Parts
 from tensorpiece.networks.weight_map import WeightMap
@@ -34,9 +34,9 @@ class BertConfig(Config):
     num_attention_heads: Size = 12
     intermediate_size: Size = 3072
     hidden_act: Activation = "gelu"
-    hidden_dropout_prob: Dropout = 0.1
-    attention_probs_dropout_prob: Dropout = 0.1
-    classifier_dropout: Dropout | None = None
+    hidden_dropout_prob: DropoutRate = 0.1
+    attention_probs_dropout_prob: DropoutRate = 0.1
+    classifier_dropout: DropoutRate | None = None
     max_position_embeddings: Size = 512
     type_vocab_size: int = 2
     layer_norm_eps: float = 1e-12

@@ -15,7 +15,7 @@ from tensorpiece.networks.blocks.embedding import Embedding, InputEmbeddings
 from tensorpiece.networks.blocks.layers import Layer, Stack
 from tensorpiece.networks.blocks.linear import Linear
 from tensorpiece.networks.blocks.norms import LayerNorm
-from tensorpiece.networks.config import Activation, Dropout, Size, unimplemented
+from tensorpiece.networks.config import Activation, DropoutRate, Size, unimplemented
 from tensorpiece.networks.families.bert import ENCODER_ONLY, Bert, BertConfig, bert_heads, bert_layer
 from tensorpiece.networks.heads import MASKED, SEQUENCE, HeadSettings
 from tensorpiece.networks.network import NO_LIMIT, Network, Parts
@@ -46,9 +46,9 @@ class DebertaV2Config(BertConfig):
     norm_rel_ebd: str = "none"
     conv_kernel_size: int = 0
     conv_act: Activation = "tanh"
-    pooler_dropout: Dropout = 0.0
+    pooler_dropout: DropoutRate = 0.0
     pooler_hidden_act: Activation = "gelu"
-    cls_dropout: Dropout | None = None
+    cls_dropout: DropoutRate | None = None
     legacy: bool = True
 
     @property
@@ -114,19 +114,19 @@ class DebertaV2(Network):
                 scope / "layers" / 0 / "convolution_norm", self.width, config.layer_norm_eps
             )
 
-    def encode(self, ids: Tensor, types: Tensor, context: Context) -> list[Tensor]:
+    def encode(self, ids: Tensor, types: Tensor, context: Context) -> Tensor:
         if self._convolution is None:
             return self.body(ids, types, context)
-        states = [self.body.embeddings(ids, types, context)]
+        states = self.body.embeddings(ids, types, context)
         for number, layer in enumerate(self.body.layers):
-            output, _ = layer(states[-1], context)
+            inputs = context.recorder.states(states, context.layout)
+            states, _ = layer(inputs, context)
             if number == 0:  # The convolution runs beside the first layer.
                 convolved = context.dropout(
-                    self._convolution.convolve(states[0], context), self._config.hidden_dropout_prob
+                    self._convolution.convolve(inputs, context), self._config.hidden_dropout_prob
                 )
                 activated = ACTIVATIONS[self._config.conv_act](convolved)
-                output = self._convolution_norm(output + cast(activated, self._convolution.exact_dtype))
-            states.append(output)
+                states = self._convolution_norm(states + cast(activated, self._convolution.exact_dtype))
         return states
 
     def _heads(self, config: DebertaV2Config) -> dict[str, HeadSettings]:

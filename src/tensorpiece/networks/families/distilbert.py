@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from tensorpiece.networks.blocks.base import Scope
 from tensorpiece.networks.blocks.layers import Stack
-from tensorpiece.networks.config import Activation, Config, Dropout, Size
+from tensorpiece.networks.config import Activation, Config, DropoutRate, Size
 from tensorpiece.networks.families.bert import ENCODER_ONLY, BertConfig, bert_embeddings, bert_layer
 from tensorpiece.networks.heads import ANSWER, MASKED, SEQUENCE, TOKEN, HeadSettings
 from tensorpiece.networks.network import Network, Parts
@@ -29,10 +29,10 @@ class DistilBertConfig(Config):
     dim: Size = 768
     hidden_dim: Size = 3072
     activation: Activation = "gelu"
-    dropout: Dropout = 0.1
-    attention_dropout: Dropout = 0.1
-    qa_dropout: Dropout = 0.1
-    seq_classif_dropout: Dropout = 0.2
+    dropout: DropoutRate = 0.1
+    attention_dropout: DropoutRate = 0.1
+    qa_dropout: DropoutRate = 0.1
+    seq_classif_dropout: DropoutRate = 0.2
     pad_token_id: int = 0
 
 

@@ -11,7 +11,7 @@ from tensorpiece.networks.blocks.embedding import Embedding, InputEmbeddings
 from tensorpiece.networks.blocks.layers import Layer, Residual, Stack
 from tensorpiece.networks.blocks.mlp import MLP
 from tensorpiece.networks.blocks.norms import LayerNorm
-from tensorpiece.networks.config import Activation, Config, Dropout, Json, Size, require_whole_heads
+from tensorpiece.networks.config import Activation, Config, DropoutRate, Json, Size, require_whole_heads
 from tensorpiece.networks.heads import GENERATION, HeadSettings
 from tensorpiece.networks.network import Network, Parts
 from tensorpiece.networks.weight_map import WeightMap
@@ -35,9 +35,9 @@ class GPT2Config(Config):
     n_head: Size = 12
     n_inner: Size | None = None
     activation_function: Activation = "gelu_new"
-    resid_pdrop: Dropout = 0.1
-    embd_pdrop: Dropout = 0.1
-    attn_pdrop: Dropout = 0.1
+    resid_pdrop: DropoutRate = 0.1
+    embd_pdrop: DropoutRate = 0.1
+    attn_pdrop: DropoutRate = 0.1
     layer_norm_epsilon: float = 1e-5
     scale_attn_weights: bool = True
     scale_attn_by_inverse_layer_idx: bool = False

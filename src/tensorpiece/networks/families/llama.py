@@ -14,7 +14,7 @@ from tensorpiece.networks.blocks.layers import Layer, Residual, Stack
 from tensorpiece.networks.blocks.mlp import MLP
 from tensorpiece.networks.blocks.norms import RMSNorm
 from tensorpiece.networks.blocks.positions import Rotary, rotary_frequencies
-from tensorpiece.networks.config import Activation, Config, ConfigError, Dropout, Size, unimplemented
+from tensorpiece.networks.config import Activation, Config, ConfigError, DropoutRate, Size, unimplemented
 from tensorpiece.networks.heads import GENERATION, HeadSettings
 from tensorpiece.networks.network import Network, Parts
 from tensorpiece.networks.weight_map import WeightMap
@@ -42,7 +42,7 @@ class LlamaConfig(Config):
     rope_parameters: dict[str, Any] | None = None
     attention_bias: bool = False
     mlp_bias: bool = False
-    attention_dropout: Dropout = 0.0
+    attention_dropout: DropoutRate = 0.0
 
     def biases(self) -> tuple[bool, bool, bool]:
         """Whether these have biases: the queries, keys and values; attention's output; the MLP."""
@@ -121,6 +121,13 @@ def _frequencies(config: LlamaConfig, size: int) -> np.ndarray:
         raise ConfigError(f"`{field}` lacks a number that its type needs ({error}). It is {rope!r:.200}.") from error
 
 
+def _max_positions(config: LlamaConfig) -> int:
+    """Linear scaling stretches the positions that the config names. Llama 3's config names the stretched ones."""
+    rope = config.rope_scaling or config.rope_parameters or {}
+    is_linear = rope.get("rope_type", rope.get("type")) == "linear"
+    return int(config.max_position_embeddings * (rope["factor"] if is_linear else 1))
+
+
 class Llama(Network):
     config_class: ClassVar[type[Config]] = LlamaConfig
     class_name = "Llama"
@@ -147,7 +154,6 @@ class Llama(Network):
     def __init__(self, scope: Scope, config: LlamaConfig, parts: Parts) -> None:
         self._config = config
         self.width = config.hidden_size
-        self.max_positions = config.max_position_embeddings
         self.heads = {GENERATION: HeadSettings("lm_head")}
         size = config.head_dim or self.width // config.num_attention_heads
         heads = Heads(
@@ -156,6 +162,7 @@ class Llama(Network):
         if heads.queries % heads.keys:
             raise ConfigError(f"`num_attention_heads` is no multiple of `num_key_value_heads`, which is {heads.keys}.")
         rotary = Rotary(_frequencies(config, size))
+        self.max_positions = _max_positions(config)
         rows = max(config.vocab_size, parts.vocabulary)
         self.body = self.decoder = Stack(
             InputEmbeddings(Embedding(scope / "embeddings" / "word", rows, self.width, config.pad_token_id)),

@@ -12,7 +12,7 @@ from tensorpiece.networks.blocks.layers import Layer, Residual, Stack
 from tensorpiece.networks.blocks.mlp import MLP
 from tensorpiece.networks.blocks.norms import LayerNorm
 from tensorpiece.networks.blocks.positions import Rotary, rotary_frequencies
-from tensorpiece.networks.config import Activation, Config, Dropout, Size, require_whole_heads, unimplemented
+from tensorpiece.networks.config import Activation, Config, DropoutRate, Size, require_whole_heads, unimplemented
 from tensorpiece.networks.heads import ANSWER, MASKED, SEQUENCE, TOKEN, HeadSettings
 from tensorpiece.networks.network import Network, Parts
 from tensorpiece.networks.weight_map import WeightMap
@@ -45,10 +45,10 @@ class ModernBertConfig(Config):
     rope_parameters: dict[str, Any] | None = None
     global_rope_theta: float = 160000.0
     local_rope_theta: float = 10000.0
-    embedding_dropout: Dropout = 0.0
-    attention_dropout: Dropout = 0.0
-    mlp_dropout: Dropout = 0.0
-    classifier_dropout: Dropout = 0.0
+    embedding_dropout: DropoutRate = 0.0
+    attention_dropout: DropoutRate = 0.0
+    mlp_dropout: DropoutRate = 0.0
+    classifier_dropout: DropoutRate = 0.0
     classifier_pooling: str = "cls"
     classifier_bias: bool = False
     classifier_activation: Activation = "gelu"

@@ -10,7 +10,7 @@ from tensorpiece.networks.blocks.embedding import Embedding, InputEmbeddings
 from tensorpiece.networks.blocks.layers import Stack
 from tensorpiece.networks.blocks.norms import LayerNorm
 from tensorpiece.networks.blocks.positions import RelativeBias
-from tensorpiece.networks.config import Dropout, Size
+from tensorpiece.networks.config import DropoutRate, Size
 from tensorpiece.networks.families.bert import ENCODER_ONLY, BertConfig, bert_layer
 from tensorpiece.networks.families.roberta import Roberta
 from tensorpiece.networks.network import Parts
@@ -27,7 +27,7 @@ class MPNetConfig(BertConfig):
     vocab_size: Size = 30527
 
     @property
-    def head_dropout(self) -> Dropout:
+    def head_dropout(self) -> DropoutRate:
         return self.hidden_dropout_prob
 
 

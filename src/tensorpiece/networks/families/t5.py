@@ -13,7 +13,7 @@ from tensorpiece.networks.blocks.layers import Layer, Residual, Stack
 from tensorpiece.networks.blocks.mlp import MLP
 from tensorpiece.networks.blocks.norms import RMSNorm
 from tensorpiece.networks.blocks.positions import RelativeBias
-from tensorpiece.networks.config import Activation, Config, Dropout, Json, Size, unimplemented
+from tensorpiece.networks.config import Activation, Config, DropoutRate, Json, Size, unimplemented
 from tensorpiece.networks.heads import GENERATION, HeadSettings
 from tensorpiece.networks.network import NO_LIMIT, Network, Parts
 from tensorpiece.networks.weight_map import WeightMap
@@ -38,7 +38,7 @@ class T5Config(Config):
     num_heads: Size = 8
     relative_attention_num_buckets: Size = 32
     relative_attention_max_distance: Size = 128
-    dropout_rate: Dropout = 0.1
+    dropout_rate: DropoutRate = 0.1
     layer_norm_epsilon: float = 1e-6
     feed_forward_proj: str = "relu"
     # These three follow from the fields above, unless the config has them.

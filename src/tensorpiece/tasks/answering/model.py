@@ -1,28 +1,28 @@
 """The `QuestionAnswerer` model."""
 
-import functools
 from typing import Any, Self
 
 import keras
 import tensorflow as tf
-from keras import ops
 
 from tensorpiece.checkpoints.pretrained import Pretrained
+from tensorpiece.common import exporting
 from tensorpiece.common.arguments import one_of
+from tensorpiece.common.files import Location
 from tensorpiece.common.rows import gather
 from tensorpiece.encoder.layer import Encoder
-from tensorpiece.networks.backbone import Mode
+from tensorpiece.model.datasets import BATCH_SIZE
 from tensorpiece.networks.heads import ANSWER
-from tensorpiece.networks.tensors import Tensor
 from tensorpiece.networks.weight_store import Reader
-from tensorpiece.tasks import losses, metrics, stored_heads
+from tensorpiece.tasks import stored_heads
+from tensorpiece.tasks.answering.objective import answering_objective
 from tensorpiece.tasks.answering.parser import AnsweringParser
-from tensorpiece.tasks.answering.scores import ANSWER_SCORES, AnswerScore
 from tensorpiece.tasks.answering.spans import IMPOSSIBLE, best_spans, characters_of, word_bounds
-from tensorpiece.tasks.base import Location, TaskModel
-from tensorpiece.tasks.datasets import BATCH_SIZE
-from tensorpiece.tasks.inference import Answers, Served, a_few_rows_at_a_time
+from tensorpiece.tasks.base import TaskModel
+from tensorpiece.tasks.infer_inputs import texts_to_infer
+from tensorpiece.tasks.inference import Answers, Served
 from tensorpiece.tasks.serving import Request
+from tensorpiece.tasks.tokenized_texts import TokenizedTexts
 from tensorpiece.tasks.windows import question_windows
 
 
@@ -35,6 +35,7 @@ class QuestionAnswerer(TaskModel):
 
     task = ANSWER
     input_names = ("question", "context")
+    _objective = answering_objective()
 
     def __init__(self, encoder: Encoder, read: Reader | None = None, **kwargs: Any) -> None:
         super().__init__(encoder, **kwargs)
@@ -59,29 +60,28 @@ class QuestionAnswerer(TaskModel):
 
         With `handle_impossible_answer`, the answer is "" where the model finds it likelier that there is none.
         """
-        texts, is_single = self._texts(question=question, context=context)
-        texts = {name: texts[name] for name in self.input_names}
-        return self._answers(self._asking(handle_impossible_answer, jit_compile), texts, is_single, batch_size)
+        texts = texts_to_infer(self._parser, question=question, context=context)
+        return self._server.infer(self._asking(handle_impossible_answer, jit_compile), texts, batch_size)
 
     def export(
         self,
-        path: Location,
+        path: Location | None = None,
         *,
         handle_impossible_answer: bool = False,
         jit_compile: bool | None = None,
-        verbose: bool | None = None,
+        **options: Any,
     ) -> None:
         """Writes a SavedModel that takes `question` and `context`, and gives what `infer` does."""
-        self._export(path, self._asking(handle_impossible_answer, jit_compile), verbose)
+        self._server.export(exporting.destination(path, options), self._asking(handle_impossible_answer, jit_compile))
 
     def _asking(self, handle_impossible_answer: bool, jit_compile: bool | None) -> Request:
         may_decline = one_of("handle_impossible_answer", handle_impossible_answer, (True, False))
         return self._request(self.input_names, jit_compile, may_decline=may_decline)
 
     def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
-        tokenized, windows = question_windows(self.tokenizer, inputs["question"], inputs["context"])
-        outputs = functools.partial(self._outputs, mode=Mode(compiled=request.jit_compile))
-        logits = a_few_rows_at_a_time(outputs, windows.features)
+        tokenized = TokenizedTexts(self.tokenizer, inputs["context"])
+        windows = question_windows(self.tokenizer, inputs["question"], tokenized)
+        logits = self._server.outputs(self._outputs, windows.features, request)
         bounds = word_bounds(tokenized, windows)
         spans = best_spans(logits, bounds[..., 0] >= 0, windows.texts)
 
@@ -99,16 +99,3 @@ class QuestionAnswerer(TaskModel):
         starts, ends = characters_of(spans, bounds)
         answers = tokenized.text(starts + tokenized.origins, ends + tokenized.origins)
         return {"answer": answers, "start": starts, "end": ends, "score": scores}
-
-    def _compared(self, tokens: Any, targets: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        """Losses and metrics see `[rows, 2, length]` logits: a choice of the first token, and one of the last."""
-        return targets, ops.where(tokens["attention_mask"][:, None] > 0, ops.swapaxes(outputs, 1, 2), IMPOSSIBLE)
-
-    def _check_loss(self, loss: Any) -> None:
-        if losses.smoothing_of(loss):
-            raise ValueError(
-                "A QuestionAnswerer takes no `label_smoothing`, which would move probability onto padding."
-            )
-
-    def _named_metrics(self) -> metrics.Named:
-        return {kind: functools.partial(AnswerScore, kind) for kind in ANSWER_SCORES}

@@ -1,7 +1,6 @@
 """The examples of `QuestionAnswerer`."""
 
 import numbers
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,33 +9,33 @@ import tensorflow as tf
 from tensorpiece.common.columns import Column, flat_values, required
 from tensorpiece.common.rows import gather, shaped_like
 from tensorpiece.encoder.layer import Encoder
-from tensorpiece.tasks.answering.spans import span_details
-from tensorpiece.tasks.datasets import rows_of
-from tensorpiece.tasks.parser import Batch, Examples, Parser, Purpose
+from tensorpiece.model.parser import Examples, Reading
+from tensorpiece.tasks.answering.spans import for_answer_metrics
+from tensorpiece.tasks.form import ElementParts, Form
+from tensorpiece.tasks.parser import Batch, TaskParser
 from tensorpiece.tasks.tokenized_texts import TokenizedTexts
 from tensorpiece.tasks.windows import Windows, question_windows
 from tensorpiece.tokenizer.options import IGNORED_LABEL
+from tensorpiece.tokenizer.sequence.truncation import Span
 
 _POSITIONS = ("start_positions", "end_positions")
-_EXAMPLES_AT_ONCE = 1024
 # Stands between the accepted answers of one question.
 ANSWER_SEPARATOR = "\0"
 
 
-class AnsweringParser(Parser):
-    form = (
-        "`(question, context, answer, answer_start)`, or those keys, or SQuAD's 'answers' in place of the last two, "
-        "or ids with 'start_positions' and 'end_positions'"
-    )
-    input_names = ("question", "context")
-    label_keys = ("answers",)
+class AnsweringParser(TaskParser):
+    splits_texts = True
 
     def __init__(self, model_name: str, encoder: Encoder) -> None:
-        super().__init__(model_name, encoder)
-        # The examples whose answer no window holds. In a table, each counts once however often it is read.
-        with tf.init_scope(), tf.device("CPU"):
-            self._unheld = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, 0)
-        self._unheld_when_warned = 0
+        form = Form(
+            model_name,
+            "`(question, context, answer, answer_start)`, or those keys, or SQuAD's 'answers' in place of the last "
+            "two, or ids with 'start_positions' and 'end_positions'",
+            text_keys=("question", "context"),
+            label_keys=("answers",),
+            list_advice="Pass pairs as a tuple of two columns, or as a list of tuples: `[(question, context), ...]`.",
+        )
+        super().__init__(form, encoder)
 
     def convert(self, name: str, values: Any, class_names: list[str] | None) -> Column:
         if isinstance(values, list) and any(isinstance(value, str) for value in values):
@@ -44,50 +43,64 @@ class AnsweringParser(Parser):
             values = [_spelled(value) if _is_number(value) else value for value in values]
         return super().convert(name, values, None)
 
-    def split(self, element: Any, purpose: Purpose) -> tuple[Any, Any, Any]:
+    def parse(self, element: Any, reading: Reading) -> Examples:
+        parts = self._split(element)
+        if reading.with_labels and parts.labels is not None:
+            parts = parts._replace(labels=self._as_table(parts.labels))
+        return self.form.examples(parts, self.form.inputs(parts.inputs), reading, self._labels_in)
+
+    def _split(self, element: Any) -> ElementParts:
         is_flat = isinstance(element, tuple) and len(element) > 1 and tf.is_tensor(element[0])
         if not is_flat:
-            return super().split(element, purpose)
+            return self.form.split(element)
         if len(element) == 3 and isinstance(element[2], Mapping | tuple):
-            return element[:2], element[2], None
+            return ElementParts(element[:2], element[2])
         if len(element) not in (2, 4, 5):
-            raise ValueError(f"A {self.model_name} trains on {self.form}. Received examples of {len(element)} parts.")
-        return element[:2], element[2:4] or None, element[4] if len(element) == 5 else None
+            raise self.form.wrong_form(f"Received examples of {len(element)} parts.")
+        return ElementParts(element[:2], element[2:4] or None, *element[4:])
 
-    def labels_in(self, table: Mapping[str, Any]) -> dict[str, Column]:
+    def _as_table(self, labels: Any) -> Mapping[str, Any]:
+        if isinstance(labels, Mapping):
+            return labels
+        if tf.is_tensor(labels) and labels.dtype.is_integer and labels.shape[-1:] == [2]:
+            labels = (labels[..., 0], labels[..., 1])
+        if not isinstance(labels, tuple) or len(labels) != 2:
+            raise self.form.wrong_form("An answer needs its text and its start.")
+        return {"answer": labels[0], "answer_start": labels[1]}
+
+    def _labels_in(self, table: Mapping[str, Any]) -> dict[str, Column]:
         if any(name in table for name in _POSITIONS) and ("input_ids" in table or "context" not in table):
             if not all(name in table for name in _POSITIONS):
-                raise self.wrong_keys(table, _POSITIONS)
+                raise self.form.wrong_keys(table, _POSITIONS)
             return {
-                "first": self.column(table[_POSITIONS[0]], "first"),
-                "second": self.column(table[_POSITIONS[1]], "last"),
+                "first": self.form.column(table[_POSITIONS[0]], "first"),
+                "second": self.form.column(table[_POSITIONS[1]], "last"),
             }
-        key = self.pick(table, ("answers", "answer"))
+        key = self.form.pick(table, ("answers", "answer"))
         if key is None and "context" not in table and "text" in table:  # SQuAD's `answers`, passed as the labels.
             key = "text"
         if key is None or "input_ids" in table:
             return {}
         own = {}
         if "is_impossible" in table:
-            own["is_impossible"] = self.column(table["is_impossible"], "is_impossible")
+            own["is_impossible"] = self.form.column(table["is_impossible"], "is_impossible")
         if isinstance(table[key], Mapping):
             table = table[key]
-            key = self.pick(table, ("text", "answer"))
-        start_key = self.pick(table, ("answer_start", "start"))
+            key = self.form.pick(table, ("text", "answer"))
+        start_key = self.form.pick(table, ("answer_start", "start"))
         if key is None or start_key is None:
-            raise self.wrong_keys(table, [key or "text", "answer_start"])
-        return {"first": self.column(table[key], key), "second": self.column(table[start_key], start_key)} | own
+            raise self.form.wrong_keys(table, [key or "text", "answer_start"])
+        return {
+            "first": self.form.column(table[key], key),
+            "second": self.form.column(table[start_key], start_key),
+        } | own
 
-    def labels_of(self, labels: Any) -> dict[str, Column]:
-        if isinstance(labels, tuple) and len(labels) == 2:
-            return {"first": self.column(labels[0], "answer"), "second": self.column(labels[1], "answer_start")}
-        if tf.is_tensor(labels) and labels.dtype.is_integer and labels.shape[-1:] == [2]:
-            return {"first": labels[..., 0], "second": labels[..., 1]}
-        if isinstance(labels, Mapping):
-            return super().labels_of(labels)
-        raise ValueError(f"A {self.model_name} trains on {self.form}. An answer needs its text and its start.")
+    def check(self, examples: Examples, reading: Reading) -> Examples:
+        inputs = self.form.one_row_each(examples.inputs)
+        labels = self._answers(inputs, examples.labels) if reading.with_labels else {}
+        return examples._replace(inputs=inputs, labels=labels)
 
-    def check_labels(self, inputs: dict[str, Any], labels: dict[str, Column]) -> dict[str, Column]:
+    def _answers(self, inputs: dict[str, Any], labels: dict[str, Column]) -> dict[str, Column]:
         """`first` and `second` are an answer's text and start. With ids, they are its first and last token."""
         if "input_ids" in inputs:
             if tf.string in (labels["first"].dtype, labels["second"].dtype):
@@ -114,7 +127,7 @@ class AnsweringParser(Parser):
         accepted = texts if texts.shape.rank == 1 else tf.strings.reduce_join(texts, 1, separator=ANSWER_SEPARATOR)
         return {"start": starts, "length": lengths, "accepted": accepted}
 
-    def batch(self, examples: Examples, with_details: bool) -> Batch:
+    def batch(self, examples: Examples) -> Batch:
         if "input_ids" in examples.inputs:
             tokens = self.tokens(examples.inputs)
             positions = examples.labels["positions"]
@@ -122,43 +135,25 @@ class AnsweringParser(Parser):
             columns = tf.range(tf.shape(tokens["attention_mask"])[1])
             is_at = tf.equal(positions[..., None], columns) & (tokens["attention_mask"][:, None] > 0)
             return Batch(tokens, tf.where(tf.reduce_any(is_at, 2), positions, IGNORED_LABEL))
-        questions = examples.inputs["question"]
         contexts = examples.inputs["context"]
-        tokenized, windows = question_windows(self.tokenizer, questions, contexts)
-        targets, is_unheld = _targets(tokenized, windows, examples.labels["start"], examples.labels["length"])
-        keys = tf.strings.to_hash_bucket_fast(
-            tf.strings.join([questions, contexts], ANSWER_SEPARATOR)[is_unheld], 2**62
+        tokenized = TokenizedTexts(self.tokenizer, contexts)
+        answers = _answer_tokens(tokenized, examples.labels["start"], examples.labels["length"])
+        windows = question_windows(self.tokenizer, examples.inputs["question"], tokenized, answers)
+        targets, is_held = _targets(windows, answers)
+        problem = (
+            f"No window of {self.tokenizer.max_length} tokens holds an example's answer: it is too long, or has no "
+            "token. Raise `max_length`, or mend or drop the example. Its row and its answer's tokens:"
         )
-        with tf.control_dependencies([self._unheld.insert(keys, keys)]):
-            targets = tf.identity(targets)
-        details = span_details(tokenized, windows, contexts, examples.labels["accepted"]) if with_details else {}
-        return Batch(windows.features | details, targets, windows.texts)
-
-    def survey(self, examples: Examples) -> None:
-        if "context" not in examples.inputs:
-            return
-        # Only a context that may need several windows can lose its answer, and no token is shorter than a byte.
-        sizes = tf.strings.length(examples.inputs["question"]) + tf.strings.length(examples.inputs["context"])
-        rows = tf.reshape(tf.where(sizes > (self.tokenizer.max_length or 0) // 2), [-1])
-        for start in range(0, len(rows), _EXAMPLES_AT_ONCE):
-            self.batch(rows_of(examples, rows[start : start + _EXAMPLES_AT_ONCE]), with_details=False)
-        self.warn()
-
-    def warn(self) -> None:
-        count = int(self._unheld.size()) - self._unheld_when_warned
-        self._unheld_when_warned += count
-        if count:
-            warnings.warn(
-                f"No window of {self.tokenizer.max_length} tokens holds the whole answer of {count} of the examples, "
-                "so nothing is learned from them. Raise `max_length`, or shorten those answers.",
-                stacklevel=2,
-            )
+        found = tf.stack([tf.cast(examples.rows, tf.int32), answers.lengths], 1)
+        targets = required(targets, tf.reshape(found[(examples.labels["length"] > 0) & ~is_held][:1], [-1]), problem)
+        tokens = dict(windows.features)
+        if self.for_batch_metrics:
+            tokens |= for_answer_metrics(tokenized, windows, contexts, examples.labels["accepted"])
+        return Batch(tokens, targets, windows.texts)
 
 
-def _targets(
-    tokenized: TokenizedTexts, windows: Windows, starts: tf.Tensor, lengths: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """`[windows, 2]` columns of each answer's first and last token, and which examples' answers no window holds."""
+def _answer_tokens(tokenized: TokenizedTexts, starts: tf.Tensor, lengths: tf.Tensor) -> Span:
+    """From each answer's characters. One with no token has the length 0."""
     count = tf.size(starts)
     # For each token, the characters of its example's answer.
     answer_starts = gather(starts + tokenized.origins, tokenized.rows)
@@ -167,14 +162,19 @@ def _targets(
     is_in_answer &= ~tokenized.is_blank & (answer_ends > answer_starts)
     tokens = tf.range(tf.size(is_in_answer))
     first = tf.math.unsorted_segment_min(tf.where(is_in_answer, tokens, tf.int32.max), tokenized.rows, count)
-    last = tf.math.unsorted_segment_max(tf.where(is_in_answer, tokens, -2), tokenized.rows, count)
+    last = tf.math.unsorted_segment_max(tf.where(is_in_answer, tokens, -1), tokenized.rows, count)
+    return Span(tf.where(last < 0, 0, first), tf.where(last < 0, 0, last - first + 1))
+
+
+def _targets(windows: Windows, answers: Span) -> tuple[tf.Tensor, tf.Tensor]:
+    """`[windows, 2]` columns of each answer's first and last token, and whether some window holds each answer."""
+    ends = tf.stack([answers.starts, answers.starts + answers.lengths - 1], 1)
     # `[windows, 2, width]`: where the answer's first and last token are.
-    hits = tf.equal(windows.tokens[:, None], gather(tf.stack([first, last], 1), windows.texts)[..., None])
-    holds = tf.reduce_all(tf.reduce_any(hits, 2), 1)
-    is_unheld = (lengths > 0) & (tf.math.unsorted_segment_max(tf.cast(holds, tf.int32), windows.texts, count) < 1)
-    # A window that lacks the answer points at its first token. If all do, that would teach "there is no answer".
-    targets = tf.where(holds[:, None], tf.argmax(hits, 2, tf.int32), 0)
-    return tf.where(gather(is_unheld, windows.texts)[:, None], IGNORED_LABEL, targets), is_unheld
+    hits = tf.equal(windows.tokens[:, None], gather(ends, windows.texts)[..., None])
+    holds = tf.reduce_all(tf.reduce_any(hits, 2), 1) & (gather(answers.lengths, windows.texts) > 0)
+    is_held = tf.math.unsorted_segment_max(tf.cast(holds, tf.int32), windows.texts, tf.size(answers.starts)) > 0
+    # A window that lacks the answer points at its first token.
+    return tf.where(holds[:, None], tf.argmax(hits, 2, tf.int32), 0), is_held
 
 
 def _first_of_each(values: Column) -> tf.Tensor:

@@ -52,7 +52,7 @@ def characters_of(spans: Spans, bounds: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor
     return tf.where(spans.exists, own[:, 0, 0], 0), tf.where(spans.exists, own[:, 1, 1], 0)
 
 
-def span_details(
+def for_answer_metrics(
     tokenized: TokenizedTexts, windows: Windows, contexts: tf.Tensor, accepted: tf.Tensor
 ) -> dict[str, tf.Tensor]:
     """What a metric needs to find and judge the answers. Texts are code points, which a distribution strategy takes."""
@@ -61,8 +61,10 @@ def span_details(
         return gather(tf.strings.unicode_decode(repair_table().apply(texts), "UTF-8").to_tensor(), windows.texts)
 
     return {
-        "example": windows.texts,
-        "word_bounds": word_bounds(tokenized, windows),
+        # `infer` has no window that was placed around the true answer. Such a one has no central token.
+        "word_bounds": tf.where(
+            tf.reduce_any(windows.is_central, 1)[:, None, None], word_bounds(tokenized, windows), -1
+        ),
         "context_characters": code_points(contexts),
         "answer_characters": code_points(accepted),
     }

@@ -1,8 +1,6 @@
 """The `TextClassifier` model."""
 
 import dataclasses
-import functools
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -14,24 +12,26 @@ from keras import ops
 from tensorpiece.checkpoints import sentence_modules
 from tensorpiece.checkpoints.pretrained import Pretrained
 from tensorpiece.checkpoints.sentence_modules import CrossEncoder
+from tensorpiece.common import exporting
 from tensorpiece.common.arguments import one_of, optional_integer
+from tensorpiece.common.files import Location
 from tensorpiece.encoder.layer import Encoder
+from tensorpiece.model.datasets import BATCH_SIZE
 from tensorpiece.networks.backbone import Mode, Tokens
 from tensorpiece.networks.blocks.activations import ACTIVATIONS
 from tensorpiece.networks.config import Json
 from tensorpiece.networks.heads import SEQUENCE
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.networks.weight_store import Reader
-from tensorpiece.tasks import losses, metrics, stored_heads
-from tensorpiece.tasks.base import Location, TaskModel
-from tensorpiece.tasks.classification.parser import MULTI, REGRESSION, SINGLE, ClassificationParser
-from tensorpiece.tasks.classification.scores import MacroAUC, MacroScore
-from tensorpiece.tasks.datasets import BATCH_SIZE
-from tensorpiece.tasks.inference import Answers, Served, a_few_rows_at_a_time
-from tensorpiece.tasks.metrics import SCORES
+from tensorpiece.tasks import losses, stored_heads
+from tensorpiece.tasks.base import TaskModel
+from tensorpiece.tasks.classes import LabelSet, labels_as_meaning
+from tensorpiece.tasks.classification.objective import classification_objective
+from tensorpiece.tasks.classification.parser import MULTI, REGRESSION, SINGLE, ClassificationParser, classification_form
+from tensorpiece.tasks.infer_inputs import texts_to_infer
+from tensorpiece.tasks.inference import Answers, Served
 from tensorpiece.tasks.serving import Request
-
-_OUTPUTS = {SINGLE: losses.Outputs.CLASSES, MULTI: losses.Outputs.MULTI_LABEL, REGRESSION: losses.Outputs.NUMBERS}
+from tensorpiece.tokenizer.layer import text_names
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
@@ -55,12 +55,14 @@ class TextClassifier(TaskModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(encoder, **kwargs)
-        self._stated_problem = problem_type and one_of("problem_type", problem_type, tuple(_OUTPUTS))
+        self._stated_problem = problem_type and one_of("problem_type", problem_type, (SINGLE, MULTI, REGRESSION))
         # One logit is the odds of its label, as a reranker's is.
         self._problem = MULTI if len(labels) == 1 and problem_type != REGRESSION else problem_type or SINGLE
         self._cross_encoder = None if cross_encoder is None else CrossEncoder(**cross_encoder)
         prompt = self._cross_encoder.prompt if self._cross_encoder else ""
-        self._parser = ClassificationParser(type(self).__name__, encoder, labels, integer_labels, self._problem, prompt)
+        form = classification_form(type(self).__name__)
+        self._parser = ClassificationParser(form, encoder, LabelSet(labels, integer_labels), self._problem, prompt)
+        self._objective = classification_objective(self._problem, len(labels))
         self._add_head(len(labels), read)
 
     @classmethod
@@ -105,40 +107,40 @@ class TextClassifier(TaskModel):
 
         `top_k` adds the best `labels` and their `scores`, as `[batch, k]`.
         """
-        texts, is_single = self._texts(text=text, text_pair=text_pair)
-        request = self._request(texts, jit_compile, top_k=optional_integer("top_k", top_k))
-        return self._answers(request, texts, is_single, batch_size)
+        texts = texts_to_infer(self._parser, text=text, text_pair=text_pair)
+        request = self._request(texts.columns, jit_compile, top_k=optional_integer("top_k", top_k))
+        return self._server.infer(request, texts, batch_size)
 
     def export(
         self,
-        path: Location,
-        pairs: bool = False,
+        path: Location | None = None,
+        pairs: bool | None = None,
         *,
         top_k: int | None = None,
         jit_compile: bool | None = None,
-        verbose: bool | None = None,
+        **options: Any,
     ) -> None:
         """Writes a SavedModel that takes `text`, and with `pairs` also `text_pair`, and gives what `infer` does."""
+        destination = exporting.destination(path, options)
         is_reranker = len(self.labels) == 1 and (self._stated_problem is None or self._cross_encoder is not None)
-        if is_reranker and not pairs:
-            warnings.warn(
-                "This model has one logit, as rerankers do, and the export takes single texts. To score a query with a "
-                "passage, export it with `pairs=True`.",
-                stacklevel=2,
+        if is_reranker and pairs is None:
+            raise ValueError(
+                "This model has one logit, as rerankers do. To score a query with a passage, export it with "
+                "`pairs=True`. If it is for single texts, say `pairs=False`."
             )
-        names = ("text", "text_pair") if pairs else ("text",)
-        self._export(path, self._request(names, jit_compile, top_k=optional_integer("top_k", top_k)), verbose)
+        request = self._request(text_names(pairs or False), jit_compile, top_k=optional_integer("top_k", top_k))
+        self._server.export(destination, request)
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        super().compile(*args, **kwargs)
+        self._parser.takes_soft_labels = not losses.is_sparse(self.loss)
 
     def _outputs(self, tokens: Tokens, mode: Mode) -> Tensor:
         pooled = self._backbone.pooled(tokens, mode, self._head.settings.pooling or "cls")
         return self._head(pooled, self._backbone.dropout(mode))
 
-    def _logits(self, inputs: Mapping[str, tf.Tensor], request: Request) -> tf.Tensor:
-        outputs = functools.partial(self._outputs, mode=Mode(compiled=request.jit_compile))
-        return a_few_rows_at_a_time(outputs, self._parser.tokens(inputs))
-
     def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
-        logits = self._logits(inputs, request)
+        logits = self._server.outputs(self._outputs, self._parser.tokens(inputs), request)
         if self._cross_encoder and self._cross_encoder.activation:
             scores = ACTIVATIONS[self._cross_encoder.activation](logits)
         else:
@@ -150,37 +152,8 @@ class TextClassifier(TaskModel):
             answers |= {"labels": classes.named(best), "scores": tf.gather(scores, best, batch_dims=1)}
         return answers
 
-    def _output_kind(self) -> losses.Outputs:
-        return _OUTPUTS[self._problem]
-
-    def _default_loss(self) -> keras.Loss:
-        if self._problem == SINGLE:
-            return super()._default_loss()
-        if self._problem == MULTI:
-            return keras.losses.BinaryCrossentropy(from_logits=True)
-        return keras.losses.MeanSquaredError()
-
-    def _check_loss(self, loss: Any) -> None:
-        self._parser.takes_soft_labels = not losses.is_sparse(loss)
-
-    def _default_metrics(self) -> list[keras.Metric]:
-        if self._problem == SINGLE:
-            return super()._default_metrics()
-        if self._problem == MULTI:
-            return [keras.metrics.BinaryAccuracy("accuracy", threshold=0.0)]
-        return [keras.metrics.MeanAbsoluteError()]
-
-    def _named_metrics(self) -> metrics.Named:
-        if self._problem == REGRESSION:
-            return {}
-        shape = (len(self.labels), self._problem == MULTI)
-        scores: metrics.Named = {kind: functools.partial(MacroScore, kind, *shape) for kind in SCORES}
-        return {**scores, "auc": functools.partial(MacroAUC, *shape)}
-
-    def _class_weights(self, class_weight: Any) -> list[float] | None:
-        if self._problem != SINGLE or class_weight is None:
-            return super()._class_weights(class_weight)
-        return self._parser.classes.weights(class_weight)
+    def _meaning(self) -> Json:
+        return labels_as_meaning(self.labels)
 
     def _settings(self) -> Json:
         return {

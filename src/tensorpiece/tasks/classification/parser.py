@@ -1,15 +1,18 @@
 """The examples of `TextClassifier`."""
 
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from typing import Any
 
 import tensorflow as tf
 
 from tensorpiece.common.columns import Column, finite, flat_values, required, without_column_axis
 from tensorpiece.common.rows import flatten, row_ids
 from tensorpiece.encoder.layer import Encoder
+from tensorpiece.model.parser import Examples, Reading, weights_by_class
 from tensorpiece.networks.backbone import Tokens
-from tensorpiece.tasks.classes import Classes
-from tensorpiece.tasks.parser import Batch, Examples, Parser, Purpose
+from tensorpiece.tasks.classes import LabelSet, are_placeholders
+from tensorpiece.tasks.form import Form
+from tensorpiece.tasks.parser import Batch, TaskParser
 
 SINGLE = "single_label_classification"
 MULTI = "multi_label_classification"
@@ -19,43 +22,64 @@ _PAIR_OR_LABEL = "the pair or the label"
 _LABEL_OR_PAIR = "the label or the pair"
 
 
-class ClassificationParser(Parser):
-    form = "`(text, label)`, `((text, text_pair), label)`, or the keys 'text', 'text_pair' and 'label'"
-    optional_input_names: ClassVar[tuple[str, ...]] = ("text_pair",)
-    label_keys = ("label", "labels")
+def classification_form(model_name: str) -> Form:
+    return Form(
+        model_name,
+        "`(text, label)`, `((text, text_pair), label)`, or the keys 'text', 'text_pair' and 'label'",
+        optional_text_keys=("text_pair",),
+        label_keys=("label", "labels"),
+        list_advice="Pass pairs as a tuple of two columns, or as a list of tuples: `[(text, text_pair), ...]`.",
+    )
 
-    def __init__(
-        self, model_name: str, encoder: Encoder, names: list[str], are_integers: bool, problem: str, prompt: str
-    ) -> None:
-        super().__init__(model_name, encoder)
-        self.classes = Classes(names, are_integers, self.notices)
+
+class ClassificationParser(TaskParser):
+    def __init__(self, form: Form, encoder: Encoder, classes: LabelSet, problem: str, prompt: str = "") -> None:
+        super().__init__(form, encoder)
+        self.classes = classes
         self.takes_soft_labels = False  # The loss decides.
         self._problem = problem
         self._prompt = prompt
 
     def convert(self, name: str, values: Any, class_names: list[str] | None) -> Column:
         column = super().convert(name, values, None)
-        # With one logit, the two classes of a ClassLabel are that label's absence and its presence.
-        if class_names is None or self._problem == REGRESSION or len(self.classes) == 1:
+        if class_names is None or self._problem == REGRESSION:
             return column
+        if len(self.classes) == 1:
+            return self._presence(name, column, class_names)
         return self.classes.from_class_label(name, column, class_names)
 
-    def parse(self, element: Any, purpose: Purpose) -> Examples:
-        examples = super().parse(element, purpose)
+    def _presence(self, name: str, column: Column, class_names: list[str]) -> Column:
+        """With one logit, of two classes the one with the label's name is its presence, and the other its absence."""
+        folded = [each.casefold() for each in class_names]
+        own = self.classes.names[0].casefold()
+        if len(folded) != 2 or not (own in folded or are_placeholders(folded) or are_placeholders([own])):
+            raise ValueError(
+                f"The data's `{name}` has the classes {class_names!r:.300}, and this model the one label "
+                f"{self.classes.names[0]!r}. It needs two classes, of which one has that name."
+            )
+        if column.shape[1:] == [2]:
+            column = column[:, 1]
+        return 1 - column if folded[0] == own and not are_placeholders(folded) else column
+
+    def parse(self, element: Any, reading: Reading) -> Examples:
+        examples = super().parse(element, reading)
         parts = element if isinstance(element, tuple) else ()
         are_strings = [getattr(part, "dtype", None) == tf.string for part in parts]
-        if purpose.labelled or are_strings[:2] != [True, True]:
+        if reading.with_labels or are_strings[:2] != [True, True]:
             return examples
         if are_strings[2:] == [True]:
             raise ValueError(f"A {self.model_name} takes a text or a pair. Received three columns of strings.")
         # In memory a tuple of two is pairs, as in a call. In a dataset it is texts and labels, as everywhere in Keras.
-        is_pair = purpose.in_memory and len(parts) == 2
+        is_pair = reading.in_memory and len(parts) == 2
         return examples._replace(inputs=examples.inputs | {_PAIR_OR_LABEL if is_pair else _LABEL_OR_PAIR: parts[1]})
 
-    def check_inputs(self, examples: Examples, purpose: Purpose) -> dict[str, Any]:
+    def check(self, examples: Examples, reading: Reading) -> Examples:
+        if reading.with_labels:
+            labels = {"label": self._targets(examples.labels["label"])}
+            return examples._replace(inputs=self.form.one_row_each(examples.inputs), labels=labels)
         inputs = dict(examples.inputs)
-        if purpose.labelled or "input_ids" in inputs:
-            return super().check_inputs(examples, purpose)
+        if "input_ids" in inputs:
+            return examples._replace(inputs=self.form.one_row_each(inputs))
         if _PAIR_OR_LABEL in inputs:
             inputs["text_pair"] = self._as_pairs(inputs.pop(_PAIR_OR_LABEL))
         if _LABEL_OR_PAIR in inputs:
@@ -63,13 +87,15 @@ class ClassificationParser(Parser):
         for name, texts in inputs.items():
             # `predict` scores each text of a matrix alone, as a call does. Two columns or two rows look like pairs.
             if isinstance(texts, tf.RaggedTensor) or texts.shape.rank != 2 or {1, 2} & set(texts.shape):
-                inputs[name] = self.check_texts(name, texts)
-        return inputs
+                inputs[name] = self.form.one_text_each(name, texts)
+        return examples._replace(inputs=inputs)
 
     def _are_labels(self, strings: Column) -> tf.Tensor:
         return tf.reduce_any(tf.equal(flat_values(strings)[:, None], [*self.classes.names, ""]), 1)
 
     def _as_pairs(self, second: Column) -> Column:
+        if "text_pair" not in self.form.all_text_keys:
+            raise ValueError(f"A {self.model_name} takes single texts, which it pairs with its hypotheses.")
         if tf.reduce_all(self._are_labels(second)) and tf.reduce_any(tf.not_equal(second, "")):
             raise ValueError(
                 "The second column holds this model's labels, so it could be labels or the texts' pairs. Pass the "
@@ -84,24 +110,30 @@ class ClassificationParser(Parser):
         )
         return required(texts, flat_values(second)[~self._are_labels(second)][:3], problem)
 
-    def check_labels(self, inputs: dict[str, Any], labels: dict[str, Column]) -> dict[str, Column]:
-        given = labels["label"]
+    def _targets(self, given: Column) -> tf.Tensor:
         if self._problem == SINGLE:
-            return {"label": self._one_class(given)}
+            return self._one_class(given)
         if self._problem == MULTI and (len(self.classes) > 1 or given.dtype == tf.string):
-            return {"label": self._multi_hot(given)}
+            return self._multi_hot(given)
         if given.dtype == tf.string:
             raise ValueError("Regression needs numbers as labels. Received strings.")
         numbers = self._one_number_each(given, f"Each text needs {len(self.classes)} numbers. Received")
         if self._problem == REGRESSION:
-            return {"label": finite(numbers, "label")}
+            return finite(numbers, "label")
         problem = (
             f'This model gives a probability. For other numbers, load it with problem_type="{REGRESSION}". Received'
         )
-        return {"label": _probabilities(numbers, problem)}
+        return _probabilities(numbers, problem)
 
-    def batch(self, examples: Examples, with_details: bool) -> Batch:
+    def batch(self, examples: Examples) -> Batch:
         return Batch(self.tokens(examples.inputs), examples.labels["label"])
+
+    def step_inputs(self, examples: Examples, class_weight: Mapping[Any, float] | None) -> tuple[Any, ...]:
+        if not class_weight or self._problem != SINGLE:
+            return super().step_inputs(examples, class_weight)
+        tokens, targets, *weights = super().step_inputs(examples, None)
+        by_class = weights_by_class(targets, self.classes.weights(class_weight))
+        return tokens, targets, by_class * weights[0] if weights else by_class
 
     def tokens(self, inputs: Any) -> Tokens:
         if self._prompt and "text" in inputs:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,8 +16,13 @@ from tensorpiece.checkpoints.reader import WeightReader, reader_for
 from tensorpiece.checkpoints.sentence_modules import Recipe, read_recipe, write_recipe
 from tensorpiece.checkpoints.weights import StoredWeights
 from tensorpiece.checkpoints.writing import Contents, write_weights
+from tensorpiece.common import exporting
 from tensorpiece.common.arguments import one_of
+from tensorpiece.common.files import Location
 from tensorpiece.encoder.layer import Encoder, contents_of, load_encoder
+from tensorpiece.model.datasets import BATCH_SIZE
+from tensorpiece.model.gradients import of_all_replicas
+from tensorpiece.model.parser import Examples, Parser
 from tensorpiece.networks.backbone import Mode, Tokens
 from tensorpiece.networks.blocks.activations import ACTIVATIONS
 from tensorpiece.networks.blocks.base import Scope
@@ -28,12 +33,12 @@ from tensorpiece.networks.tensors import Tensor, cast
 from tensorpiece.networks.weight_map import WeightMap
 from tensorpiece.networks.weight_store import Reader
 from tensorpiece.tasks import losses, stored_heads
-from tensorpiece.tasks.base import Location, TaskModel
-from tensorpiece.tasks.datasets import BATCH_SIZE
+from tensorpiece.tasks.base import TaskModel
+from tensorpiece.tasks.embedding.objective import EMBEDDING_OBJECTIVE, CoSENT, are_scores, cosines_of, unit
 from tensorpiece.tasks.embedding.parser import EmbeddingParser
-from tensorpiece.tasks.inference import Answers, Served, a_few_rows_at_a_time
+from tensorpiece.tasks.infer_inputs import texts_to_infer
+from tensorpiece.tasks.inference import Answers, Served
 from tensorpiece.tasks.serving import Request
-from tensorpiece.tokenizer.options import IGNORED_LABEL
 from tensorpiece.tokenizer.spec_layer import definition_of
 
 # Each dense layer has a folder of its own, in which it is called "linear".
@@ -49,6 +54,7 @@ class TextEmbedder(TaskModel):
     """
 
     _parser: EmbeddingParser
+    _objective = EMBEDDING_OBJECTIVE
 
     def __init__(
         self, encoder: Encoder, recipe: Mapping[str, Any] | None = None, read: Reader | None = None, **kwargs: Any
@@ -76,11 +82,15 @@ class TextEmbedder(TaskModel):
     def from_pretrained(
         cls, name_or_folder: Location, pooling: str | None = None, normalize: bool | None = None, **options: Any
     ) -> Self:
-        """Loads a sentence-transformers model, or any checkpoint with mean pooling. `options` are the `Encoder`'s."""
+        """Loads any checkpoint, and pools it as sentence-transformers does. `options` are the `Encoder`'s."""
         pretrained = Pretrained(name_or_folder, options)
         has_own_modules = pretrained.named is pretrained.base or pretrained.named.file("modules.json")
         checkpoint = pretrained.named if has_own_modules else pretrained.base
         recipe, length, folders = read_recipe(checkpoint)
+        architecture = next(iter(pretrained.config.get("architectures") or ()), "")
+        is_causal = architecture.endswith("ForCausalLM") and pretrained.config.get("is_causal", True)
+        if is_causal and not checkpoint.file("modules.json"):  # Only the last token has seen the whole text.
+            recipe.pooling = ["lasttoken"]
         if pooling is not None:
             recipe.pooling = [pooling]
         if normalize is not None:
@@ -93,7 +103,12 @@ class TextEmbedder(TaskModel):
         arguments = stored_heads.model_arguments(options)
         read = reader_for(pretrained)
         encoder = load_encoder(Encoder, pretrained, read, options, pretrained.has_pooler)
-        dense = [WeightReader(StoredWeights(checkpoint, "", f"{folder}/"), _DENSE_NAMES) for folder in folders]
+        dense = [
+            WeightReader(StoredWeights().open(checkpoint, "", f"{folder}/"), _DENSE_NAMES)
+            if pretrained.loads_weights
+            else read
+            for folder in folders
+        ]
         model = cls(
             encoder,
             dataclasses.asdict(recipe),
@@ -118,23 +133,23 @@ class TextEmbedder(TaskModel):
         jit_compile: bool | None = None,
     ) -> Answers:
         """The vectors of one text or many, in their order. Each text follows `prompt`, or the one of that name."""
-        texts, is_single = self._texts(text=text)
+        texts = texts_to_infer(self._parser, text=text)
         settings = self._prompt_setting(prompt_name, prompt)
-        return self._answers(self._request(texts, jit_compile), texts, is_single, batch_size, settings)
+        return self._server.infer(self._request(self.input_names, jit_compile), texts, batch_size, settings)
 
     def export(
         self,
-        path: Location,
+        path: Location | None = None,
         *,
         prompt_name: str | None = None,
         prompt: str | None = None,
         jit_compile: bool | None = None,
-        verbose: bool | None = None,
+        **options: Any,
     ) -> None:
         """Writes a SavedModel that takes `text`, and gives what `infer` does with this prompt."""
-        self._export(
-            path, self._request(self.input_names, jit_compile), verbose, self._prompt_setting(prompt_name, prompt)
-        )
+        destination = exporting.destination(path, options)
+        settings = self._prompt_setting(prompt_name, prompt)
+        self._server.export(destination, self._request(self.input_names, jit_compile), settings)
 
     def _prompt(self, name: str | None = None, prompt: str | None = None) -> str:
         if prompt is not None:
@@ -157,12 +172,12 @@ class TextEmbedder(TaskModel):
             return tuple(map(super()._as_tensors, inputs))  # The sides of a training batch.
         return super()._as_tensors(inputs)
 
-    def call(self, inputs: Any, training: bool | None = None) -> Any:
-        embed = super().call
-        return tuple(embed(side, training) for side in inputs) if isinstance(inputs, tuple) else embed(inputs, training)
+    def call(self, inputs: Any, training: bool | None = None, keeps_row_axis: bool = False) -> Any:
+        embed = functools.partial(super().call, training=training, keeps_row_axis=keeps_row_axis)
+        return tuple(map(embed, inputs)) if isinstance(inputs, tuple) else embed(inputs)
 
     def _outputs(self, tokens: Tokens, mode: Mode) -> Tensor:
-        states = self._backbone.states(tokens, mode)[-1]
+        states = self._backbone.states(tokens, mode)
         skipped = ops.sum(tokens["prompt_mask"], 1, keepdims=True) if "prompt_mask" in tokens else 0
         pooled = [pool(pooling, states, tokens["attention_mask"], skipped) for pooling in self._recipe.pooling]
         vectors = ops.concatenate(pooled, axis=-1)
@@ -171,35 +186,38 @@ class TextEmbedder(TaskModel):
             if step["kind"] == "Dense":
                 vectors = ACTIVATIONS[step["activation"]](cast(next(dense)(vectors), "float32"))
             else:
-                vectors = _unit(vectors)
+                vectors = unit(vectors)
         return vectors[:, : self._recipe.truncate_dim]
 
     def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
-        outputs = functools.partial(self._outputs, mode=Mode(compiled=request.jit_compile))
-        return {"embedding": a_few_rows_at_a_time(outputs, self._parser.tokens(inputs, settings.get("prompt")))}
+        tokens = self._parser.tokens(inputs, settings.get("prompt"))
+        return {"embedding": self._server.outputs(self._outputs, tokens, request)}
 
-    def _compared(self, tokens: Any, targets: Tensor, outputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """Losses and metrics see a choice, unless the user's loss compares scores with cosines.
+    def _steps(self, parser: Parser, examples: Any, *args: Any, **kwargs: Any) -> tf.data.Dataset:
+        scores = examples.labels.get("label") if isinstance(examples, Examples) else None
+        if scores is not None and tf.reduce_min(scores) == tf.reduce_max(scores):
+            raise ValueError(
+                "The pairs all have the same score, and the loss needs some that are closer than others. If all belong "
+                "together, pass them with no labels."
+            )
+        return super()._steps(parser, examples, *args, **kwargs)
 
-        Without scores, each anchor chooses among all positives and negatives, and its own number is the right choice.
-        With scores, each two pairs that differ in score are a choice of the closer one.
-        """
-        if not _are_scores(targets):
-            cosines = ops.matmul(_unit(outputs[0]), ops.transpose(_unit(ops.concatenate(list(outputs[1:])))))
-            return ops.arange(ops.shape(cosines)[0], dtype="int32"), cosines * losses.COSINE_SCALE
-        cosines = _cosines(outputs)
-        margins = (ops.expand_dims(cosines, 1) - cosines) * losses.COSINE_SCALE
-        choices = ops.where(ops.expand_dims(targets, 1) > targets, 1, IGNORED_LABEL)
-        return choices, ops.stack([ops.zeros_like(margins), margins], axis=-1)
+    def _for_loss(self, x: Any, y: Any, y_pred: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+        """Each example is compared with the whole batch, of which a replica has only a part."""
+        return super()._for_loss(x, *of_all_replicas((y, y_pred, sample_weight)))
 
     def compute_loss(
         self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
     ) -> Tensor:
-        if not _are_scores(y):
+        if not are_scores(y):
             return super().compute_loss(x, y, y_pred, sample_weight, training)
+        scores, cosines = of_all_replicas((y, cosines_of(y_pred)))
         if losses.is_sparse(self.loss):  # The default.
-            return losses.CoSENT()(y, _cosines(y_pred))
-        return keras.Model.compute_loss(self, x, y, _cosines(y_pred), sample_weight, training)
+            return CoSENT()(scores, cosines)
+        return keras.Model.compute_loss(self, x, scores, cosines, sample_weight, training)
+
+    def _meaning(self) -> Json:
+        return {"pooling": list(self._recipe.pooling)}
 
     def _contents(self) -> Contents:
         return contents_of(self.encoder)
@@ -214,15 +232,3 @@ class TextEmbedder(TaskModel):
 
     def _settings(self) -> Json:
         return {"recipe": dataclasses.asdict(self._recipe)}
-
-
-def _are_scores(targets: Tensor) -> bool:
-    return keras.backend.is_float_dtype(targets.dtype)
-
-
-def _unit(vectors: Tensor) -> Tensor:
-    return vectors * ops.rsqrt(ops.maximum(ops.sum(ops.square(vectors), -1, keepdims=True), 1e-24))
-
-
-def _cosines(pair: Sequence[Tensor]) -> Tensor:
-    return ops.sum(_unit(pair[0]) * _unit(pair[1]), axis=-1)

@@ -8,31 +8,34 @@ import tensorflow as tf
 
 from tensorpiece.common.columns import Column, finite, without_column_axis
 from tensorpiece.common.rows import flatten
+from tensorpiece.encoder.inputs import NETWORK_INPUTS
 from tensorpiece.encoder.layer import Encoder
+from tensorpiece.model.parser import WEIGHT_KEY, Examples, Reading
 from tensorpiece.networks.backbone import Tokens
-from tensorpiece.tasks.parser import WEIGHT_KEY, Batch, Examples, Parser, Purpose
+from tensorpiece.tasks.form import ElementParts, Form
+from tensorpiece.tasks.parser import Batch, TaskParser
 from tensorpiece.tokenizer.spec_layer import definition_of
 
 _PAIR_KEYS = (("text", "text_pair"), ("anchor", "positive"))
 _NEGATIVE_KEY = re.compile(r"negatives?|negative_\d+")
-_ID_NAMES = (*Parser.id_names, "prompt_mask")
 
 
-class EmbeddingParser(Parser):
+class EmbeddingParser(TaskParser):
     """In training, the inputs are the sides of each example: its anchor, its positive, and any negatives."""
 
-    form = (
-        "`(anchor, positive)` with any negatives after them, or `((text, text_pair), score)`, or the keys 'anchor' and "
-        "'positive' with 'negative' or 'negative_1' and so on, or 'text' and 'text_pair' with 'label' or 'score'"
-    )
-    id_names = _ID_NAMES
-    label_keys = ("label", "labels", "score", "scores")
-    like_inputs = (
-        r"(hard_)?neg(ative)?s?(_?\d+|_\w+)?|pos(itive)?s?_?\d*|text_?(pair|b|2)|similarity(_score)?|relevance"
-    )
-
     def __init__(self, model_name: str, encoder: Encoder, prompt: str, pools_prompt: bool) -> None:
-        super().__init__(model_name, encoder)
+        form = Form(
+            model_name,
+            "`(anchor, positive)` with any negatives after them, or `((text, text_pair), score)`, or the keys 'anchor' "
+            "and 'positive' with 'negative' or 'negative_1' and so on, or 'text' and 'text_pair' with 'label' or "
+            "'score'",
+            id_keys=(*NETWORK_INPUTS, "prompt_mask"),
+            label_keys=("label", "labels", "score", "scores"),
+            like_inputs=(
+                r"(hard_)?neg(ative)?s?(_?\d+|_\w+)?|pos(itive)?s?_?\d*|text_?(pair|b|2)|similarity(_score)?|relevance"
+            ),
+        )
+        super().__init__(form, encoder)
         self._prompt = prompt
         self._pools_prompt = pools_prompt
 
@@ -44,95 +47,74 @@ class EmbeddingParser(Parser):
             )
         return super().convert(name, values, None)
 
-    def parse(self, element: Any, purpose: Purpose) -> Examples:
+    def parse(self, element: Any, reading: Reading) -> Examples:
         while isinstance(element, tuple) and len(element) == 1:
             element = element[0]
-        if purpose.labelled:
-            return super().parse(element, purpose)
+        if reading.with_labels:
+            parts = self._split(element)
+            return self.form.examples(parts, self._sides(parts.inputs), reading, needs_labels=False)
         inputs = element[0] if isinstance(element, tuple) and not _is_side(element[1]) else element
-        has_pairs = isinstance(inputs, Mapping) and any(keys[1] in inputs for keys in _PAIR_KEYS)
-        if isinstance(inputs, tuple) or has_pairs or (tf.is_tensor(inputs) and inputs.shape[1:] == [2]):
+        if (
+            isinstance(inputs, tuple)
+            or _is_table_of_pairs(inputs)
+            or (tf.is_tensor(inputs) and inputs.shape[1:] == [2])
+        ):
             raise ValueError("A TextEmbedder gives one vector for each text. Pass each side of the pairs on its own.")
-        return Examples(super().inputs_of(inputs), {}, {}, {})
+        return Examples(self.form.inputs(inputs), {}, {}, {})
 
-    def split(self, element: Any, purpose: Purpose) -> tuple[Any, Any, Any]:
+    def _split(self, element: Any) -> ElementParts:
         """Sides come first, flat or in a tuple of their own. Then come the scores, and then the weights."""
         if not isinstance(element, tuple):
-            return element, None, None
+            return ElementParts(element)
         if isinstance(element[0], tuple) or _is_table_of_pairs(element[0]) or not _is_side(element[1]):
-            return super().split(element, purpose)
+            return self.form.split(element)
         count = next((number for number, part in enumerate(element) if not _is_side(part)), len(element))
-        return super().split((element[:count], *element[count:]), purpose)
+        return self.form.split((element[:count], *element[count:]))
 
-    def inputs_of(self, inputs: Any) -> dict[str, Any]:
+    def _sides(self, inputs: Any) -> dict[str, Any]:
         if isinstance(inputs, Mapping):
             pairs = [keys for keys in _PAIR_KEYS if all(key in inputs for key in keys)]
             if len(pairs) != 1:
-                raise ValueError(f"A {self.model_name} trains on {self.form}. Received the keys {list(inputs)}.")
+                raise self.form.wrong_form(f"Received the keys {list(inputs)}.")
             negatives = [key for key in inputs if isinstance(key, str) and _NEGATIVE_KEY.fullmatch(key)]
-            return {key: self.texts(inputs[key], key) for key in (*pairs[0], *negatives)}
+            return {key: self.form.texts(inputs[key], key) for key in (*pairs[0], *negatives)}
         if tf.is_tensor(inputs) and inputs.dtype == tf.string and inputs.shape[1:] == [2]:
             inputs = tuple(tf.unstack(inputs, axis=1))
         if not isinstance(inputs, tuple) or len(inputs) < 2 or not all(map(_is_side, inputs)):
-            raise ValueError(f"A {self.model_name} trains on {self.form}. Pass several examples as a list of tuples.")
+            raise self.form.wrong_form("Pass several examples as a list of tuples.")
         names = ["anchor", "positive", *(f"negative_{number}" for number in range(1, len(inputs) - 1))]
         return {name: self._side(side, name) for name, side in zip(names, inputs, strict=True)}
 
     def _side(self, side: Any, name: str) -> Any:
-        return (
-            super().inputs_of(side) if isinstance(side, Mapping) and "input_ids" in side else self._texts_of(side, name)
-        )
+        if isinstance(side, Mapping) and "input_ids" in side:
+            return self.form.inputs(side)
+        return self.form.texts(side["text"] if isinstance(side, Mapping) else side, name)
 
-    def _texts_of(self, side: Any, name: str) -> Column:
-        return self.texts(side["text"] if isinstance(side, Mapping) else side, name)
-
-    def needs_labels(self, examples: Examples) -> bool:
-        return False
-
-    def first_input(self, examples: Examples) -> tuple[Any, int]:
-        if "input_ids" in examples.inputs:
-            return examples.inputs["input_ids"], 2
-        first = examples.inputs["anchor" if "anchor" in examples.inputs else "text"]
-        return (first["input_ids"], 2) if isinstance(first, Mapping) else (first, 1)
-
-    def check_inputs(self, examples: Examples, purpose: Purpose) -> dict[str, Any]:
-        if not purpose.labelled:  # `predict` gives a vector for each text of a matrix, as a call does.
+    def check(self, examples: Examples, reading: Reading) -> Examples:
+        if not reading.with_labels:  # `predict` gives a vector for each text of a matrix, as a call does.
             texts = examples.inputs.get("text")
             is_matrix = isinstance(texts, tf.Tensor) and texts.shape.rank == 2 and texts.shape[1] != 1
-            return examples.inputs if is_matrix else super().check_inputs(examples, purpose)
-        if examples.labels and examples.weights:
-            raise ValueError(f"The loss for scored pairs compares pairs with each other, and takes no `{WEIGHT_KEY}`.")
-        checked = {}
+            return examples if is_matrix else examples._replace(inputs=self.form.one_row_each(examples.inputs))
+        sides = {}
         for name, side in examples.inputs.items():
             if isinstance(side, Mapping):
-                checked[name] = self.check_ids(dict(side))
+                sides[name] = self.form.one_row_each(dict(side))
             elif _NEGATIVE_KEY.fullmatch(name) and side.shape.rank == 2:  # A list of negatives for each example.
-                checked[name] = side
+                sides[name] = side
             else:
-                checked[name] = self.check_texts(name, side)
-        return checked
-
-    def check_labels(self, inputs: dict[str, Any], labels: dict[str, Column]) -> dict[str, Column]:
-        if not labels:
-            return {}
-        if len(inputs) > 2:
-            raise ValueError(
-                f"A score goes with a pair, and these examples have {list(inputs)}. Drop one or the other."
-            )
-        scores = without_column_axis(labels["label"])
+                sides[name] = self.form.one_text_each(name, side)
+        if not examples.labels:
+            return examples._replace(inputs=sides)
+        if examples.weights:
+            raise ValueError(f"The loss for scored pairs compares pairs with each other, and takes no `{WEIGHT_KEY}`.")
+        if len(sides) > 2:
+            raise ValueError(f"A score goes with a pair, and these examples have {list(sides)}. Drop one or the other.")
+        scores = without_column_axis(examples.labels["label"])
         if scores.shape.rank != 1:
             raise ValueError(f"Each pair needs one score. Their shape: {scores.shape}")
-        return {"label": finite(scores, "pair's score")}
+        return examples._replace(inputs=sides, labels={"label": finite(scores, "pair's score")})
 
-    def survey(self, examples: Examples) -> None:
-        scores = examples.labels.get("label")
-        if scores is not None and tf.reduce_min(scores) == tf.reduce_max(scores):
-            raise ValueError(
-                "The pairs all have the same score, and the loss needs some that are closer than others. If all belong "
-                "together, pass them with no labels."
-            )
-
-    def batch(self, examples: Examples, with_details: bool) -> Batch:
+    def batch(self, examples: Examples) -> Batch:
         first_two = next(keys for keys in _PAIR_KEYS if keys[1] in examples.inputs)
         names = [*first_two, *sorted(examples.inputs.keys() - set(first_two))]
         sides = [examples.inputs[name] for name in names]

@@ -1,37 +1,39 @@
 """The `MaskedLM` model."""
 
-import warnings
 from typing import Any, Self
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from tensorpiece.checkpoints.pretrained import Pretrained
-from tensorpiece.common.rows import lengths_of, row_ids, row_sums
+from tensorpiece.common import exporting
+from tensorpiece.common.files import Location
+from tensorpiece.common.rows import gather, lengths_of
 from tensorpiece.encoder.layer import Encoder
-from tensorpiece.networks.backbone import Mode
+from tensorpiece.model.datasets import BATCH_SIZE
+from tensorpiece.networks.backbone import Mode, Tokens
 from tensorpiece.networks.blocks.context import NO_DROPOUT
 from tensorpiece.networks.heads import MASKED
 from tensorpiece.networks.weight_store import Reader
 from tensorpiece.tasks import stored_heads
-from tensorpiece.tasks.base import Location, TaskModel
-from tensorpiece.tasks.datasets import BATCH_SIZE
+from tensorpiece.tasks.base import TaskModel
+from tensorpiece.tasks.fill_mask.masks import mask_windows
 from tensorpiece.tasks.fill_mask.parser import MaskingParser
-from tensorpiece.tasks.inference import Answers, Served, a_few_rows_at_a_time
-from tensorpiece.tasks.serving import Request
-from tensorpiece.tasks.tokenized_texts import token_ids
-from tensorpiece.tasks.windows import encoder_inputs, room_in
-from tensorpiece.tokenizer.sequence.truncation import Span
+from tensorpiece.tasks.infer_inputs import texts_to_infer
+from tensorpiece.tasks.inference import Answers, Served, in_slices
+from tensorpiece.tasks.serving import Request, without_nan
+from tensorpiece.tokenizer.sequence.padding import padded_width
 
 _GUESSES = 5
+_LOGITS_AT_ONCE = 2**22
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
 class MaskedLM(TaskModel):
-    """Fills in each text's first mask. `infer` and the export give the five best `token_id`, `token` and `score`.
+    """Fills in masks. `infer` and the export give the five best `token_id`, `token` and `score` for a text's first.
 
-    A text with no mask gets -1, "" and 0. It trains on plain texts, which it masks afresh in each epoch.
+    `token_ids`, `tokens` and `scores` have those of each of its `count` masks. Where there is no mask, they are -1, ""
+    and 0. It trains on plain texts, which it masks afresh in each epoch.
     """
 
     task = MASKED
@@ -49,48 +51,39 @@ class MaskedLM(TaskModel):
         return stored_heads.load_model(cls, Pretrained(name_or_folder, options), options, {})
 
     def infer(self, text: Any, *, batch_size: int = BATCH_SIZE, jit_compile: bool | None = None) -> Answers:
-        """The guesses for the first mask of one text or many, as NumPy arrays in their order."""
-        texts, is_single = self._texts(text=text)
-        answers = self._answers(self._request(texts, jit_compile, counts_masks=True), texts, is_single, batch_size)
-        if several := np.count_nonzero(answers.pop("masks") > 1):
-            warnings.warn(
-                f"{several} of the texts have more than one mask, and only the first of each is filled. Fill it in "
-                "and ask again, or call the model for the logits of all masks.",
-                stacklevel=2,
-            )
-        return answers
+        """The guesses for the masks of one text or many, as NumPy arrays in their order."""
+        return self._server.infer(self._filling(jit_compile), texts_to_infer(self._parser, text=text), batch_size)
 
-    def export(self, path: Location, *, jit_compile: bool | None = None, verbose: bool | None = None) -> None:
+    def export(self, path: Location | None = None, *, jit_compile: bool | None = None, **options: Any) -> None:
         """Writes a SavedModel that takes `text`, and gives what `infer` does."""
-        self._export(path, self._request(self.input_names, jit_compile, counts_masks=False), verbose)
+        self._server.export(exporting.destination(path, options), self._filling(jit_compile))
+
+    def _filling(self, jit_compile: bool | None) -> Request:
+        return self._request(self.input_names, jit_compile)._replace(fills=(("token_ids", -1),))
 
     def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
-        fields, splits = token_ids(self.tokenizer, inputs["text"], split_special_tokens=False)
-        ids = fields["input_ids"]
-        lengths = lengths_of(splits)
-        is_mask = tf.equal(ids, self.tokenizer.mask_token_id)
-        places = tf.where(is_mask, tf.range(tf.size(ids)), tf.int32.max)
-        first_masks = tf.math.unsorted_segment_min(places, row_ids(splits), tf.size(lengths))
-        has_mask = first_masks < tf.int32.max
-        # Of a text that is too long, the part around the mask is read.
-        room = room_in(self.tokenizer)
-        skipped = tf.clip_by_value(first_masks - splits[:-1] - room // 2, 0, tf.maximum(lengths - room, 0))
-        span = Span(splits[:-1] + skipped, tf.where(has_mask, tf.minimum(lengths, room), 0))
-        features, tokens = encoder_inputs(self.tokenizer, ids, [span])
+        features, splits = mask_windows(self.tokenizer, inputs["text"])
 
-        def state_at_mask(rows: dict[str, tf.Tensor]) -> tf.Tensor:
-            states = self._backbone.states(rows, Mode(compiled=request.jit_compile))[-1]
-            return tf.gather(states, rows["column"], batch_dims=1)
+        def states_at_masks(rows: Tokens, mode: Mode) -> tf.Tensor:
+            return tf.boolean_mask(self._backbone.states(rows, mode), rows["is_asked"])
 
-        columns = tf.argmax(tf.equal(tokens, first_masks[:, None]), 1)
-        logits = self._head(a_few_rows_at_a_time(state_at_mask, features | {"column": columns}), NO_DROPOUT)
-        scores, guesses = tf.math.top_k(tf.nn.softmax(tf.cast(logits, tf.float32)), _GUESSES)
-        guesses = tf.where(has_mask[:, None], guesses, -1)
-        answers = {
-            "token_id": guesses,
-            "token": self.tokenizer.decode(guesses[..., None]),
-            "score": tf.where(has_mask[:, None], scores, 0),
-        }
-        if dict(request.static)["counts_masks"]:
-            answers["masks"] = row_sums(is_mask, splits)
+        def best_guesses(masks: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+            logits = without_nan(tf.cast(self._head(masks["states"], NO_DROPOUT), tf.float32))
+            scores, guesses = tf.math.top_k(tf.nn.softmax(logits), _GUESSES)
+            return {"token_id": guesses, "score": scores}
+
+        states = self._server.outputs(states_at_masks, features, request)
+        at_once = max(_LOGITS_AT_ONCE // self._backbone.network.embedding.rows, 1)
+        found = in_slices(best_guesses, {"states": states}, at_once)
+        found["token"] = self.tokenizer.decode(found["token_id"][..., None])
+
+        # `[texts, masks]`: each mask's number from 1, or 0 where there is none. The first column is always there.
+        counts = lengths_of(splits)
+        width = padded_width(splits, None, None)
+        columns = tf.range(tf.maximum(width, 1))
+        numbers = tf.where(columns < counts[:, None], splits[:-1, None] + columns + 1, 0)
+        answers = {"count": counts}
+        for name, fill in (("token_id", -1), ("token", ""), ("score", 0.0)):
+            by_text = gather(tf.concat([tf.fill([1, _GUESSES], fill), found[name]], 0), numbers)
+            answers |= {name: by_text[:, 0], f"{name}s": by_text[:, :width]}
         return answers

@@ -8,39 +8,52 @@ import tensorflow as tf
 
 from tensorpiece.batching.masker import Masker
 from tensorpiece.common.columns import Column
-from tensorpiece.encoder.layer import backbone_of
-from tensorpiece.tasks.parser import Batch, Examples, Parser, per_token, token_weights, vocabulary_labels
+from tensorpiece.encoder.inputs import NETWORK_INPUTS
+from tensorpiece.encoder.layer import Encoder, backbone_of
+from tensorpiece.model.parser import Examples, Reading
+from tensorpiece.tasks.form import Form
+from tensorpiece.tasks.parser import Batch, TaskParser, per_token, token_weights, vocabulary_labels
 from tensorpiece.tasks.tokenized_texts import token_ids
 from tensorpiece.tasks.windows import consecutive_windows
 from tensorpiece.tokenizer.options import IGNORED_LABEL
 
 
-class MaskingParser(Parser):
-    form = "plain texts, the key 'text', or ids with or without 'labels'"
-    id_names = (*Parser.id_names, "special_tokens_mask")
-    label_keys = ("labels",)
+class MaskingParser(TaskParser):
+    splits_texts = True
+
+    def __init__(self, model_name: str, encoder: Encoder) -> None:
+        form = Form(
+            model_name,
+            "plain texts, the key 'text', or ids with or without 'labels'",
+            id_keys=(*NETWORK_INPUTS, "special_tokens_mask"),
+            label_keys=("labels",),
+        )
+        super().__init__(form, encoder)
 
     @functools.cached_property
     def _masker(self) -> Masker:
         with tf.init_scope():
             return Masker(self.tokenizer)
 
-    def labels_in(self, table: Mapping[str, Any]) -> dict[str, Column]:
+    def parse(self, element: Any, reading: Reading) -> Examples:
+        parts = self.form.split(element)
+        return self.form.examples(parts, self.form.inputs(parts.inputs), reading, self._labels_in, needs_labels=False)
+
+    def _labels_in(self, table: Mapping[str, Any]) -> dict[str, Column]:
         # Beside texts, labels are those of some other task.
-        return {} if "text" in table and "input_ids" not in table else super().labels_in(table)
+        return {} if "text" in table and "input_ids" not in table else self.form.labels_in(table)
 
-    def needs_labels(self, examples: Examples) -> bool:
-        return False
-
-    def check_labels(self, inputs: dict[str, Any], labels: dict[str, Column]) -> dict[str, Column]:
-        if not labels:
-            return {}
+    def check(self, examples: Examples, reading: Reading) -> Examples:
+        inputs = self.form.one_row_each(examples.inputs)
+        if not examples.labels:
+            return examples._replace(inputs=inputs)
         if "input_ids" not in inputs:
             raise ValueError("A MaskedLM trains on plain texts, which it masks itself. Drop the labels.")
-        per_token(labels["label"], inputs, 0, "labels")
-        return {"label": vocabulary_labels(labels["label"], backbone_of(self.encoder).network.embedding.rows)}
+        per_token(examples.labels["label"], inputs, 0, "labels")
+        labels = vocabulary_labels(examples.labels["label"], backbone_of(self.encoder).network.embedding.rows)
+        return examples._replace(inputs=inputs, labels={"label": labels})
 
-    def batch(self, examples: Examples, with_details: bool) -> Batch:
+    def batch(self, examples: Examples) -> Batch:
         inputs = examples.inputs
         if examples.labels:
             targets = per_token(examples.labels["label"], inputs, IGNORED_LABEL, "labels")

@@ -1,6 +1,5 @@
 """The `TokenClassifier` model."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -8,22 +7,24 @@ import keras
 import tensorflow as tf
 
 from tensorpiece.checkpoints.pretrained import Pretrained
+from tensorpiece.common import exporting
 from tensorpiece.common.arguments import one_of
+from tensorpiece.common.files import Location
 from tensorpiece.common.rows import flatten, gather, lengths_of, true_indices
 from tensorpiece.common.strings import as_strings
 from tensorpiece.encoder.layer import Encoder
-from tensorpiece.networks.backbone import Mode
+from tensorpiece.model.datasets import BATCH_SIZE
 from tensorpiece.networks.config import Json
 from tensorpiece.networks.heads import TOKEN
 from tensorpiece.networks.weight_store import Reader
-from tensorpiece.tasks import metrics, stored_heads
-from tensorpiece.tasks.base import Location, TaskModel
-from tensorpiece.tasks.datasets import BATCH_SIZE
-from tensorpiece.tasks.inference import Answers, Served, a_few_rows_at_a_time
-from tensorpiece.tasks.metrics import SCORES
+from tensorpiece.tasks import stored_heads
+from tensorpiece.tasks.base import TaskModel
+from tensorpiece.tasks.classes import LabelSet, labels_as_meaning
+from tensorpiece.tasks.infer_inputs import Texts, texts_to_infer
+from tensorpiece.tasks.inference import Answers, Served
 from tensorpiece.tasks.serving import Request
-from tensorpiece.tasks.tagging.parser import Pieces, TaggingParser, read_words
-from tensorpiece.tasks.tagging.scores import EntityScore
+from tensorpiece.tasks.tagging.objective import tagging_objective
+from tensorpiece.tasks.tagging.parser import Pieces, TaggingParser, checked_words, read_words
 from tensorpiece.tasks.tokenized_texts import TokenizedTexts
 from tensorpiece.tasks.windows import entity_windows
 from tensorpiece.tokenizer.sequence.padding import pad_rows, padded_width
@@ -48,7 +49,8 @@ class TokenClassifier(TaskModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(encoder, **kwargs)
-        self._parser = TaggingParser(type(self).__name__, encoder, list(labels), integer_labels)
+        self._parser = TaggingParser(type(self).__name__, encoder, LabelSet(labels, integer_labels))
+        self._objective = tagging_objective(list(labels))
         self._add_head(len(labels), read)
 
     @classmethod
@@ -79,29 +81,30 @@ class TokenClassifier(TaskModel):
             isinstance(text, Mapping | tf.data.Dataset) or hasattr(text, "columns") or hasattr(text, "column_names")
         )
         if not one_of("is_split_into_words", is_split_into_words, (True, False)) or is_table:
-            texts, is_single = self._texts(text=text)
+            texts = texts_to_infer(self._parser, text=text)
         else:
             words = as_strings("text", text, as_words=True)
-            is_single = words.shape.rank == 1 and words.shape[0] > 0
+            is_single = words.shape.rank == 1 and words.shape[0] != 0
             if words.shape.rank == 1:
                 words = words[None] if is_single else tf.zeros([0, 0], tf.string)
-            texts = {"words": self._parser.check_texts("words", words)}
-        if is_split_into_words and "words" not in texts:
+            texts = Texts({"words": checked_words(words)}, is_single)
+        if is_split_into_words and "words" not in texts.columns:
             raise ValueError("`is_split_into_words=True` needs a list of words for each text. Received whole texts.")
-        request = self._request(["text"], jit_compile)._replace(takes_words="words" in texts)
-        return self._answers(request, texts, is_single, batch_size)
+        request = self._request(["text"], jit_compile)._replace(takes_words="words" in texts.columns)
+        return self._server.infer(request, texts, batch_size)
 
     def export(
         self,
-        path: Location,
+        path: Location | None = None,
         *,
         is_split_into_words: bool = False,
         jit_compile: bool | None = None,
-        verbose: bool | None = None,
+        **options: Any,
     ) -> None:
         """Writes a SavedModel that gives what `infer` does. Its `text` is a vector, or words padded with ""."""
         takes_words = one_of("is_split_into_words", is_split_into_words, (True, False))
-        self._export(path, self._request(["text"], jit_compile)._replace(takes_words=takes_words), verbose)
+        request = self._request(["text"], jit_compile)._replace(takes_words=takes_words)
+        self._server.export(exporting.destination(path, options), request)
 
     def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
         texts = inputs["text"]
@@ -110,8 +113,7 @@ class TokenClassifier(TaskModel):
         else:
             tokenized = TokenizedTexts(self.tokenizer, texts)
         windows = entity_windows(self.tokenizer, tokenized)
-        outputs = functools.partial(self._outputs, mode=Mode(compiled=request.jit_compile))
-        logits = tf.boolean_mask(a_few_rows_at_a_time(outputs, windows.features), windows.is_central)
+        logits = tf.boolean_mask(self._server.outputs(self._outputs, windows.features, request), windows.is_central)
         first_tokens = true_indices(tokenized.opens_word & ~tokenized.is_blank)
         probabilities = tf.nn.softmax(gather(logits, first_tokens))
         answers = self._entities(tokenized, first_tokens, probabilities, tf.shape(texts)[0])
@@ -157,8 +159,8 @@ class TokenClassifier(TaskModel):
             tf.tensor_scatter_nd_update(untagged, places, self._parser.classes.named(tags)), tf.shape(words)
         )
 
-    def _named_metrics(self) -> metrics.Named:
-        return {kind: functools.partial(EntityScore, kind, self.labels) for kind in SCORES}
+    def _meaning(self) -> Json:
+        return labels_as_meaning(self.labels)
 
     def _settings(self) -> Json:
         return {"labels": self.labels, "integer_labels": self._parser.classes.are_integers}

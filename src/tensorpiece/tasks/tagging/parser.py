@@ -8,9 +8,11 @@ import tensorflow as tf
 from tensorpiece.common.columns import Column, required
 from tensorpiece.common.rows import flatten, gather, join_rows, lengths_of, previous, row_ids, to_ragged, true_indices
 from tensorpiece.encoder.layer import Encoder
+from tensorpiece.model.parser import Examples, Reading
 from tensorpiece.networks.backbone import Tokens
-from tensorpiece.tasks.classes import Classes
-from tensorpiece.tasks.parser import Batch, Examples, Parser, Purpose, per_token, token_weights
+from tensorpiece.tasks.classes import LabelSet
+from tensorpiece.tasks.form import Form
+from tensorpiece.tasks.parser import Batch, TaskParser, per_token, token_weights
 from tensorpiece.tasks.tagging.tag_schemes import TagScheme
 from tensorpiece.tasks.tokenized_texts import TokenizedTexts
 from tensorpiece.tasks.windows import entity_windows
@@ -53,61 +55,55 @@ def sentences(words: tf.Tensor, splits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor
     return join_rows(spaced, splits), starts - gather(starts, row_starts)
 
 
-class TaggingParser(Parser):
-    form = "`(words, tags)` as two lists a sentence, or the keys 'words' or 'tokens', and 'tags' or 'ner_tags'"
-    label_keys = ("tags", "ner_tags", "labels", "label")
+def checked_words(words: Column) -> Column:
+    if words.shape.rank != 2:
+        raise ValueError(f"Each sentence needs a list of words. Split the texts first. Their shape: {words.shape}")
+    return words
 
-    def __init__(self, model_name: str, encoder: Encoder, names: list[str], are_integers: bool) -> None:
-        super().__init__(model_name, encoder)
-        self.classes = Classes(names, are_integers, self.notices)
-        self.scheme = TagScheme(names)
+
+class TaggingParser(TaskParser):
+    splits_texts = True
+
+    def __init__(self, model_name: str, encoder: Encoder, classes: LabelSet) -> None:
+        form = Form(
+            model_name,
+            "`(words, tags)` as two lists a sentence, or the keys 'words' or 'tokens', and 'tags' or 'ner_tags'",
+            label_keys=("tags", "ner_tags", "labels", "label"),
+            list_advice="For lists of words, `infer` takes `is_split_into_words=True`.",
+        )
+        super().__init__(form, encoder)
+        self.classes = classes
+        self.scheme = TagScheme(classes.names)
 
     def convert(self, name: str, values: Any, class_names: list[str] | None) -> Column:
         column = super().convert(name, values, None)
         return column if class_names is None else self.classes.from_class_label(name, column, class_names)
 
-    def parse(self, element: Any, purpose: Purpose) -> Examples:
-        examples = super().parse(element, purpose)
-        texts = examples.inputs.get("text")
-        has_labels = purpose.labelled or (isinstance(element, tuple) and len(element) > 1)
-        if texts is not None and (has_labels or texts.shape.rank == 2):
-            return examples._replace(inputs={"words": texts})
-        return examples
+    def parse(self, element: Any, reading: Reading) -> Examples:
+        parts = self.form.split(element)
+        inputs = self._inputs(parts.inputs)
+        if "text" in inputs and (reading.with_labels or parts.labels is not None or inputs["text"].shape.rank == 2):
+            inputs = {"words": inputs["text"]}
+        return self.form.examples(parts, inputs, reading)
 
-    def inputs_of(self, inputs: Any) -> dict[str, Any]:
-        if isinstance(inputs, Mapping) and "input_ids" not in inputs:
-            if key := self.pick(inputs, _WORD_KEYS):
-                return {"words": self.texts(inputs[key], key)}
-            if "text" not in inputs:
-                raise self.wrong_keys(inputs, ["words", "tags"])
-        return super().inputs_of(inputs)
+    def _inputs(self, given: Any) -> dict[str, Any]:
+        if isinstance(given, Mapping) and "input_ids" not in given:
+            if key := self.form.pick(given, _WORD_KEYS):
+                return {"words": self.form.texts(given[key], key)}
+            if "text" not in given:
+                raise self.form.wrong_keys(given, ["words", "tags"])
+        return self.form.inputs(given)
 
-    def labels_in(self, table: Mapping[str, Any]) -> dict[str, Column]:
-        if "input_ids" in table and "labels" in table:  # The words' tags may still stand beside the tokens' labels.
-            return {"label": self.column(table["labels"], "labels")}
-        return super().labels_in(table)
+    def check(self, examples: Examples, reading: Reading) -> Examples:
+        inputs = examples.inputs
+        inputs = {"words": checked_words(inputs["words"])} if "words" in inputs else self.form.one_row_each(inputs)
+        labels = {"label": self._tag_ids(inputs, examples.labels["label"])} if reading.with_labels else {}
+        return examples._replace(inputs=inputs, labels=labels)
 
-    def with_known_ranks(self, example: Examples) -> Examples:
-        if "words" not in example.inputs:
-            return super().with_known_ranks(example)
-        inputs, labels = tf.nest.map_structure(lambda row: tf.reshape(row, [-1]), (example.inputs, example.labels))
-        return super().with_known_ranks(example._replace(inputs=inputs, labels=labels))
-
-    def check_texts(self, name: str, texts: Column) -> Column:
-        if name != "words":
-            return super().check_texts(name, texts)
-        if texts.shape.rank != 2:
-            raise ValueError(f"Each sentence needs a list of words. Split the texts first. Their shape: {texts.shape}")
-        return texts
-
-    def list_advice(self) -> str:
-        return " For lists of words, `infer` takes `is_split_into_words=True`."
-
-    def check_labels(self, inputs: dict[str, Any], labels: dict[str, Column]) -> dict[str, Column]:
-        given = labels["label"]
+    def _tag_ids(self, inputs: dict[str, Any], given: Column) -> Column:
         if "input_ids" in inputs:
             per_token(given, inputs, "" if given.dtype == tf.string else 0, "labels")
-            return {"label": self.classes.ids(given, may_be_blank=True)}
+            return self.classes.ids(given, may_be_blank=True)
         if given.shape.rank != 2:
             raise ValueError(f"Each sentence needs a list of words and a list of tags. The tags' shape: {given.shape}")
         words, splits = flatten(inputs["words"])
@@ -118,13 +114,12 @@ class TaggingParser(Parser):
         ids = self.classes.ids(tags, may_be_blank=True)
         # A padded batch has "" for both the word and the tag.
         is_untagged = (ids < 0) & ~self.classes.is_ignored(tags) & tf.not_equal(words, "")
-        return {"label": to_ragged(required(ids, words[is_untagged][:3], "These words have no tag:"), splits)}
+        return to_ragged(required(ids, words[is_untagged][:3], "These words have no tag:"), splits)
 
-    def batch(self, examples: Examples, with_details: bool) -> Batch:
+    def batch(self, examples: Examples) -> Batch:
         if "input_ids" in examples.inputs:
             targets = per_token(examples.labels["label"], examples.inputs, IGNORED_LABEL, "labels")
-            details = {"example": tf.range(tf.shape(targets)[0])} if with_details else {}
-            return Batch({**self.tokens(examples.inputs), **details}, targets, weights=token_weights(examples))
+            return Batch(self.tokens(examples.inputs), targets, weights=token_weights(examples))
         tokenized, pieces = read_words(self.tokenizer, *flatten(examples.inputs["words"]))
         windows = entity_windows(self.tokenizer, tokenized)
 
@@ -136,10 +131,10 @@ class TaggingParser(Parser):
 
         tags = gather(flatten(examples.labels["label"])[0], pieces.words)
         tags = tf.where(tags < 0, tags, self.scheme.of_pieces(tf.maximum(tags, 0), pieces.is_first, pieces.is_last))
-        details = {}
-        if with_details:
-            details = {"example": windows.texts, "is_later_piece": by_position(tf.cast(~pieces.is_first, tf.int32), 0)}
-        return Batch(windows.features | details, by_position(tags, IGNORED_LABEL), windows.texts)
+        tokens = dict(windows.features)
+        if self.for_batch_metrics:
+            tokens["is_later_piece"] = by_position(tf.cast(~pieces.is_first, tf.int32), 0)
+        return Batch(tokens, by_position(tags, IGNORED_LABEL), windows.texts)
 
     def tokens(self, inputs: Mapping[str, Any]) -> Tokens:
         if "words" in inputs:

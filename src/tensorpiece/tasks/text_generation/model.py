@@ -2,7 +2,7 @@
 
 import functools
 import json
-import warnings
+import random
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -11,32 +11,43 @@ import numpy as np
 import tensorflow as tf
 
 from tensorpiece.checkpoints.pretrained import Pretrained
-from tensorpiece.common.arguments import one_of
+from tensorpiece.common import exporting
+from tensorpiece.common.arguments import one_of, pop_arguments
 from tensorpiece.common.columns import required
+from tensorpiece.common.files import Location
 from tensorpiece.encoder.layer import Encoder, contents_of
 from tensorpiece.generation import settings as generation
 from tensorpiece.generation.problem import NO_TOKEN, is_among
 from tensorpiece.generation.sampling import draws_for
+from tensorpiece.generation.stop_strings import StopStrings
+from tensorpiece.model.datasets import BATCH_SIZE
+from tensorpiece.model.parser import Examples, Parser
 from tensorpiece.networks.backbone import Mode, Tokens
 from tensorpiece.networks.blocks.context import NO_DROPOUT
 from tensorpiece.networks.config import Json
-from tensorpiece.networks.decoder_steps import Decoder
+from tensorpiece.networks.decoder_steps import DecoderSteps
 from tensorpiece.networks.heads import GENERATION
+from tensorpiece.networks.network import NO_LIMIT
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.networks.weight_store import Reader
-from tensorpiece.tasks import stored_heads
-from tensorpiece.tasks.base import Location, TaskModel
-from tensorpiece.tasks.datasets import BATCH_SIZE
-from tensorpiece.tasks.inference import Answers, Served, run_by_length
-from tensorpiece.tasks.serving import Request
-from tensorpiece.tasks.text_generation.generating import Generator, Rows
+from tensorpiece.tasks import stored_heads, window_steps
+from tensorpiece.tasks.base import TaskModel
+from tensorpiece.tasks.infer_inputs import texts_to_infer
+from tensorpiece.tasks.inference import Answers, Served
+from tensorpiece.tasks.serving import Request, compiling
+from tensorpiece.tasks.text_generation.generating import Generator, PromptRows
+from tensorpiece.tasks.text_generation.lengths import Lengths, LengthSettings, asked_lengths
 from tensorpiece.tasks.text_generation.parser import GenerationParser, SpecialTokens
-from tensorpiece.tasks.text_generation.ragged_ids import ragged_ids
+from tensorpiece.tasks.text_generation.ragged_ids import lengths_in
+from tensorpiece.tasks.text_generation.request_settings import generate_signature
+from tensorpiece.tasks.text_generation.shapes import Shapes
 from tensorpiece.tokenizer.loading.chat import Chat, read_chat
 from tensorpiece.tokenizer.spec_layer import definition_of
+from tensorpiece.tokenizer.text.decoding import token_bytes
 
 # For a decoder whose positions have no limit.
 _MOST_NEW_TOKENS = 2**15
+_SETTINGS_OF_ALL_ROWS = ("length_penalty", "repetition_penalty", "top_k")
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
@@ -53,12 +64,17 @@ class TextGenerator(TaskModel):
     def __init__(
         self, encoder: Encoder, chat: Mapping[str, Any] | None = None, read: Reader | None = None, **kwargs: Any
     ) -> None:
+        settings = LengthSettings(**pop_arguments(kwargs, LengthSettings._fields))
         super().__init__(encoder, **kwargs)
-        self._chat = None if chat is None else Chat(**chat)
-        self._decoder = Decoder(self._backbone)
+        self._decoder = DecoderSteps(self._backbone)
         self._stored_json = contents_of(encoder).origin.generation_json or "{}"
+        self._lengths = Lengths(settings, self._backbone.network, self.tokenizer.max_length or 0)
+        self._untracked.chat = None if chat is None else Chat.from_json(chat)
         self._special = self._special_tokens()
-        self._parser = GenerationParser(type(self).__name__, encoder, self._special, self._chat)
+        self._parser = GenerationParser(
+            type(self).__name__, encoder, self._special, self._untracked.chat, self._lengths
+        )
+        self._shapes = Shapes(self._decoder.has_encoder, self._lengths.source)
         self._generators = functools.lru_cache(4)(self._generator)
         self._add_head(None, read)
 
@@ -68,83 +84,104 @@ class TextGenerator(TaskModel):
         name_or_folder: Location,
         max_source_length: int | None = None,
         max_target_length: int | None = None,
-        chat: bool = False,
+        chat: bool | None = None,
         system: str | None = None,
         **options: Any,
     ) -> Self:
         """Loads a checkpoint with its settings for generation. `options` are those of `Encoder.from_pretrained`.
 
+        What isn't given is as `save_pretrained` wrote it. Otherwise nothing is cut, and there is no chat.
+
         Args:
-            max_source_length: The most tokens of a source or a prompt. By default, the tokenizer's limit.
-            max_target_length: The most tokens of a target in training.
+            max_source_length: Cuts a source or a prompt to this many tokens.
+            max_target_length: Cuts a target in training to this many tokens.
             chat: Makes each text one user turn of the checkpoint's chat template.
             system: The system message before that turn.
         """
-        if system is not None and not chat:
-            raise ValueError("`system` is a message of a chat. Pass `chat=True` with it.")
         if max_source_length is not None and options.setdefault("max_length", max_source_length) != max_source_length:
             raise ValueError("`max_length` is another name for `max_source_length`. Give just one of them.")
         if max_target_length is not None:
             options["max_target_length"] = max_target_length
         pretrained = Pretrained(name_or_folder, options)
         stored_heads.head_of(pretrained, cls)
-        if (max_target_length or 0) > pretrained.network.max_positions:
-            raise ValueError(f"`max_target_length` is beyond the model's {pretrained.network.max_positions} positions.")
-        own = (
-            {"chat": read_chat(pretrained.with_tokenizer, system)._asdict()}
-            if one_of("chat", chat, (True, False))
-            else {}
-        )
-        return stored_heads.load_model(cls, pretrained, options, own)
+        stored = stored_heads.stored_settings(pretrained, cls)
+        lengths = asked_lengths(stored, options.get("max_length"), max_target_length, options.get("truncation"))
+        template = stored.get("chat")
+        if not one_of("chat", template is not None if chat is None else chat, (True, False)):
+            if system is not None:
+                raise ValueError("`system` is a message of a chat. Pass `chat=True` with it.")
+            template = None
+        elif template is None or system is not None:
+            template = read_chat(pretrained.with_tokenizer, system).to_json()
+        return stored_heads.load_model(cls, pretrained, options, {"chat": template} | lengths._asdict())
 
     def infer(
         self, text: Any, *, batch_size: int = BATCH_SIZE, jit_compile: bool | None = None, **settings: Any
     ) -> Answers:
         """Generates from one text or many. `settings` have transformers' names, and the checkpoint's defaults."""
-        texts, is_single = self._texts(text=text)
+        texts = texts_to_infer(self._parser, text=text)
         request, numbers = self._generating(jit_compile, settings)
-        serve = self._graphs.function(request, numbers | {"rows": np.zeros(0, np.int64)}, self._backbone.revision)
-        tensors = {name: tf.constant(value) for name, value in numbers.items()}
-        answers = run_by_length(
-            lambda batch, rows: serve(batch, tensors | {"rows": tf.constant(rows, tf.int64)}),
-            [texts["text"]],
-            batch_size,
-            {"token_ids": self._special.pad},
-        )
-        return {name: values[0] for name, values in answers.items()} if is_single else answers
+        if (
+            tf.executing_eagerly()
+            and dict(request.static)["search"].do_sample
+            and numbers["seed"] == generation.NO_SEED
+        ):
+            numbers["seed"] = np.array(
+                [random.getrandbits(62)]
+            )  # So that `keras.utils.set_random_seed` has its effect.
+        return self._server.infer(request, texts._replace(columns={"text": texts.columns["text"]}), batch_size, numbers)
 
-    def export(
-        self, path: Location, *, jit_compile: bool | None = None, verbose: bool | None = None, **settings: Any
-    ) -> None:
-        """Writes a SavedModel that takes `text`, and gives what `infer` does with these settings."""
+    def export(self, path: Location | None = None, *, jit_compile: bool | None = None, **settings: Any) -> None:
+        """Writes a SavedModel that takes `text`, and gives what `infer` does with these settings.
+
+        Its signature `generate` also takes `max_new_tokens` for each row, and `seed`, `temperature` and `top_p` if it
+        samples.
+        """
+        destination = exporting.destination(path, pop_arguments(settings, exporting.OPTIONS))
         request, numbers = self._generating(jit_compile, settings)
-        self._export(path, request, verbose, numbers)
+        self._server.export(destination, request, numbers, functools.partial(self._other_signatures, numbers))
+
+    def _other_signatures(
+        self, numbers: dict[str, np.ndarray], request: Request, default: exporting.Signature
+    ) -> dict[str, exporting.Signature]:
+        def answer(texts: tf.Tensor, of_rows: dict[str, tf.Tensor]) -> Served:
+            return self._server.in_graph(request, [texts], numbers | of_rows | {"seeds_by_place": np.int32(0)})
+
+        search: Any = dict(request.static)["search"]
+        most = int(numbers["max_new_tokens"][0]) or int(numbers["max_length"]) - 1
+        signatures = {"generate": generate_signature(answer, default, most, search.do_sample)}
+        if not request.jit_compile:
+            return signatures
+        generator = self._generators(search, True, self._backbone.revision)
+        shapes = list(self._shapes.reachable(min(most, self._lengths.positions), self._lengths.positions))
+        signatures["compile"] = compiling(
+            shapes,
+            lambda *shape: generator.run_on_zeros(
+                {name: tf.constant(numbers[name]) for name in _SETTINGS_OF_ALL_ROWS}, *shape
+            ),
+        )
+        if self._decoder.has_encoder:
+            encoder = self._decoder.compiled_encoder(self._shapes.chunk_sizes)
+            signatures["compile_encoder"] = compiling([[size] for size in encoder.sizes], encoder.run_on_zeros)
+        return signatures
 
     def _generating(
         self, jit_compile: bool | None, settings: Mapping[str, Any]
     ) -> tuple[Request, dict[str, np.ndarray]]:
         search, numbers = generation.resolve(json.loads(self._stored_json), settings)
-        room = min(self._backbone.network.max_positions, _MOST_NEW_TOKENS)
-        if not self._decoder.has_encoder:
-            room = self._backbone.network.max_positions - self._parser.prompts.least_length
-        if numbers["max_new_tokens"] > room:
-            raise ValueError(
-                f"`max_new_tokens={numbers['max_new_tokens']}` doesn't fit this model, which has room for {room}."
-            )
-        return self._request(self.input_names, jit_compile, search=search), numbers
+        if self._lengths.positions == NO_LIMIT and numbers["max_new_tokens"] > _MOST_NEW_TOKENS:
+            raise ValueError(f"`max_new_tokens` doesn't fit this model, which has room for {_MOST_NEW_TOKENS}.")
+        request = self._request(self.input_names, jit_compile, search=search)
+        # With one seed for a whole call, equal texts should still get different draws.
+        numbers["seeds_by_place"] = np.array(1, np.int32)
+        return request._replace(fills=(("token_ids", self._special.pad),)), numbers
 
     def _special_tokens(self) -> SpecialTokens:
         stored = json.loads(self._stored_json)
         network = self._backbone.network
         config = {**network.generation_defaults, **json.loads(contents_of(self.encoder).origin.config_json)}
         ends = generation.token_ids(stored, "eos_token_id")
-        if self._chat is not None:  # A target ends as the template ends an answer.
-            closing = ragged_ids(
-                self.tokenizer, tf.constant([self._chat.closing]), split_special_tokens=False
-            ).values.numpy()
-            ends = tuple(sorted(ends, key=lambda token: token not in closing))
-        elif self.tokenizer.eos_token_id in ends:
-            ends = tuple(sorted(ends, key=lambda token: token != self.tokenizer.eos_token_id))
+        ends = tuple(sorted(ends, key=lambda token: token != self.tokenizer.eos_token_id))
         pad = stored.get("pad_token_id", self.tokenizer.pad_token_id)
         if pad is None or not 0 <= pad < network.embedding.rows:
             pad = ends[0] if ends else 0
@@ -159,32 +196,34 @@ class TextGenerator(TaskModel):
             raise ValueError(
                 "This checkpoint has no `decoder_start_token_id`. Set it in config.json. For T5 it is the pad id."
             )
-        if len(set(starts)) > 1:
-            warnings.warn(
-                f"This checkpoint's decoder_start_token_id is {starts[0]} in config.json, which training follows, and "
-                f"{starts[-1]} in generation_config.json, which generation follows. Make them agree before you train.",
-                stacklevel=2,
-            )
-        return SpecialTokens(starts[0], first, ends, pad)
+        return SpecialTokens(starts[0], first, ends, pad, starts[-1])
+
+    def _steps(self, parser: Parser, examples: Any, *args: Any, **kwargs: Any) -> tf.data.Dataset:
+        if isinstance(examples, Examples) and "text" in examples.inputs and examples.labels:
+            sizes = tf.strings.length(examples.inputs["text"]) + tf.strings.length(examples.labels["label"])
+            is_cut = self._lengths.truncates_sources and self._lengths.truncates_targets
+            if not is_cut and tf.reduce_max(sizes) > min(self._lengths.source, self._lengths.target) // 2:
+                window_steps.rows_of_all_batches(self._parser, examples)  # It refuses a row now, and not mid-epoch.
+        return super()._steps(parser, examples, *args, **kwargs)
 
     def _outputs(self, tokens: Tokens, mode: Mode) -> Tensor:
         return self._head(self._decoder.states(tokens, mode), self._backbone.dropout(mode))
 
     def _generator(self, search: generation.Search, compiled: bool, revision: int) -> Generator:
-        stored_start = generation.token_ids(json.loads(self._stored_json), "decoder_start_token_id")
-        longest = self._parser.max_source_length if self._decoder.has_encoder else self._backbone.network.max_positions
+        stop_strings = None
+        if search.stop_strings:
+            spelled = token_bytes(definition_of(self.tokenizer).spec)
+            spare_rows = self._backbone.network.embedding.rows - len(spelled)
+            stop_strings = StopStrings(search.stop_strings, spelled + [b""] * spare_rows)
         head = functools.partial(self._head, dropout=NO_DROPOUT)
-        return Generator(
-            self._decoder, head, search, next(iter(stored_start), self._special.decoder_start), longest, compiled
-        )
+        shapes = self._shapes if compiled else None
+        return Generator(self._decoder, head, search, stop_strings, self._special.generation_start, shapes)
 
     def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
         search: Any = dict(request.static)["search"]
         rows = self._rows(inputs["text"], settings, search)
-        numbers = {
-            name: settings[name] for name in ("length_penalty", "repetition_penalty", "temperature", "top_k", "top_p")
-        }
-        tokens, counts = self._generators(search, request.jit_compile, self._backbone.revision)(rows, numbers)
+        generator = self._generators(search, request.jit_compile, self._backbone.revision)
+        tokens, counts, has_stop_string = generator(rows, {name: settings[name] for name in _SETTINGS_OF_ALL_ROWS})
         tokens = tokens[:, : tf.maximum(tf.reduce_max(counts), 0)]
         finished = tf.reduce_any(is_among(tokens, search.end_tokens), 1)
         if search.forced_last_tokens:  # An end token that was forced shows that the length ran out.
@@ -193,28 +232,37 @@ class TextGenerator(TaskModel):
             "text": self._new_text(rows.ids, tokens),
             "token_ids": tf.where(tokens > NO_TOKEN, tokens, self._special.pad),
             "count": counts,
-            "finished": finished,
+            "finished": finished | has_stop_string,
         }
 
-    def _rows(self, texts: tf.Tensor, settings: Mapping[str, tf.Tensor], search: generation.Search) -> Rows:
-        positions = self._backbone.network.max_positions
-        most_tokens = self._parser.max_source_length
-        if not self._decoder.has_encoder:
-            most_tokens = tf.minimum(positions - tf.maximum(settings["max_new_tokens"], 1), most_tokens)
-        ids = self._parser.prompts(texts, most_tokens)
+    def _rows(self, texts: tf.Tensor, settings: Mapping[str, tf.Tensor], search: generation.Search) -> PromptRows:
+        of_rows = {name: tf.broadcast_to(settings[name], tf.shape(texts)) for name in generation.ROW_SETTINGS}
+        new_tokens = of_rows["max_new_tokens"]
+        ids = self._prompt_ids(texts, new_tokens, settings["rows"])
         # The checkpoint's `max_length` and `min_length` count the decoder's prompt, which may be its start token.
-        lengths = tf.ones_like(texts, tf.int32) if self._decoder.has_encoder else tf.cast(ids.row_lengths(), tf.int32)
-        by_total = tf.minimum(settings["max_length"], positions) - lengths
-        limits = tf.where(settings["max_new_tokens"] > 0, settings["max_new_tokens"], by_total)
-        problem = "A prompt is as long as the checkpoint's max_length. Pass `max_new_tokens`. Its tokens:"
-        limits = required(limits, lengths[limits < 1][:1], problem)
+        lengths = tf.ones_like(texts, tf.int32) if self._decoder.has_encoder else lengths_in(ids)
+        limits = tf.where(new_tokens > 0, new_tokens, settings["max_length"] - lengths)
+        problem = "A prompt is as long as the checkpoint's max_length. Pass `max_new_tokens`. Its row and its tokens:"
+        limits = required(limits, tf.stack([settings["rows"], lengths], 1)[limits < 1][:1], problem)
+        limits = tf.minimum(limits, self._lengths.positions - (0 if self._decoder.has_encoder else lengths))
         minimums = tf.maximum(settings["min_new_tokens"], settings["min_length"] - lengths)
         if search.do_sample:
-            row_numbers = settings.get("rows", tf.range(tf.size(texts)))
-            draws = draws_for(settings["seed"], row_numbers, tf.maximum(tf.reduce_max(limits), 0))
+            places = settings["rows"] * settings["seeds_by_place"]
+            draws = draws_for(of_rows["seed"], places, tf.maximum(tf.reduce_max(limits), 0))
         else:
             draws = tf.zeros([tf.size(texts), 0])
-        return Rows(ids, limits, minimums, draws)
+        return PromptRows(ids, limits, minimums, draws, of_rows["temperature"], of_rows["top_p"])
+
+    def _prompt_ids(self, texts: tf.Tensor, new_tokens: tf.Tensor, rows: tf.Tensor) -> tf.RaggedTensor:
+        prompts = self._parser.prompts
+        positions = self._lengths.positions
+        text_ids = prompts.text_ids(texts)
+        most = self._lengths.source if self._decoder.has_encoder else min(self._lengths.source, positions - 1)
+        if self._lengths.truncates_sources and most < self._lengths.source:
+            # Only a prompt that leaves no position free is cut. It then gives the answer up to half of them.
+            with_room = tf.clip_by_value(positions - new_tokens, max(positions // 2, prompts.least_length), most)
+            most = tf.where(prompts.lengths(text_ids) > most, with_room, most)
+        return prompts.within(text_ids, most, rows)
 
     def _new_text(self, prompts: tf.RaggedTensor, tokens: tf.Tensor) -> tf.Tensor:
         """The text that joins the prompt's to what decoding all ids gives.
@@ -234,4 +282,8 @@ class TextGenerator(TaskModel):
         return tf.strings.substr(texts, lead_lengths, tf.strings.length(texts))
 
     def _settings(self) -> Json:
-        return {"chat": self._chat and self._chat._asdict()}
+        chat = self._untracked.chat
+        return {"chat": chat and chat.to_json()} | self._lengths.settings._asdict()
+
+    def _head_config(self) -> Json:
+        return stored_heads.settings_config(type(self), self._settings())

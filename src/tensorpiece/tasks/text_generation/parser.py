@@ -10,10 +10,15 @@ from tensorpiece.common.columns import Column, required
 from tensorpiece.common.rows import flatten, gather
 from tensorpiece.encoder.layer import Encoder, backbone_of
 from tensorpiece.generation.problem import is_among
+from tensorpiece.model.parser import Examples, Reading
 from tensorpiece.networks.backbone import Tokens
-from tensorpiece.tasks.parser import Batch, Examples, Parser, Purpose, vocabulary_labels
+from tensorpiece.tasks.form import ElementParts, Form
+from tensorpiece.tasks.parser import Batch, TaskParser, vocabulary_labels
+from tensorpiece.tasks.text_generation import messages
+from tensorpiece.tasks.text_generation.lengths import Lengths, if_fitting
+from tensorpiece.tasks.text_generation.pairs import Pairs
 from tensorpiece.tasks.text_generation.prompts import Prompts
-from tensorpiece.tasks.text_generation.ragged_ids import cut, masked, places_of, ragged_ids, side_by_side
+from tensorpiece.tasks.text_generation.ragged_ids import masked, places_of, ragged_ids, side_by_side
 from tensorpiece.tasks.windows import consecutive_windows
 from tensorpiece.tokenizer.loading.chat import Chat
 from tensorpiece.tokenizer.options import IGNORED_LABEL
@@ -21,6 +26,11 @@ from tensorpiece.tokenizer.spec_layer import definition_of
 
 _SOURCE_KEYS = ("source", "prompt", "text")
 _TARGET_KEYS = ("target", "completion", "text_target", "labels")
+# Without a target the loss would be on the source, and these keys show that it isn't meant to be.
+_LIKE_PAIRS = (
+    "source|prompt|(summar|repl)(y|ies)|(answer|response|output|translation|continuation|completion|solution)s?"
+    "|highlights|assistant|chosen"
+)
 
 
 class SpecialTokens(NamedTuple):
@@ -28,86 +38,86 @@ class SpecialTokens(NamedTuple):
     first: int  # The prompt for an empty text.
     ends: tuple[int, ...]  # The first of them ends a target.
     pad: int
+    generation_start: int | None = None  # What the decoder starts from when it generates.
 
 
-class GenerationParser(Parser):
-    form = "`(source, target)`, the keys 'source' and 'target', ids with 'labels', or for a decoder plain texts"
-    optional_input_names = ("target",)
-    id_names = ("input_ids", "attention_mask", "decoder_input_ids", "decoder_attention_mask", "document_ids")
-    label_keys = _TARGET_KEYS
-    like_inputs = r"text_?(pair|b|2)|messages|system|targets|target_text|(completion|assistant|loss)_masks?"
+class GenerationParser(TaskParser):
+    splits_texts = True
 
-    def __init__(self, model_name: str, encoder: Encoder, special: SpecialTokens, chat: Chat | None) -> None:
-        super().__init__(model_name, encoder)
+    def __init__(
+        self, model_name: str, encoder: Encoder, special: SpecialTokens, chat: Chat | None, lengths: Lengths
+    ) -> None:
+        form = Form(
+            model_name,
+            "`(source, target)`, the keys 'source' and 'target', ids with 'labels', or for a decoder plain texts",
+            optional_text_keys=("target",),
+            id_keys=("input_ids", "attention_mask", "decoder_input_ids", "decoder_attention_mask", "document_ids"),
+            label_keys=_TARGET_KEYS,
+            like_inputs=r"text_?(pair|b|2)|conversations?|system|targets|target_text|(completion|assistant|loss)_masks?",
+        )
+        super().__init__(form, encoder)
         self._network = backbone_of(encoder).network
         self._has_encoder = self._network.decoder is not self._network.body
         self._special = special
-        self._is_chat = chat is not None
-        self.prompts = Prompts(self.tokenizer, chat, special.first)
-        spec, self._options = definition_of(self.tokenizer)
-        self._target_frame = spec.template.frame(False, self._options.add_special_tokens).runs
-        self.max_source_length = self.tokenizer.max_length or 0
-        self._max_target_length = min(
-            self._options.max_target_length or self._network.usual_length or 2**30, self._network.max_positions
-        )
-        if self.prompts.least_length > self.max_source_length:
+        self._chat = chat
+        self._lengths = lengths
+        self.prompts = Prompts(self.tokenizer, chat, special.first, lengths)
+        self._pairs = Pairs(self.tokenizer, self.prompts, lengths, chat, special.ends)
+        spec, options = definition_of(self.tokenizer)
+        self._target_frame = spec.template.frame(False, options.add_special_tokens).runs
+        if self.prompts.least_length > lengths.source:
             raise ValueError(
-                f"`max_source_length={self.max_source_length}` leaves no room beside the template's "
+                f"`max_source_length={lengths.source}` leaves no room beside the template's "
                 f"{self.prompts.least_length - 1} tokens. Raise it."
             )
 
-    def split(self, element: Any, purpose: Purpose) -> tuple[Any, Any, Any]:
-        inputs, labels, weights = super().split(element, purpose)
-        if (
-            purpose.labelled
-            or not isinstance(labels, tf.Tensor)
-            or labels.dtype != tf.string
-            or isinstance(inputs, Mapping)
-        ):
-            return inputs, labels, weights
-        return (inputs, labels), None, None  # `predict` gives the logits for these targets.
+    def convert(self, name: str, values: Any, class_names: list[str] | None) -> Any:
+        return messages.message_columns(values) if name == "messages" else super().convert(name, values, None)
 
-    def inputs_of(self, inputs: Any) -> dict[str, Any]:
-        if tf.is_tensor(inputs) and inputs.dtype.is_integer and inputs.shape[:1] != [0]:  # The blocks of `pack`.
-            return {"input_ids": inputs}
-        if not isinstance(inputs, Mapping) or "input_ids" in inputs:
-            return super().inputs_of(inputs)
-        key = self.pick(inputs, _SOURCE_KEYS)
-        if key is None:
-            raise self.wrong_keys(inputs, ["source", "target"])
-        return {"text": self.texts(inputs[key], key)}
-
-    def parse(self, element: Any, purpose: Purpose) -> Examples:
-        examples = super().parse(element, purpose)
-        if purpose.labelled and "target" in examples.inputs:
-            raise ValueError(f"A {self.model_name} trains on {self.form}. Pass the targets once, as the labels.")
-        table = element[0] if isinstance(element, tuple) else element
-        if purpose.labelled and not examples.labels and isinstance(table, Mapping) and "input_ids" not in table:
-            # Without a target the loss would be on the source, and these keys show that it isn't meant to be.
-            self.refuse_unread(table, [], "source|prompt|summary|answers?|response|output|translation")
+    def parse(self, element: Any, reading: Reading) -> Examples:
+        parts = self.form.split(element)
+        table = parts.inputs if isinstance(parts.inputs, Mapping) else {}
+        if not reading.with_labels and not table and getattr(parts.labels, "dtype", None) == tf.string:
+            parts = ElementParts((parts.inputs, parts.labels))  # `predict` gives the logits for these targets.
+        inputs = self._inputs(parts.inputs)
+        needs_labels = "roles" not in inputs and (self._has_encoder or (self._chat is not None and "text" in inputs))
+        examples = self.form.examples(parts, inputs, reading, needs_labels=needs_labels)
+        if reading.with_labels and ("target" in inputs or ("roles" in inputs and examples.labels)):
+            raise self.form.wrong_form("Pass the targets once.")
+        if reading.with_labels and not examples.labels and "text" in inputs:
+            has_text_labels = "label" in table and getattr(table["label"], "dtype", None) == tf.string
+            self.form.refuse_unread(table, [], _LIKE_PAIRS + "|label" * has_text_labels)
         return examples
 
-    def labels_in(self, table: Mapping[str, Any]) -> dict[str, Column]:
-        if "input_ids" in table and "labels" in table:  # The texts may still stand beside their ids.
-            return {"label": self.column(table["labels"], "labels")}
-        return super().labels_in(table)
+    def _inputs(self, given: Any) -> dict[str, Any]:
+        if tf.is_tensor(given) and given.dtype.is_integer and given.shape[:1] != [0]:  # The blocks of `pack`.
+            return {"input_ids": given}
+        if not isinstance(given, Mapping) or "input_ids" in given:
+            return self.form.inputs(given)
+        key = self.form.pick(given, (*_SOURCE_KEYS, "messages"))
+        if key is None:
+            raise self.form.wrong_keys(given, ["source", "target"])
+        return messages.message_inputs(given[key]) if key == "messages" else {"text": self.form.texts(given[key], key)}
 
-    def needs_labels(self, examples: Examples) -> bool:
-        return self._has_encoder or (self._is_chat and "text" in examples.inputs)
-
-    def check_ids(self, features: dict[str, Column]) -> dict[str, Column]:
-        if self._has_encoder and "document_ids" in features:
+    def check(self, examples: Examples, reading: Reading) -> Examples:
+        if "roles" in examples.inputs:
+            question, answer = messages.question_and_answer(examples.inputs, self._chat, reading.with_labels)
+            return examples._replace(inputs={"text": question}, labels={"label": answer} if reading.with_labels else {})
+        inputs = self.form.one_row_each(examples.inputs)
+        if self._has_encoder and "document_ids" in inputs:
             raise ValueError("A network with an encoder takes no 'document_ids'. Give it sources and targets.")
-        return super().check_ids(features)
+        if "input_ids" in inputs and "document_ids" not in inputs and reading.with_labels:
+            sizes = tf.reduce_sum(self._sources(inputs)["attention_mask"], 1)
+            ids = if_fitting(inputs["input_ids"], sizes, self._lengths.positions, examples.rows, "row", "Truncate it.")
+            inputs = inputs | {"input_ids": ids}
+        labels = self._targets(inputs, examples.labels["label"]) if examples.labels else {}
+        return examples._replace(inputs=inputs, labels=labels)
 
-    def check_labels(self, inputs: dict[str, Any], labels: dict[str, Column]) -> dict[str, Column]:
-        if not labels:
-            return {}
-        given = labels["label"]
+    def _targets(self, inputs: dict[str, Any], given: Column) -> dict[str, Column]:
         if "text" in inputs:
             if given.dtype != tf.string:
                 raise ValueError(f"Beside texts, the targets must be texts too. Received {given.dtype.name}.")
-            return {"label": self.check_texts("target", given)}
+            return {"label": self.form.one_text_each("target", given)}
         if given.shape.rank != 2:
             raise ValueError(
                 f"With `input_ids`, the labels are a row of ids for each example. Their shape: {given.shape}"
@@ -117,13 +127,19 @@ class GenerationParser(Parser):
             checked["is_aligned"] = _are_aligned(inputs, checked["label"])
         return checked
 
-    def batch(self, examples: Examples, with_details: bool) -> Batch:
+    def batch(self, examples: Examples) -> Batch:
+        if self._special.decoder_start != self._special.generation_start:
+            raise ValueError(
+                f"This checkpoint's decoder_start_token_id is {self._special.decoder_start} in config.json, which "
+                f"training follows, and {self._special.generation_start} in generation_config.json, which generation "
+                "follows. Make them agree."
+            )
         inputs = examples.inputs
         labels = examples.labels.get("label")
         if "text" in inputs and labels is None:
             return self._plain_batch(inputs["text"])
         if "text" in inputs:
-            return self._pair_batch(inputs["text"], labels)
+            return self._pair_batch(inputs["text"], labels, examples.rows)
         if self._has_encoder:
             targets = _dense(labels, IGNORED_LABEL)
             return Batch(self._sources(inputs) | self._decoder_inputs(inputs, targets), targets)
@@ -148,13 +164,17 @@ class GenerationParser(Parser):
             return self._sources(inputs) | (self._decoder_inputs(inputs, None) if self._has_encoder else {})
         shape = tf.shape(inputs["text"])
         texts = tf.reshape(inputs["text"], [-1])
+        rows = inputs.get("rows", tf.range(tf.size(texts)))
         if "target" in inputs:
-            tokens = self._pair_batch(texts, tf.reshape(inputs["target"], [-1])).tokens
+            tokens = self._pair_batch(texts, tf.reshape(inputs["target"], [-1]), rows).tokens
         else:
-            tokens = self.tokens(_padded(self.prompts(texts, self.max_source_length)))
+            tokens = self.tokens(_padded(self.prompts.within(self.prompts.text_ids(texts), self._lengths.source, rows)))
         if inputs["text"].shape.rank == 1:
             return tokens
-        return {name: tf.reshape(rows, tf.concat([shape, tf.shape(rows)[1:]], 0)) for name, rows in tokens.items()}
+        return {name: tf.reshape(ids, tf.concat([shape, tf.shape(ids)[1:]], 0)) for name, ids in tokens.items()}
+
+    def model_inputs(self, examples: Examples) -> Tokens:
+        return self.tokens(examples.inputs | {"rows": examples.rows})
 
     def _sources(self, features: Mapping[str, Column]) -> dict[str, tf.Tensor]:
         ids = features["input_ids"]
@@ -189,28 +209,16 @@ class GenerationParser(Parser):
             ids = required(ids, firsts[tf.not_equal(firsts, start)][:1], problem)
         return {"decoder_input_ids": ids, "decoder_attention_mask": mask}
 
-    def _pair_batch(self, sources: tf.Tensor, targets: tf.Tensor) -> Batch:
-        source_ids = self.prompts.own_ids(sources)
-        # A chat's answer is text, as its question is.
-        target_ids = ragged_ids(self.tokenizer, targets, **({"split_special_tokens": True} if self._is_chat else {}))
-        if self._has_encoder:
-            before, after = self._target_frame
-            target_ids = cut(target_ids, self._max_target_length - len(before) - len(after), self.tokenizer, "target")
-            labels = _dense(side_by_side(before, target_ids, after), IGNORED_LABEL)
-            tokens = _padded(self.prompts.framed(source_ids, self.max_source_length))
-            return Batch(tokens | self._decoder_inputs(tokens, labels), labels)
-        # Where both don't fit the model's positions, each may keep half of them.
-        positions = self._network.max_positions
-        source_lengths = tf.clip_by_value(self.prompts.lengths(source_ids), 1, self.max_source_length)
-        least_room = min(positions // 2, positions - self.prompts.least_length)
-        room = tf.minimum(tf.maximum(positions - source_lengths, least_room), self._max_target_length)
-        end = self._special.ends[:1]
-        target_ids = side_by_side(cut(target_ids, room - len(end), self.tokenizer, "target"), end)
-        source_room = tf.minimum(positions - tf.cast(target_ids.row_lengths(), tf.int32), self.max_source_length)
-        return _next_token_batch(*_one_after_the_other(self.prompts.framed(source_ids, source_room), target_ids))
+    def _pair_batch(self, sources: tf.Tensor, targets: tf.Tensor, rows: tf.Tensor) -> Batch:
+        if not self._has_encoder:
+            return _next_token_batch(*_one_after_the_other(*self._pairs.for_one_row(sources, targets, rows)))
+        pair = self._pairs.for_two_stacks(sources, targets, rows)
+        tokens = _padded(pair.sources)
+        labels = _dense(pair.targets, IGNORED_LABEL)
+        return Batch(tokens | self._decoder_inputs(tokens, labels), labels)
 
     def _plain_batch(self, texts: tf.Tensor) -> Batch:
-        """Each text with its end token. A long one is split into rows of `max_source_length`."""
+        """Each text with its end token. A long one is split into rows of the tokenizer's `max_length`."""
         ids = ragged_ids(self.tokenizer, texts)
         if not set(self._target_frame[1]) & set(self._special.ends):
             ids = side_by_side(ids, self._special.ends[:1])
@@ -245,10 +253,13 @@ def _are_aligned(features: Mapping[str, Column], labels: Column) -> tf.Tensor:
     return required(flags, tf.where(~flags & are_shifted)[:1, 0], problem)
 
 
-def _one_after_the_other(sources: tf.RaggedTensor, targets: tf.RaggedTensor) -> tuple[Tokens, tf.Tensor]:
-    """The joined rows, and labels that ignore the sources."""
-    labels = side_by_side(sources.with_values(tf.fill(tf.shape(sources.values), IGNORED_LABEL)), targets)
-    return _padded(side_by_side(sources, targets)), labels.to_tensor(IGNORED_LABEL)
+def _one_after_the_other(
+    sources: tf.RaggedTensor, targets: tf.RaggedTensor, trailing: tf.RaggedTensor | None = None
+) -> tuple[Tokens, tf.Tensor]:
+    """The joined rows, and labels that ignore all but the targets."""
+    parts = [part for part in (sources, targets, trailing) if part is not None]
+    ignored = [part.with_values(tf.fill(tf.shape(part.values), IGNORED_LABEL)) for part in parts]
+    return _padded(side_by_side(*parts)), side_by_side(ignored[0], targets, *ignored[2:]).to_tensor(IGNORED_LABEL)
 
 
 def _next_token_batch(tokens: Tokens, labels: tf.Tensor) -> Batch:

@@ -4,16 +4,21 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tensorpiece.common.columns import Column, required
+from tensorpiece.common.columns import Column
 from tensorpiece.common.rows import Rows, flatten, gather, lengths_of, row_ids, select, spans, to_ragged
 from tensorpiece.tasks.tokenized_texts import WHOLE_TEXTS
 from tensorpiece.tokenizer.layer import Tokenizer
-from tensorpiece.tokenizer.spec_layer import definition_of
 
 
 def ragged_ids(tokenizer: Tokenizer, texts: tf.Tensor, **options: object) -> tf.RaggedTensor:
     """Without special tokens around them, and whole unless `options` say otherwise."""
     return tokenizer(texts, **WHOLE_TEXTS | options)["input_ids"]
+
+
+def ids_of(tokenizer: Tokenizer, text: str) -> list[int]:
+    """Of a template's text, in which special tokens are meant."""
+    with tf.init_scope():
+        return ragged_ids(tokenizer, tf.constant([text]), split_special_tokens=False).values.numpy().tolist()
 
 
 def side_by_side(*parts: tf.RaggedTensor | Sequence[int]) -> tf.RaggedTensor:
@@ -53,21 +58,23 @@ def places_of(rows: tf.RaggedTensor) -> tuple[tf.Tensor, tf.Tensor]:
     return row_numbers, tf.range(tf.size(values)) - gather(splits, row_numbers)
 
 
-def cut(
-    rows: tf.RaggedTensor, room: tf.Tensor, tokenizer: Tokenizer, what: str, kept: tuple[int, int] = (0, 0)
-) -> tf.RaggedTensor:
-    """Rows of at most `room` ids, cut as the tokenizer's options say. `kept` ids at the start and at the end stay."""
-    options = definition_of(tokenizer).options
-    lengths = tf.cast(rows.row_lengths(), tf.int32)
+def lengths_in(rows: tf.RaggedTensor) -> tf.Tensor:
+    return lengths_of(flatten(rows)[1])
+
+
+def sliced(rows: tf.RaggedTensor, starts: tf.Tensor | int, stops: tf.Tensor | int) -> tf.RaggedTensor:
+    """Each row from its start up to its stop."""
+    values, splits = flatten(rows)
+    indices, new_splits = spans(splits[:-1] + starts, tf.maximum(tf.minimum(lengths_of(splits), stops) - starts, 0))
+    return to_ragged(gather(values, indices), new_splits)
+
+
+def cut(rows: tf.RaggedTensor, room: tf.Tensor | int, side: str, kept: tuple[int, int]) -> tf.RaggedTensor:
+    """Rows of at most `room` ids, cut on this side. `kept` ids at the start and at the end stay."""
+    lengths = lengths_in(rows)
     excess = tf.maximum(lengths - room, 0)
-    if not options.truncation:
-        problem = f"A {what} doesn't fit the model, and truncation is off. Shorten it. Its tokens too many:"
-        return rows.with_values(required(rows.values, excess[excess > 0][:1], problem))
     kept_at_start, kept_at_end = kept
-    if options.truncation_side == "left":
-        first_dropped = tf.fill(tf.shape(lengths), kept_at_start)
-    else:
-        first_dropped = lengths - kept_at_end - excess
+    first_dropped = tf.fill(tf.shape(lengths), kept_at_start) if side == "left" else lengths - kept_at_end - excess
     row_numbers, columns = places_of(rows)
     from_there = columns - gather(first_dropped, row_numbers)
     return masked(rows, (from_there < 0) | (from_there >= gather(excess, row_numbers)))

@@ -1,7 +1,6 @@
 """The `ZeroShotClassifier` model."""
 
-import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import keras
@@ -9,18 +8,23 @@ import tensorflow as tf
 from keras import ops
 
 from tensorpiece.checkpoints.pretrained import Pretrained
+from tensorpiece.common import exporting
 from tensorpiece.common.arguments import one_of
+from tensorpiece.common.files import Location
 from tensorpiece.encoder.layer import Encoder
+from tensorpiece.model.datasets import BATCH_SIZE
 from tensorpiece.networks.backbone import Mode, Tokens
 from tensorpiece.networks.config import Json
 from tensorpiece.networks.heads import SEQUENCE
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.networks.weight_store import Reader
 from tensorpiece.tasks import calls, losses, stored_heads
-from tensorpiece.tasks.base import Location, TaskModel
+from tensorpiece.tasks.base import TaskModel
 from tensorpiece.tasks.classes import label_names
-from tensorpiece.tasks.datasets import BATCH_SIZE
-from tensorpiece.tasks.inference import Answers, Served, a_few_rows_at_a_time
+from tensorpiece.tasks.classification.objective import classification_objective
+from tensorpiece.tasks.classification.parser import MULTI, SINGLE
+from tensorpiece.tasks.infer_inputs import texts_to_infer
+from tensorpiece.tasks.inference import Answers, Served
 from tensorpiece.tasks.serving import Request
 from tensorpiece.tasks.zero_shot.parser import HypothesisParser
 
@@ -46,24 +50,36 @@ class ZeroShotClassifier(TaskModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(encoder, **kwargs)
-        self._own: Mapping[str, Any] = {"hypothesis_template": hypothesis_template, "multi_label": multi_label}
+        self._template = hypothesis_template
+        self._multi_label = multi_label
         self._nli_labels = tuple(nli_labels)
         self._entailment = next(number for number, name in enumerate(nli_labels) if _is_entailment(name))
-        self._is_multi_label = multi_label or len(labels) == 1
-        name = type(self).__name__
-        self._parser = HypothesisParser(name, encoder, list(labels), hypothesis_template, self._is_multi_label)
+        self._problem = MULTI if multi_label or len(labels) == 1 else SINGLE
+        self._parser = HypothesisParser(type(self).__name__, encoder, list(labels), hypothesis_template, self._problem)
+        self._objective = classification_objective(self._problem, len(labels))
         self._add_head(len(nli_labels), read)
 
     @classmethod
     def from_pretrained(
         cls,
         name_or_folder: Location,
-        labels: Sequence[str],
-        hypothesis_template: str = "This example is {}.",
-        multi_label: bool = False,
+        labels: Sequence[str] | None = None,
+        hypothesis_template: str | None = None,
+        multi_label: bool | None = None,
         **options: Any,
     ) -> Self:
-        """Loads an NLI checkpoint. With `multi_label`, each label is judged on its own, and scores don't sum to 1."""
+        """Loads an NLI checkpoint. With `multi_label`, each label is judged on its own, and scores don't sum to 1.
+
+        The three settings default to what `save_pretrained` wrote. The template is otherwise "This example is {}."
+        """
+        pretrained = Pretrained(name_or_folder, options)
+        stored = stored_heads.stored_settings(pretrained, cls)
+        if labels is None:
+            labels = stored.get("labels")
+        if hypothesis_template is None:
+            hypothesis_template = stored.get("hypothesis_template", "This example is {}.")
+        if multi_label is None:
+            multi_label = stored.get("multi_label", False)
         if not hasattr(labels, "__iter__"):
             raise TypeError(f"`labels` must be a list of names. Received: {labels!r}")
         if not isinstance(hypothesis_template, str) or "{}" not in hypothesis_template:
@@ -75,7 +91,6 @@ class ZeroShotClassifier(TaskModel):
             "hypothesis_template": hypothesis_template,
             "multi_label": one_of("multi_label", multi_label, (True, False)),
         }
-        pretrained = Pretrained(name_or_folder, options)
         nli_labels = (
             stored_heads.chosen_labels(pretrained, cls, None, options).names
             if stored_heads.has_head(pretrained, cls)
@@ -94,39 +109,47 @@ class ZeroShotClassifier(TaskModel):
 
     def infer(self, text: Any, *, batch_size: int = BATCH_SIZE, jit_compile: bool | None = None) -> Answers:
         """The answers for one text or many, as NumPy arrays in their order."""
-        texts, is_single = self._texts(text=text)
-        return self._answers(self._request(texts, jit_compile), texts, is_single, batch_size)
+        texts = texts_to_infer(self._parser, text=text)
+        return self._server.infer(self._request(self.input_names, jit_compile), texts, batch_size)
 
-    def export(self, path: Location, *, jit_compile: bool | None = None, verbose: bool | None = None) -> None:
+    def export(self, path: Location | None = None, *, jit_compile: bool | None = None, **options: Any) -> None:
         """Writes a SavedModel that takes `text`, and gives what `infer` does."""
-        self._export(path, self._request(self.input_names, jit_compile), verbose)
+        self._server.export(exporting.destination(path, options), self._request(self.input_names, jit_compile))
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        super().compile(*args, **kwargs)
+        self._parser.takes_soft_labels = not losses.is_sparse(self.loss)
 
     def _outputs(self, tokens: Tokens, mode: Mode) -> Tensor:
         """One logit for each pair. A call then gives `[..., labels]`."""
         pooled = self._backbone.pooled(tokens, mode, self._head.settings.pooling or "cls")
         logits = self._head(pooled, self._backbone.dropout(mode))
-        if not self._is_multi_label:
+        if self._problem == SINGLE:
             return logits[:, self._entailment]
         # As in the pipeline, the opposite is the first label, or the last if the first is entailment.
         return logits[:, self._entailment] - logits[:, -1 if self._entailment == 0 else 0]
 
     def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
-        outputs = functools.partial(self._outputs, mode=Mode(compiled=request.jit_compile))
-        logits = calls.on_rows(functools.partial(a_few_rows_at_a_time, outputs), self._parser.tokens(inputs))
-        scores = ops.sigmoid(logits) if self._is_multi_label else tf.nn.softmax(logits)
+        tokens = self._parser.tokens(inputs)
+        logits = calls.on_rows(lambda pairs: self._server.outputs(self._outputs, pairs, request), tokens)
+        scores = ops.sigmoid(logits) if self._problem == MULTI else tf.nn.softmax(logits)
         order = tf.math.top_k(logits, len(self.labels)).indices
         labels = self._parser.classes.named(order)
         scores = tf.gather(scores, order, batch_dims=1)
         return {"label": labels[:, 0], "score": scores[:, 0], "labels": labels, "scores": scores}
 
-    def _output_kind(self) -> losses.Outputs:
-        return losses.Outputs.MULTI_LABEL if self._is_multi_label else losses.Outputs.CLASSES
+    def _meaning(self) -> Json:
+        return {"labels": list(self._nli_labels)}  # Those of the head. The others only make the hypotheses.
+
+    def _hypothesis_settings(self) -> Json:
+        return {"labels": self.labels, "hypothesis_template": self._template, "multi_label": self._multi_label}
 
     def _settings(self) -> Json:
-        return {"labels": self.labels, "nli_labels": list(self._nli_labels), **self._own}
+        return self._hypothesis_settings() | {"nli_labels": list(self._nli_labels)}
 
     def _head_config(self) -> Json:
-        return stored_heads.label_config(list(self._nli_labels), are_integers=False)
+        config = stored_heads.label_config(list(self._nli_labels), are_integers=False)
+        return config | stored_heads.settings_config(type(self), self._hypothesis_settings())
 
 
 def _is_entailment(name: str) -> bool:

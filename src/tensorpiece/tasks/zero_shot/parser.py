@@ -4,34 +4,39 @@ from typing import Any
 
 import tensorflow as tf
 
-from tensorpiece.encoder.layer import Encoder, dense_tokens
+from tensorpiece.common.rows import flatten, gather, lengths_of
+from tensorpiece.encoder.layer import Encoder
 from tensorpiece.networks.backbone import Tokens
-from tensorpiece.tasks.classification.parser import MULTI, SINGLE, ClassificationParser
-from tensorpiece.tasks.parser import ONE_ROW_EACH
+from tensorpiece.tasks.classes import LabelSet
+from tensorpiece.tasks.classification.parser import ClassificationParser
+from tensorpiece.tasks.form import Form
+from tensorpiece.tasks.tokenized_texts import WHOLE_TEXTS
+from tensorpiece.tasks.windows import encoder_inputs, room_in
+from tensorpiece.tokenizer.sequence.truncation import Span, truncate
+from tensorpiece.tokenizer.spec_layer import definition_of
 
 
 class HypothesisParser(ClassificationParser):
     """Reads examples as a classifier does, and pairs each text with a hypothesis for each label."""
 
-    form = "`(text, label)`, or the keys 'text' and 'label'"
-    optional_input_names = ()
-
-    def __init__(self, model_name: str, encoder: Encoder, names: list[str], template: str, multi_label: bool) -> None:
-        super().__init__(model_name, encoder, names, False, MULTI if multi_label else SINGLE, "")
+    def __init__(self, model_name: str, encoder: Encoder, names: list[str], template: str, problem: str) -> None:
+        form = Form(model_name, "`(text, label)`, or the keys 'text' and 'label'", label_keys=("label", "labels"))
+        super().__init__(form, encoder, LabelSet(names, are_integers=False), problem)
         self._hypotheses = [template.replace("{}", name) for name in names]
 
-    def check_texts(self, name: str, texts: Any) -> Any:
-        if name != "text":
-            raise ValueError(f"A {self.model_name} takes single texts, which it pairs with its own hypotheses.")
-        return super().check_texts(name, texts)
-
     def tokens(self, inputs: Any) -> Tokens:
-        """`[..., labels, length]`. As in the pipeline, only the text is cut."""
+        """`[..., labels, length]`. As in the pipeline, only the text is cut. It is tokenized once for all labels."""
         if "input_ids" in inputs:
-            return dense_tokens(self.encoder, inputs)
-        texts = tf.reshape(inputs["text"], [-1])
+            return super().tokens(inputs)
         count = len(self._hypotheses)
-        pairs = (tf.repeat(texts, count), tf.tile(self._hypotheses, tf.shape(texts)))
-        rows = dense_tokens(self.encoder, self.tokenizer(*pairs, truncation="only_first", **ONE_ROW_EACH))
+        texts = tf.concat([self._hypotheses, tf.reshape(inputs["text"], [-1])], 0)
+        ids, splits = flatten(self.tokenizer(texts, **WHOLE_TEXTS | {"truncation": True})["input_ids"])
+        pairs = tf.range((tf.size(texts) - count) * count)
+        numbers = (count + pairs // count, pairs % count)
+        sides = [Span(gather(splits, side), gather(lengths_of(splits), side)) for side in numbers]
+        side = definition_of(self.tokenizer).options.truncation_side
+        rows, _ = encoder_inputs(
+            self.tokenizer, ids, truncate(sides, room_in(self.tokenizer, True), "only_first", side)
+        )
         shape = [*tf.unstack(tf.shape(inputs["text"])), count, tf.shape(rows["input_ids"])[1]]
         return {name: tf.reshape(values, shape) for name, values in rows.items()}

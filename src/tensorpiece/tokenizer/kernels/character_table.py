@@ -8,8 +8,8 @@ of unit `i` for byte `b` is at `i ^ offset ^ b`, and its value at `i ^ offset`.
 import flatbuffers
 import numpy as np
 import tensorflow as tf
-from tensorflow_text.python.ops.fast_bert_normalizer import gen_fast_bert_normalizer
 
+from tensorpiece.common import internals
 from tensorpiece.common.graph import constant
 from tensorpiece.tokenizer.spec import CODE_POINTS
 
@@ -34,11 +34,11 @@ class CharacterTable:
         self._buffer = constant(np.frombuffer(_compile(replacements, default), np.uint8))
 
     def apply(self, texts: tf.Tensor) -> tf.Tensor:
-        return gen_fast_bert_normalizer.fast_bert_normalize(texts, self._buffer, get_offsets=False)[0]
+        return internals.fast_bert_normalize(texts, self._buffer, get_offsets=False)[0]
 
     def apply_with_sources(self, texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """The new texts; for each of their bytes and ends, its position in the old text; and row splits."""
-        texts, sources, splits = gen_fast_bert_normalizer.fast_bert_normalize(texts, self._buffer, get_offsets=True)
+        texts, sources, splits = internals.fast_bert_normalize(texts, self._buffer, get_offsets=True)
         return texts, tf.cast(sources, tf.int32), tf.cast(splits, tf.int32)
 
 

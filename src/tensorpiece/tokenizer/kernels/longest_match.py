@@ -5,11 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from tensorflow_text.core.pybinds.pywrap_fast_wordpiece_tokenizer_model_builder import (
-    build_fast_wordpiece_model,
-)
-from tensorflow_text.python.ops.fast_wordpiece_tokenizer import gen_fast_wordpiece_tokenizer
 
+from tensorpiece.common import internals
 from tensorpiece.common.graph import constant
 from tensorpiece.common.rows import slices
 
@@ -32,7 +29,9 @@ class WordMatcher:
     """Segments words into `tokens`. With `split` an input is a text, and without it one word."""
 
     def __init__(self, tokens: Sequence[str], unknown_index: int, max_bytes: int, split: bool) -> None:
-        model = build_fast_wordpiece_model(tokens, max_bytes, CONTINUATION, tokens[unknown_index], not split, False)
+        model = internals.build_fast_wordpiece_model(
+            tokens, max_bytes, CONTINUATION, tokens[unknown_index], not split, False
+        )
         self._model = constant(np.frombuffer(model, np.uint8))
 
     def __call__(self, texts: tf.Tensor) -> Matches:
@@ -45,7 +44,7 @@ class SubstringMatcher:
     def __init__(self, patterns: Sequence[str]) -> None:
         tokens = [pattern.encode().replace(_RESERVED_BYTE, _RESERVED_STAND_IN) for pattern in patterns]
         tokens += sorted({bytes([byte]) for byte in range(1, 256)} - {_RESERVED_BYTE, *tokens})
-        model = build_fast_wordpiece_model(tokens, 2**31 - 1, "", b"\xfe", True, False)
+        model = internals.build_fast_wordpiece_model(tokens, 2**31 - 1, "", b"\xfe", True, False)
         self._model = constant(np.frombuffer(model, np.uint8))
 
     def __call__(self, text: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> Matches:
@@ -56,5 +55,5 @@ class SubstringMatcher:
 
 
 def _run(texts: tf.Tensor, model: tf.Tensor) -> Matches:
-    _, *outputs = gen_fast_wordpiece_tokenizer.fast_wordpiece_tokenize_with_offsets(texts, model)
+    _, *outputs = internals.fast_wordpiece_tokenize_with_offsets(texts, model)
     return Matches(*(tf.cast(output, tf.int32) for output in outputs))

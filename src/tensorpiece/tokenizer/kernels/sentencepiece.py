@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
-from tensorflow_text.python.ops.sentencepiece_tokenizer import gen_sentencepiece_tokenizer
 
+from tensorpiece.common import internals
+from tensorpiece.common.protobuf import field
 from tensorpiece.tokenizer.kernels.longest_match import Matches
 
 # On this grid float32 sums are exact up to 256, so equal sums tie as they do in the reference's float64.
@@ -27,12 +28,12 @@ class SentencePiece:
     def __call__(self, words: tf.Tensor, with_offsets: bool) -> Matches:
         # The op sits in the graph that uses it, and finds the loaded model by name or loads it. No Python
         # object owns the resource, so no reload, re-export or remote worker can lose it.
-        handle = gen_sentencepiece_tokenizer.sentencepiece_op(model=self._model, shared_name=self._name)
+        handle = internals.sentencepiece_op(model=self._model, shared_name=self._name)
         settings = {"nbest_size": 0, "alpha": 1.0, "add_bos": False, "add_eos": False, "reverse": False}
         if not with_offsets:
-            indices, splits = gen_sentencepiece_tokenizer.sentencepiece_tokenize_op(handle, words, **settings)
+            indices, splits = internals.sentencepiece_tokenize_op(handle, words, **settings)
             return Matches(indices, tf.cast(splits, tf.int32), None, None)
-        outputs = gen_sentencepiece_tokenizer.sentencepiece_tokenize_with_offsets_op(handle, words, **settings)
+        outputs = internals.sentencepiece_tokenize_with_offsets_op(handle, words, **settings)
         return Matches(*(tf.cast(output, tf.int32) for output in outputs))
 
 
@@ -71,15 +72,13 @@ def bpe_kernel(
 def _model_proto(model_type: int, pieces: Sequence[str | None], scores: Sequence[float]) -> bytes:
     # No text has the byte 0xFF, so a piece that starts with it only holds its place.
     spelled = (piece.encode() if piece else b"\xff%d" % index for index, piece in enumerate(pieces))
-    messages = [
-        _field(1, piece) + struct.pack("<Bf", 0x15, score) for piece, score in zip(spelled, scores, strict=True)
-    ]
-    messages.append(_field(1, b"\xffunknown") + bytes([0x18, _UNKNOWN_PIECE]))
+    messages = [field(1, piece) + struct.pack("<Bf", 0x15, score) for piece, score in zip(spelled, scores, strict=True)]
+    messages.append(field(1, b"\xffunknown") + bytes([0x18, _UNKNOWN_PIECE]))
     # A trie with no keys, as the kernel logs a line when there is none. add_dummy_prefix,
     # remove_extra_whitespaces and escape_whitespaces are all off.
-    no_rules = _field(2, struct.pack("<I", 1024) + bytes(1024 + 1))
-    no_normalizer = _field(3, no_rules + bytes([0x18, 0, 0x20, 0, 0x28, 0]))
-    return b"".join(_field(1, message) for message in messages) + _field(2, bytes([0x18, model_type])) + no_normalizer
+    no_rules = field(2, struct.pack("<I", 1024) + bytes(1024 + 1))
+    no_normalizer = field(3, no_rules + bytes([0x18, 0, 0x20, 0, 0x28, 0]))
+    return b"".join(field(1, message) for message in messages) + field(2, bytes([0x18, model_type])) + no_normalizer
 
 
 def _centered_scores(pieces: list[str], scores: np.ndarray) -> np.ndarray:
@@ -110,12 +109,3 @@ def _centered_scores(pieces: list[str], scores: np.ndarray) -> np.ndarray:
 
 def _on_grid(scores: np.ndarray | float) -> np.ndarray:
     return np.round(scores / _SCORE_GRID) * _SCORE_GRID
-
-
-def _field(number: int, payload: bytes) -> bytes:
-    """A length-delimited protobuf field."""
-    header, size = [number << 3 | 2], len(payload)
-    while size > 0x7F:
-        header.append(size & 0x7F | 0x80)
-        size >>= 7
-    return bytes([*header, size]) + payload

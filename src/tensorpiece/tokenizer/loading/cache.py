@@ -14,11 +14,10 @@ from typing import Any
 
 import huggingface_hub
 
-from tensorpiece.common.checkpoint import HUB_ARGUMENTS, Checkpoint
+from tensorpiece.common.checkpoint import HUB_ARGUMENTS, TOKENIZER_SUFFIXES, Checkpoint
 from tensorpiece.tokenizer import stored_specs
 from tensorpiece.tokenizer.loading.loaded import Loaded
 
-_TOKENIZER_SUFFIXES = (".json", ".txt", ".model")
 # Each file's name -> its digest, and when it was last touched.
 Files = dict[str, tuple[str, int]]
 
@@ -45,7 +44,7 @@ def cached(checkpoint: Checkpoint, arguments: dict[str, Any], load: Callable[[],
 
 
 def _files(folder: Path) -> Files:
-    paths = sorted(path for path in folder.iterdir() if path.suffix in _TOKENIZER_SUFFIXES and path.is_file())
+    paths = sorted(path for path in folder.iterdir() if path.suffix in TOKENIZER_SUFFIXES and path.is_file())
     return {path.name: (_digest(path), path.stat().st_ctime_ns) for path in paths}
 
 

@@ -20,6 +20,10 @@ ROLE_ARGUMENTS = tuple(f"{role}_token" for role in ROLES)
 _STAGE_NAMES = {Normalizer: "normalizer", PreTokenizer: "pre-tokenizer", Model: "model", Decoder: "decoder"}
 # A tokenizer.json names no roles, but marks the usual tokens as special.
 _USUAL_TOKENS = {role: (f"<{role}>", f"[{role.upper()}]") for role in ROLES} | {"bos": ("<s>",), "eos": ("</s>",)}
+_CLEANS_BPE = "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"
+_KEPT_SETTINGS = ("chat_template", "clean_up_tokenization_spaces", _CLEANS_BPE)
+# The key of config.json and tokenizer_config.json for the settings that transformers has no place for.
+OUR_SETTINGS = "tensorpiece"
 _TRUNCATIONS = {"LongestFirst": "longest_first", "OnlyFirst": "only_first", "OnlySecond": "only_second"}
 
 
@@ -59,11 +63,18 @@ def read_reference(tokenizer: Any, named: dict[str, Any] | None = None) -> Loade
         word_characters=probing.word_characters() if any(t.single_word for t in added_tokens) else (),
         template=template,
         roles=_with_named(backend, _usual_roles(added_tokens, ROLES if is_bare else ("pad",)) | roles, named or {}),
+        reference_files=_files_of(tokenizer, pipeline),
         pad_type_id=(pipeline["padding"] or {}).get("pad_type_id", 0) if is_bare else tokenizer.pad_token_type_id,
     )
     most_bytes = {name: min(getattr(Options, name), spec.most_bytes) for name in ("max_text_bytes", "max_batch_bytes")}
     most_bytes["max_word_bytes"] = model.max_word_bytes
-    return Loaded(spec, Options().updated(defaults | most_bytes), (*warnings, *misspelled_roles(spec)))
+    return Loaded(spec, Options().updated(most_bytes | defaults), (*warnings, *misspelled_roles(spec)))
+
+
+def _files_of(tokenizer: Any, pipeline: Settings) -> str:
+    config = {name: getattr(tokenizer, name) for name in _KEPT_SETTINGS if getattr(tokenizer, name, None) is not None}
+    without_vocabulary = pipeline | {"model": pipeline["model"] | {"vocab": None}, "truncation": None, "padding": None}
+    return json.dumps({"tokenizer": without_vocabulary, "tokenizer_config": config}, ensure_ascii=False)
 
 
 def _kind_for(stage: Any, settings: Settings) -> Any:
@@ -94,7 +105,7 @@ def _backend_of(tokenizer: Any) -> Any:
 
 
 def _cleans_text(tokenizer: Any, pipeline: Settings) -> bool:
-    insists = getattr(tokenizer, "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output", False)
+    insists = getattr(tokenizer, _CLEANS_BPE, False)
     return bool(tokenizer.clean_up_tokenization_spaces and (pipeline["model"]["type"] != "BPE" or insists))
 
 
@@ -112,6 +123,7 @@ def _settings(tokenizer: Any) -> tuple[dict[str, int], dict[str, Any]]:
         "split_special_tokens": bool(tokenizer.split_special_tokens),
         "return_token_type_ids": "token_type_ids" in tokenizer.model_input_names,
         "return_attention_mask": "attention_mask" in tokenizer.model_input_names,
+        **tokenizer.init_kwargs.get(OUR_SETTINGS, {}),
     }
 
 

@@ -1,21 +1,19 @@
 """Has transformers load a checkpoint or a bare vocabulary, and reads the result."""
 
-import dataclasses
 import os
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
+from tensorpiece.common import files
 from tensorpiece.common.checkpoint import HUB_ARGUMENTS, Checkpoint
 from tensorpiece.tokenizer.loading.cache import cached
 from tensorpiece.tokenizer.loading.loaded import Loaded
 from tensorpiece.tokenizer.loading.reference import ROLE_ARGUMENTS, read_reference
 from tensorpiece.tokenizer.loading.transformers_library import import_transformers
 from tensorpiece.tokenizer.loading.vocabulary import VocabularySource, missing_token, read_vocabulary
-from tensorpiece.tokenizer.spec import bert_template
 
-_BERT_TOKENS = {f"{role}_token": f"[{role.upper()}]" for role in ("unk", "cls", "sep", "pad", "mask")}
-VOCABULARY_ARGUMENTS = (*_BERT_TOKENS, "strip_accents", "tokenize_chinese_chars")
+BERT_TOKENS = {f"{role}_token": f"[{role.upper()}]" for role in ("pad", "unk", "cls", "sep", "mask")}
+VOCABULARY_ARGUMENTS = (*BERT_TOKENS, "strip_accents", "tokenize_chinese_chars")
 PRETRAINED_ARGUMENTS = (
     *HUB_ARGUMENTS,
     *ROLE_ARGUMENTS,
@@ -27,13 +25,13 @@ PRETRAINED_ARGUMENTS = (
 
 
 def read_pretrained(name_or_folder: str | os.PathLike[str], arguments: dict[str, Any]) -> Loaded:
-    if os.path.isfile(name_or_folder):
+    if files.is_file(name_or_folder):
         if others := sorted(arguments.keys() - {*ROLE_ARGUMENTS, *HUB_ARGUMENTS}):
             raise ValueError(
                 f"{others} can't change a tokenizer.json, which is read as it is. Load its folder instead."
             )
         named = {name: arguments[name] for name in ROLE_ARGUMENTS if name in arguments}
-        return read_reference(read_backend(Path(name_or_folder)), named)
+        return read_reference(read_backend(name_or_folder), named)
     checkpoint = Checkpoint(name_or_folder, arguments)
     _fetch_settings(checkpoint)
     return cached(checkpoint, arguments, lambda: read_reference(load_reference(checkpoint, arguments)))
@@ -48,12 +46,12 @@ def _fetch_settings(checkpoint: Checkpoint) -> None:
             checkpoint.file(name)
 
 
-def read_backend(path: Path) -> Any:
+def read_backend(path: files.Location) -> Any:
     """A tokenizer.json, just as it is."""
     import tokenizers
 
     try:
-        return tokenizers.Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
+        return tokenizers.Tokenizer.from_str(files.read_bytes(path).decode("utf-8-sig"))
     except Exception as error:  # The reference raises nothing narrower.
         raise ValueError(
             f"{path} is not a tokenizer.json in UTF-8 ({error}). Name the checkpoint's folder, or for a vocab.txt "
@@ -85,7 +83,7 @@ def load_reference(checkpoint: Checkpoint, arguments: dict[str, Any]) -> Any:
         # Where mistral-common is installed, transformers would hand the work to it, and its pipeline can't be read.
         arguments["mistral_format"] = False
     try:
-        tokenizer = loader.from_pretrained(checkpoint.name, **arguments)
+        tokenizer = loader.from_pretrained(checkpoint.location, **arguments)
     except Exception:
         # transformers doesn't say which file it failed on. These checks do.
         for name in ("config.json", "tokenizer.json", "special_tokens_map.json", "added_tokens.json", "vocab.json"):
@@ -110,7 +108,7 @@ def read_bare_vocabulary(
     transformers = import_transformers()
     vocabulary = read_vocabulary(source)
     arguments = dict(arguments)
-    for argument, default in _BERT_TOKENS.items():
+    for argument, default in BERT_TOKENS.items():
         token = arguments.get(argument, default)
         if token not in vocabulary and (token is not None or argument == "unk_token"):
             if argument in needed or argument in arguments:
@@ -118,6 +116,15 @@ def read_bare_vocabulary(
             arguments[argument] = None
     tokenizer = transformers.BertTokenizer(vocab=vocabulary, do_lower_case=lowercase, **arguments)
     # transformers would make up ids for a template's missing tokens.
-    loaded = read_reference(tokenizer)
-    template = bert_template(loaded.spec.roles.get("cls"), loaded.spec.roles.get("sep"))
-    return loaded._replace(spec=dataclasses.replace(loaded.spec, template=template))
+    tokenizer.backend_tokenizer.post_processor = _bert_processor(tokenizer.cls_token_id, tokenizer.sep_token_id)
+    return read_reference(tokenizer)
+
+
+def _bert_processor(cls_id: int | None, sep_id: int | None) -> Any:
+    import tokenizers
+
+    ids = {name: token_id for name, token_id in (("[CLS]", cls_id), ("[SEP]", sep_id)) if token_id is not None}
+    pieces = ["[CLS]:0", "$A:0", "[SEP]:0", "$B:1", "[SEP]:1"]
+    pair = [piece for piece in pieces if piece.startswith(("$", *ids))]
+    single = [piece for piece in pair if piece.endswith(":0")]
+    return tokenizers.processors.TemplateProcessing(single=single, pair=pair, special_tokens=list(ids.items()))

@@ -4,8 +4,8 @@ import itertools
 import numbers
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from pathlib import Path
 
+from tensorpiece.common import files
 from tensorpiece.tokenizer.probing import word_boundaries
 from tensorpiece.tokenizer.spec import Spec, from_ranges
 
@@ -19,7 +19,7 @@ def read_vocabulary(source: VocabularySource) -> dict[str, int]:
     if isinstance(source, Mapping):
         vocabulary = _with_checked_ids(source)
     elif isinstance(source, str | os.PathLike):
-        vocabulary = {token: line for line, token in enumerate(_read_lines(Path(source)))}
+        vocabulary = {token: line for line, token in enumerate(_read_lines(source))}
     else:
         vocabulary = {token: position for position, token in enumerate(source)}
     for token in vocabulary:
@@ -51,9 +51,9 @@ def _what_was_read(tokens: Iterable[str]) -> str:
     )
 
 
-def _read_lines(path: Path) -> list[str]:
+def _read_lines(path: files.Location) -> list[str]:
     try:
-        text = path.read_bytes().decode("utf-8-sig")
+        text = files.read_bytes(path).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ValueError(f"{path}, line {line}: not UTF-8 ({error.reason}). Save it as UTF-8.") from error

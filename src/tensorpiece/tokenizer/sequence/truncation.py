@@ -48,13 +48,13 @@ def _kept_lengths(lengths: list[tf.Tensor], budget: tf.Tensor, strategy: str | b
     return ([cut, whole] if strategy == "only_first" else [whole, cut])[: len(lengths)]
 
 
-class Windows(NamedTuple):
+class Overflow(NamedTuple):
     texts: list[Span]
     numbers: list[tf.Tensor]  # Which of its text's windows each row has.
     samples: tf.Tensor
 
 
-def windows(texts: list[Span], kept: list[Span], stride: int, side: str) -> Windows:
+def windows(texts: list[Span], kept: list[Span], stride: int, side: str) -> Overflow:
     """Every combination of the texts' windows, in the reference's order. `kept` has the first ones."""
     counts = [_window_counts(text.lengths, first.lengths, stride) for text, first in zip(texts, kept, strict=True)]
     rows = tf.reduce_prod(tf.cast(counts, tf.int64), axis=0)
@@ -78,7 +78,7 @@ def windows(texts: list[Span], kept: list[Span], stride: int, side: str) -> Wind
         lengths = tf.where(size > 0, tf.minimum(size, whole - skipped), number * whole)
         offsets = whole - skipped - lengths if side == "left" else skipped
         spans.append(Span(gather(text.starts, samples) + offsets, lengths))
-    return Windows(spans, numbers, samples)
+    return Overflow(spans, numbers, samples)
 
 
 def _window_counts(lengths: tf.Tensor, kept: tf.Tensor, stride: int) -> tf.Tensor:

@@ -38,6 +38,8 @@ class Spec:
     template: Template
     roles: dict[str, int]  # "pad", "mask" and so on -> id.
     pad_type_id: int
+    # For `save_pretrained` alone: the reference's files as JSON, less the vocabulary. Formats before 4 lack them.
+    reference_files: str | None
 
     def __post_init__(self) -> None:
         self.model.check(self.tokens)
@@ -82,3 +84,10 @@ class Spec:
         for token in self.added_tokens:
             spellings[token.id] = token.pattern
         return spellings
+
+    def token_strings(self) -> list[str | None]:
+        """The same as transformers shows them: an added token as it was given, and not normalized."""
+        strings = self.spellings()
+        for token in self.added_tokens:
+            strings[token.id] = token.content
+        return strings

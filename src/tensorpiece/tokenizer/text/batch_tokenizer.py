@@ -11,7 +11,7 @@ from tensorpiece.tokenizer.spec import Spec
 from tensorpiece.tokenizer.text.cutting import Cutter, Truncation
 from tensorpiece.tokenizer.text.pipeline import Pipeline
 from tensorpiece.tokenizer.text.reach import Reach
-from tensorpiece.tokenizer.text.routing import Limits, Router
+from tensorpiece.tokenizer.text.routing import Limits, Router, RowOf
 from tensorpiece.tokenizer.text.sharding import free_cores
 from tensorpiece.tokenizer.text.tokens import TEXTS, Wanted
 
@@ -22,19 +22,25 @@ class BatchTokenizer:
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline = pipeline
 
-    def encode_texts(self, texts: tf.Tensor, options: Options, truncation: Truncation | None) -> Rows:
+    def encode_texts(self, texts: tf.Tensor, options: Options, truncation: Truncation | None, row_of: RowOf) -> Rows:
         """Rows with `ids`, and `word_ids` and `offsets` if the options ask. `truncation` allows cutting long texts."""
-        return self._tokenize(texts, options, options.return_word_ids, truncation)
+        return self._tokenize(texts, options, options.return_word_ids, truncation, row_of)
 
-    def encode_words(self, words: tf.Tensor, word_splits: tf.Tensor, options: Options) -> Rows:
+    def encode_words(self, words: tf.Tensor, word_splits: tf.Tensor, options: Options, row_of: RowOf) -> Rows:
         """The same for texts that are split into words. Each word is tokenized alone."""
-        tokens = self._tokenize(words, options, False, None)
+
+        def row_of_word(place: tf.Tensor) -> tf.Tensor:
+            return row_of(tf.searchsorted(word_splits, [place], side="right")[0] - 1)
+
+        tokens = self._tokenize(words, options, False, None, row_of_word)
         if options.return_word_ids:
             positions = tf.range(tf.size(words)) - gather(word_splits, row_ids(word_splits))
             tokens.fields["word_ids"] = gather(positions, row_ids(tokens.splits))
         return Rows(tokens.fields, gather(tokens.splits, word_splits))
 
-    def _tokenize(self, texts: tf.Tensor, options: Options, word_ids: bool, truncation: Truncation | None) -> Rows:
+    def _tokenize(
+        self, texts: tf.Tensor, options: Options, word_ids: bool, truncation: Truncation | None, row_of: RowOf
+    ) -> Rows:
         return self.pipeline(texts, *_asked(options, word_ids))
 
 
@@ -51,7 +57,9 @@ class RoutingTokenizer(BatchTokenizer):
         )
         self._router = functools.cache(Router)
 
-    def _tokenize(self, texts: tf.Tensor, options: Options, word_ids: bool, truncation: Truncation | None) -> Rows:
+    def _tokenize(
+        self, texts: tf.Tensor, options: Options, word_ids: bool, truncation: Truncation | None, row_of: RowOf
+    ) -> Rows:
         counts_from_start = word_ids or options.return_offsets_mapping
         if truncation and truncation.side not in self._reach.sides - ({"left"} if counts_from_start else set()):
             truncation = None
@@ -61,7 +69,7 @@ class RoutingTokenizer(BatchTokenizer):
             tokenize_cut = self._traced_pipeline(wanted._replace(words=True), *asked)
         limits = Limits(options.max_text_bytes, options.max_batch_bytes)
         cores = 1 if self.pipeline.model.uses_all_cores else free_cores()
-        return self._router(tokenize, tokenize_cut, self._cutter, limits, cores)(texts, truncation)
+        return self._router(tokenize, tokenize_cut, self._cutter, limits, cores)(texts, truncation, row_of)
 
 
 def _asked(options: Options, word_ids: bool) -> tuple[Wanted, bool, str | None]:

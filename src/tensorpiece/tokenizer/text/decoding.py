@@ -1,11 +1,14 @@
 """Ids back to text."""
 
+import re
+
 import numpy as np
 import tensorflow as tf
 
 from tensorpiece.common.graph import constant
 from tensorpiece.common.rows import Rows, gather, join_rows, opens_row, select
 from tensorpiece.tokenizer.spec import Spec
+from tensorpiece.tokenizer.text.decoders.sequence import BYTE_TOKEN, ByteFallback, Fuse, Strip
 
 
 class Decoding:
@@ -37,3 +40,16 @@ class Decoding:
         for decoder in self._decoders:
             texts = decoder.finish(texts)
         return texts
+
+
+def token_bytes(spec: Spec) -> list[bytes]:
+    """What each id adds to a text that has begun. It may be a part of a character."""
+    forms = [(token or "").encode() for token in spec.spellings()]
+    is_fused = False
+    for decoder in spec.decoders:
+        is_fused |= isinstance(decoder, Fuse)
+        if isinstance(decoder, ByteFallback):
+            forms = [bytes([int(form[3:5], 16)]) if re.fullmatch(BYTE_TOKEN.encode(), form) else form for form in forms]
+        elif not (isinstance(decoder, Fuse | Strip) and is_fused):  # It then strips only the ends of the whole text.
+            forms = [decoder.spell(form, is_first=False) for form in forms]
+    return forms

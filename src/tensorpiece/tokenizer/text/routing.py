@@ -17,6 +17,8 @@ from tensorpiece.tokenizer.text.sharding import SMALL_BATCH_BYTES, in_chunks, in
 from tensorpiece.tokenizer.text.tokens import TEXTS
 
 Traced: TypeAlias = tf.types.experimental.ConcreteFunction
+# A string's place in a flat batch -> the row of the user's input that it is from.
+RowOf: TypeAlias = Callable[[tf.Tensor], tf.Tensor]
 _BUDGET = tf.TensorSpec([], tf.int32)
 
 
@@ -38,9 +40,9 @@ class Router:
         self._halve, self._large_bytes = cores > 1, large_batch_bytes(cores)
         self._larger_routes = cache(self._trace_larger_routes)
 
-    def __call__(self, texts: tf.Tensor, truncation: Truncation | None) -> Rows:
+    def __call__(self, texts: tf.Tensor, truncation: Truncation | None, row_of: RowOf) -> Rows:
         # Not within a route: tf.data runs a plain `map` in parallel only if no function that it calls has an Assert.
-        allowed = partial(_within, self._limits, texts)
+        allowed = partial(within_limits, self._limits, texts, row_of)
         sizes = _sizes(texts)
         is_plain = tf.reduce_sum(sizes) <= min(SMALL_BATCH_BYTES if self._halve else self._large_bytes, *self._limits)
         if truncation is None:
@@ -76,7 +78,9 @@ class Router:
             return self._cutter.first_attempt(at_once, texts, truncation._replace(budget=budget), self._large_bytes)
 
         def finish(texts: tf.Tensor, budget: tf.Tensor, progress: Progress) -> Rows:
-            return self._cutter.finish(chunks, texts, truncation._replace(budget=budget), progress)
+            # A `Session` would turn both loops into one graph, in which the inner one gets inputs of the wrong frame.
+            chunks_as_one_op = traced(chunks, TEXTS, inline=False)
+            return self._cutter.finish(chunks_as_one_op, texts, truncation._replace(budget=budget), progress)
 
         traced_begin = traced(begin, TEXTS, _BUDGET, inline=False)
         progress_type = tf.nest.map_structure(tf.TensorSpec.from_tensor, traced_begin.structured_outputs)
@@ -88,13 +92,17 @@ def _sizes(texts: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.bitcast(tf.strings.length(texts), tf.uint32), tf.int64)
 
 
-def _within(limits: Limits, texts: tf.Tensor) -> tf.Tensor:
+def within_text_limit(limit: int, texts: tf.Tensor, row_of: RowOf = tf.identity) -> tf.Tensor:
+    sizes = tf.pad(_sizes(texts), [[0, 1]])  # `argmax` needs one.
+    longest = tf.argmax(sizes, output_type=tf.int32)
+    size = tf.reduce_max(sizes)
+    problem = f"A text is longer than max_text_bytes={limit}. Split it, or raise that option. Its row and its bytes:"
+    return checked(texts, size <= limit, problem, row_of(longest), size)
+
+
+def within_limits(limits: Limits, texts: tf.Tensor, row_of: RowOf = tf.identity) -> tf.Tensor:
     sizes = _sizes(texts)
-    texts = checked(
-        texts,
-        tf.reduce_max(sizes) <= limits.text,
-        f"A text is longer than max_text_bytes={limits.text}. Split it, or raise that option.",
-    )
+    texts = within_text_limit(limits.text, texts, row_of)
     return checked(
         texts,
         tf.reduce_sum(sizes) <= limits.batch,

@@ -21,7 +21,7 @@ from tensorpiece.tokenizer.kernels import patterns
 from tensorpiece.tokenizer.spec import Decoder, Settings, require, unsupported
 from tensorpiece.tokenizer.text.steps import repair_table
 
-_BYTE_TOKEN = "<0x[0-9A-Fa-f]{2}>"
+BYTE_TOKEN = "<0x[0-9A-Fa-f]{2}>"
 _DIGIT_VALUES = np.array(
     [int(chr(code), 16) if re.fullmatch("[0-9A-Fa-f]", chr(code)) else 0 for code in range(128)], np.int32
 )
@@ -59,7 +59,7 @@ class ByteFallback(Decoder):
     joins_tokens = True
 
     def in_graph(self, tokens: tf.Tensor, splits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        is_byte = tf.strings.regex_full_match(tokens, _BYTE_TOKEN)
+        is_byte = tf.strings.regex_full_match(tokens, BYTE_TOKEN)
         digits = tf.strings.substr(tf.where(is_byte, tokens, "<0x00>"), 3, 2)
         values = gather(_DIGIT_VALUES, tf.cast(tf.io.decode_raw(tf.strings.reduce_join(digits), tf.uint8), tf.int32))
         spelled = tf.where(is_byte, gather(tf.constant(_BYTES), values[::2] * 16 + values[1::2]), tokens)

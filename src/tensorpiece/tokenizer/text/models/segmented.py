@@ -76,7 +76,7 @@ class SegmentTokenizer(WordTokenizer):
         if limit == self._default_limit:  # Whoever sets a limit has decided what a text may cost.
             problem += f", or its runs of over {_LONG_RUN} bytes add up to {_LONG_RUNS_IN_A_TEXT} times that"
             fits &= tf.reduce_sum(tf.where(lengths > _LONG_RUN, lengths, 0)) < _LONG_RUNS_IN_A_TEXT * limit
-        return checked(segments, fits, f"{problem}. Split it, or raise that option.")
+        return checked(segments, fits, f"{problem}. Split it, or raise that option. Its bytes:", tf.reduce_max(lengths))
 
 
 def cuts_between(pieces: list[bytes], cuttable: list[int]) -> np.ndarray:

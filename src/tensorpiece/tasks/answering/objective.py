@@ -1,5 +1,6 @@
-"""SQuAD's token F1 and exact match."""
+"""The objective of `QuestionAnswerer`, with SQuAD's token F1 and exact match."""
 
+import functools
 import re
 import string
 from collections.abc import Mapping
@@ -13,10 +14,19 @@ from tensorpiece.common.internals import mark_higher_as_better
 from tensorpiece.common.rows import gather, previous, true_indices
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.tasks.answering.parser import ANSWER_SEPARATOR
-from tensorpiece.tasks.answering.spans import best_spans, characters_of
+from tensorpiece.tasks.answering.spans import IMPOSSIBLE, best_spans, characters_of
 from tensorpiece.tasks.metrics import BatchMetric
+from tensorpiece.tasks.objective import Objective
 
-ANSWER_SCORES = ("f1", "exact_match")
+
+def answering_objective() -> Objective:
+    scores = {kind: functools.partial(AnswerScore, kind) for kind in ("f1", "exact_match")}
+    return Objective(named_metrics=scores, align=_as_two_choices, takes_label_smoothing=False)
+
+
+def _as_two_choices(tokens: Mapping[str, Tensor], targets: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
+    """Losses and metrics see `[rows, 2, length]` logits: a choice of the first token, and one of the last."""
+    return targets, ops.where(tokens["attention_mask"][:, None] > 0, ops.swapaxes(outputs, 1, 2), IMPOSSIBLE)
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
@@ -37,9 +47,9 @@ class AnswerScore(BatchMetric):
         self, tokens: Mapping[str, Tensor], targets: Tensor, logits: Tensor, weights: Tensor | None
     ) -> None:
         weights = tf.ones(tf.shape(targets)[:1]) if weights is None else tf.reshape(weights, [-1])
-        if "example" in tokens:
+        if "word_bounds" in tokens:
             scores, rows = self._of_texts(tokens, logits)
-            weights = gather(weights * tf.cast(tokens["example"] >= 0, tf.float32), rows)
+            weights = gather(weights, rows)
         else:
             scores = self._of_ids(tokens, targets, logits)
             weights *= tf.cast(tf.reduce_all(targets >= 0, 1), tf.float32)
@@ -47,7 +57,7 @@ class AnswerScore(BatchMetric):
 
     def _of_texts(self, tokens: Mapping[str, Tensor], logits: Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Each example's score, and its first window."""
-        opens = tf.not_equal(tokens["example"] + 2, previous(tokens["example"] + 2))
+        opens = tf.not_equal(tokens["example"] + 1, previous(tokens["example"] + 1))
         rows = true_indices(opens)
         owners = tf.cumsum(tf.cast(opens, tf.int32)) - 1
         spans = best_spans(logits, tokens["word_bounds"][..., 0] >= 0, owners)

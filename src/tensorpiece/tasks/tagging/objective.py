@@ -1,5 +1,6 @@
-"""F1, precision and recall of entities."""
+"""The objective of a tagger, with F1, precision and recall of entities."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,9 +11,14 @@ from keras import ops
 from tensorpiece.common.internals import mark_higher_as_better
 from tensorpiece.common.rows import gather, true_indices
 from tensorpiece.networks.tensors import Tensor
-from tensorpiece.tasks.metrics import BatchMetric, score_of
+from tensorpiece.tasks.metrics import SCORES, BatchMetric, score_of
+from tensorpiece.tasks.objective import Objective
 from tensorpiece.tasks.tagging.tag_schemes import TagScheme
 from tensorpiece.tokenizer.options import IGNORED_LABEL
+
+
+def tagging_objective(tags: list[str]) -> Objective:
+    return Objective(named_metrics={kind: functools.partial(EntityScore, kind, tags) for kind in SCORES})
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")

@@ -1,5 +1,6 @@
-"""F1, precision, recall and AUC for texts, each averaged over the classes."""
+"""The objective of a classifier, with F1, precision, recall and AUC averaged over the classes."""
 
+import functools
 from typing import Any
 
 import keras
@@ -7,12 +8,24 @@ from keras import ops
 
 from tensorpiece.common.internals import mark_higher_as_better
 from tensorpiece.networks.tensors import Tensor
-from tensorpiece.tasks.metrics import flat_batch, score_of
+from tensorpiece.tasks.classification.parser import MULTI, REGRESSION
+from tensorpiece.tasks.losses import OutputKind
+from tensorpiece.tasks.metrics import SCORES, Named, flat_batch, score_of
+from tensorpiece.tasks.objective import Objective
 
 # AUC counts log-odds in bins. They are 4e-5 wide near 0, and widen in step with the distance from it, up to 30.
 _BINS = 4096
 _FINEST_ODDS = 0.01
 _WIDEST_WARP = 8.7
+
+
+def classification_objective(problem: str, class_count: int) -> Objective:
+    if problem == REGRESSION:
+        return Objective(OutputKind.NUMBERS)
+    is_multi_label = problem == MULTI
+    scores: Named = {kind: functools.partial(MacroScore, kind, class_count, is_multi_label) for kind in SCORES}
+    named = {**scores, "auc": functools.partial(MacroAUC, class_count, is_multi_label)}
+    return Objective(OutputKind.MULTI_LABEL if is_multi_label else OutputKind.CLASSES, named)
 
 
 def _by_class(targets: Tensor, logits: Tensor, weights: Tensor | None, multi_label: bool) -> tuple[Tensor, Tensor]:

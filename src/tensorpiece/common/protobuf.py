@@ -1,0 +1,10 @@
+"""Writes protobuf messages whose classes are not at hand."""
+
+
+def field(number: int, payload: bytes) -> bytes:
+    """A length-delimited protobuf field."""
+    header, size = [number << 3 | 2], len(payload)
+    while size > 0x7F:
+        header.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*header, size]) + payload

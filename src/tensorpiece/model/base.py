@@ -1,0 +1,224 @@
+"""`Model`, for subclassing and as `Model(inputs, outputs)`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tensorpiece.common import exporting, internals
+from tensorpiece.common.files import Location
+from tensorpiece.common.graph import plain_python
+from tensorpiece.encoder.text_network import TextNetwork
+from tensorpiece.model import labels
+from tensorpiece.model.inputs import SeenInputs, as_call_inputs, is_list_of_inputs
+from tensorpiece.model.nest_parser import NestParser
+from tensorpiece.model.parser import Examples, Parser
+from tensorpiece.model.saving import replacing_when_done, restoring_on_failure
+from tensorpiece.model.splitting import SplitModel, Tokenized
+from tensorpiece.model.trainer import Trainer, TrainingState
+from tensorpiece.tokenizer.layer import Tokenizer
+from tensorpiece.tokenizer.spec_layer import definition_of
+from tensorpiece.tokenizer.warmup import warmup_batches
+
+# A subclass that has one of these of its own gets the texts in it, so they aren't tokenized ahead.
+_METHODS_THAT_SEE_INPUTS = ("call", "train_step", "test_step", "predict_step", "compute_loss", "compute_metrics")
+
+
+@keras.saving.register_keras_serializable(package="tensorpiece")
+class Model(Trainer):
+    """A `keras.Model` that takes text. Subclass it, or make one with `Model(inputs, outputs)`.
+
+    `fit`, `evaluate` and `predict` take lists, pandas, dicts of columns, and datasets that are batched or not.
+    `export` needs no signature.
+
+    >>> text = keras.Input((), dtype="string", name="text")
+    >>> ids = Tokenizer.from_vocab(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "tea"], output="input_ids")(text)
+    >>> Model(text, keras.layers.Embedding(5, 8)(ids)).predict(["tea", "tea tea"], verbose=0).shape
+    (2, 4, 8)
+    """
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        is_functional = cls is Model and internals.has_inputs_and_outputs(args, kwargs)
+        return super().__new__(FunctionalModel if is_functional else cls, *args, **kwargs)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if internals.has_inputs_and_outputs(args, kwargs) and not isinstance(self, FunctionalModel):
+            # Keras would make every base of the subclass Functional, and with this one all other models too.
+            for kind in type(self).__mro__:
+                if Model in kind.__bases__:
+                    kind.__bases__ = tuple(FunctionalModel if base is Model else base for base in kind.__bases__)
+        super().__init__(*args, **kwargs)
+        self._training = TrainingState()
+        self._seen_inputs = SeenInputs()
+
+    @plain_python
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        args = tuple(map(as_call_inputs, args))
+        outputs = super().__call__(*args, **kwargs)
+        # Before Keras has loaded a model that holds this one, it calls that on floats.
+        if len(args) == 1 and not (internals.in_symbolic_scope() and self._seen_inputs.first is not None):
+            self._seen_inputs.note(args[0], is_call=True)
+        return outputs
+
+    # Training
+
+    def _text_networks(self) -> list[TextNetwork]:
+        return [layer for layer in internals.all_layers(self) if isinstance(layer, TextNetwork)]
+
+    def _tokenizers(self) -> list[Tokenizer]:
+        own = [layer for layer in internals.all_layers(self) if isinstance(layer, Tokenizer)]
+        return own + [network.tokenizer for network in self._text_networks()]
+
+    def _trains_pretrained_weights(self) -> bool:
+        return any(network._trains_pretrained_weights() for network in self._text_networks())
+
+    def _declared_inputs(self) -> Any:
+        return None
+
+    def _new_parser(self) -> Parser:
+        needs_labels = getattr(self, "loss", None) is not None
+        return NestParser(
+            type(self).__name__, self._tokenizers(), self._declared_inputs(), self._seen_inputs.batched(), needs_labels
+        )
+
+    def _as_columns(self, x: Any, y: Any) -> tuple[Any, Any]:
+        return tuple(x) if is_list_of_inputs(x) else x, y
+
+    def _prepared(self, x: Any, training: bool) -> Any:
+        self._seen_inputs.note(x, is_call=False)  # In a dataset's graph, the lengths that vary are open.
+        return x
+
+    # Saving
+
+    def get_build_config(self) -> dict[str, Any] | None:
+        if self._seen_inputs.first is None:
+            return super().get_build_config()
+        return {"seen_inputs": self._seen_inputs.to_json()}
+
+    def build_from_config(self, config: dict[str, Any]) -> None:
+        """Keras stores only shapes, and would call the model on floats."""
+        if "seen_inputs" not in config:
+            super().build_from_config(config)
+            return
+        self._seen_inputs.restore(config["seen_inputs"])
+        placeholders = keras.tree.map_structure(
+            lambda spec: keras.KerasTensor(tuple(spec.shape), spec.dtype.name), self._seen_inputs.first
+        )
+        internals.build_by_calling(self, placeholders)
+
+    def save(self, filepath: Any, overwrite: bool = True, zipped: bool | None = None, **kwargs: Any) -> None:
+        """As Keras's. If it fails or is interrupted, an earlier file of that name stays."""
+        with replacing_when_done(filepath, ".keras", overwrite) as path:
+            super().save(path, overwrite, zipped, **kwargs)
+
+    def save_weights(self, filepath: Any, overwrite: bool = True, max_shard_size: float | None = None) -> None:
+        with replacing_when_done(filepath, ".weights.h5", overwrite and max_shard_size is None) as path:
+            super().save_weights(path, overwrite, max_shard_size)
+
+    def load_weights(self, filepath: Any, *args: Any, **kwargs: Any) -> None:
+        """As Keras's. If the file is refused, no weight changes."""
+        with restoring_on_failure(self):
+            super().load_weights(filepath, *args, **kwargs)
+
+    # Exporting
+
+    def _export_inputs(self) -> Any:
+        if self._seen_inputs.common is None:
+            raise ValueError("This model has seen no inputs yet. Call it or fit it first, or pass `input_signature`.")
+        return self._seen_inputs.signature()
+
+    def export(self, path: Location | None = None, *, input_signature: Any = None, **options: Any) -> None:
+        """Writes a SavedModel. Its signature is that of the inputs that the model has seen, with open lengths."""
+        destination = exporting.destination(path, options)
+        specs = [self._export_inputs()] if input_signature is None else _named(input_signature)
+        flat_specs = tf.nest.flatten(specs)
+        batches = [["a"], ["a", "a"]]
+        for tokenizer in self._tokenizers()[:1]:
+            batches = warmup_batches(*definition_of(tokenizer), tokenizer.max_length)
+        warmup = [exporting.request_with(texts, flat_specs) for texts in batches]
+
+        def serve(*inputs: Any) -> Any:
+            outputs = self(*inputs, training=False) if internals.takes_training(self) else self(*inputs)
+            if not isinstance(outputs, Mapping):
+                return outputs
+            return {"_".join(map(str, path)): values for path, values in keras.tree.flatten_with_path(outputs)}
+
+        children = tf.train.TrackableView(self).descendants()
+        tables = [child for child in children if isinstance(child, tf.saved_model.experimental.TrackableResource)]
+        exporting.write(destination, exporting.Signature(serve, specs, warmup, tries_warmup=True), resources=tables)
+
+
+@keras.saving.register_keras_serializable(package="tensorpiece")
+class FunctionalModel(Model, internals.Functional):
+    """What `Model(inputs, outputs)` makes. It tokenizes in tf.data, while the step before runs."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        is_plain = all(getattr(type(self), name) is getattr(FunctionalModel, name) for name in _METHODS_THAT_SEE_INPUTS)
+        split = SplitModel(self)
+        self._split = split if split.is_possible and is_plain else None
+
+    @plain_python
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._split is not None and args and isinstance(args[0], Tokenized):
+            return self._split.rest(args[0].tensors, **kwargs)
+        return Trainer.__call__(self, *map(as_call_inputs, args), **kwargs)
+
+    @property
+    def jit_compile(self) -> bool:
+        return super().jit_compile
+
+    @jit_compile.setter
+    def jit_compile(self, value: bool) -> None:
+        takes_text = any(each.dtype == "string" for each in self.inputs)
+        if not (value and takes_text) or self.distribute_strategy.num_replicas_in_sync > 1:
+            keras.Model.jit_compile.fset(self, value)
+        elif self._split is not None:
+            internals.set_jit_compile(self)
+        else:
+            raise ValueError(
+                "XLA can't compile strings, and this model can't be split at its tokens. Call the tokenizer or the "
+                "encoder on the input itself, and not inside a layer or a step of your own. Or drop `jit_compile`."
+            )
+
+    def _declared_inputs(self) -> Any:
+        return internals.input_structure(self)
+
+    def _as_columns(self, x: Any, y: Any) -> tuple[Any, Any]:
+        return _as_tuple(x, len(self.inputs)), _as_tuple(y, len(self.outputs))
+
+    def _prepared(self, x: Any, training: bool) -> Any:
+        return x if self._split is None else self._split.tokenize(x, training)
+
+    def _step_inputs(self, parser: Parser, batch: Examples, class_weight: Any, training: bool) -> tuple[Any, ...]:
+        x, *others = super()._step_inputs(parser, batch, class_weight, training)
+        if self.jit_compile:
+            others = tf.nest.map_structure(labels.padded, others)
+        return x, *others
+
+    def _export_inputs(self) -> Any:
+        structure = internals.input_structure(self)
+        specs = [
+            tf.TensorSpec(each.shape, each.dtype, path[-1] if path and isinstance(path[-1], str) else each.name)
+            for path, each in keras.tree.flatten_with_path(structure)
+        ]
+        return keras.tree.pack_sequence_as(structure, specs)
+
+
+def _as_tuple(data: Any, count: int) -> Any:
+    """As in Keras, a list has an array for each of a model's several inputs or outputs."""
+    if not isinstance(data, list) or len(data) != count or any(isinstance(row, tuple | Mapping) for row in data):
+        return data
+    return tuple(data) if count > 1 else data
+
+
+def _named(input_signature: Any) -> list[Any]:
+    """Keras's `input_signature` as `TensorSpec`s that all have names."""
+    specs = [
+        tf.TensorSpec(
+            each.shape, each.dtype, each.name or (path[-1] if isinstance(path[-1], str) else f"input_{number}")
+        )
+        for number, (path, each) in enumerate(keras.tree.flatten_with_path(input_signature))
+    ]
+    return list(keras.tree.pack_sequence_as(input_signature, specs))
