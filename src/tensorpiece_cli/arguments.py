@@ -1,6 +1,7 @@
 """The command line."""
 
 import argparse
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NoReturn
@@ -90,12 +91,14 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     encode.add_argument("texts", metavar="TEXT", nargs="*", default=[], help="default: the lines of standard input")
     encode.add_argument("--json", action="store_true", help="print one JSON object for each text")
 
-    export = command("export", "write the tokenizer, or with --task the whole model, as a SavedModel")
-    export.add_argument("folder", metavar="DIR", type=Path)
+    export = command("export", "write the tokenizer, or with --task the whole model, as a SavedModel or one file")
+    export.add_argument("folder", metavar="PATH", help="a folder, or with --format a file; also gs://...")
+    export.add_argument("--format", choices=["tf_saved_model", "onnx", "litert"], help="default: tf_saved_model")
+    export.add_argument("--portable", action="store_true", default=None, help="a SavedModel that needs no TF Text")
     about_task = "write the whole model. With no value, the task is the one that the checkpoint names"
     export.add_argument("--task", nargs="?", const="auto", choices=["auto", *TASKS], help=about_task)
     export.add_argument("--pairs", **_SWITCH, help="take `text` and `text_pair`")
-    export.add_argument("--overwrite", "--force", action="store_true", help="replace a SavedModel in DIR")
+    export.add_argument("--overwrite", "--force", action="store_true", help="replace an export at PATH")
     export.add_argument("--jit-compile", action="store_true", default=None, help="compile the network with XLA")
     export.add_argument("--int8", action="store_true", default=None, help="quantize the network, and compile it")
     about_generation = "generation (the defaults are the checkpoint's)"
@@ -110,12 +113,13 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add_options(generate, about_generation, CHAT_OPTIONS | GENERATION_SETTINGS)
 
     convert = command("convert", "rewrite a TensorFlow checkpoint of transformers 4 for transformers 5 on PyTorch")
-    convert.add_argument("folder", metavar="DIR", type=Path)
+    convert.add_argument("folder", metavar="DIR")
     convert.add_argument("--overwrite", "--force", action="store_true", help="replace a checkpoint in DIR")
 
     verify = command("verify", "compare the in-graph ids with those of transformers; exit with 1 if any differ")
     verify.add_argument("file", metavar="FILE", type=Path, help="UTF-8, one text a line")
-    verify.add_argument("--saved-model", metavar="DIR", type=Path, help="check this export of the tokenizer")
+    about_export = "check this export: a SavedModel, or an ONNX or LiteRT file"
+    verify.add_argument("--saved-model", "--export", metavar="PATH", help=about_export)
 
     # argparse leaves over the texts that follow a flag, as in `encode MODEL --json TEXT`.
     arguments, rest = parser.parse_known_args(argv)
@@ -137,7 +141,17 @@ def given(arguments: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]
 
 def require_free_folder(arguments: argparse.Namespace) -> None:
     folder = arguments.folder
-    if folder.exists() and not folder.is_dir():
-        raise ValueError(f"{folder} is a file. Name a folder.")
-    if folder.exists() and any(folder.iterdir()) and not arguments.overwrite:
-        raise ValueError(f"{folder} already exists and is not empty. Pass --overwrite, or name another folder.")
+    files: Any = os.path
+    entries_of: Any = os.listdir
+    if "://" in folder:
+        import tensorflow as tf  # It takes seconds, which a mistake in a local path needn't wait for.
+
+        files = tf.io.gfile
+        entries_of = files.listdir
+    if not files.exists(folder):
+        return
+    wants_file = getattr(arguments, "format", None) in ("onnx", "litert")
+    if files.isdir(folder) == wants_file:
+        raise ValueError(f"{folder} is a folder. Name a file." if wants_file else f"{folder} is a file. Name a folder.")
+    if (wants_file or entries_of(folder)) and not arguments.overwrite:
+        raise ValueError(f"{folder} already exists and is not empty. Pass --overwrite, or name another place.")

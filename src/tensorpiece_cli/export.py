@@ -2,8 +2,6 @@
 
 import argparse
 import warnings
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from tensorpiece_cli.arguments import (
@@ -16,6 +14,8 @@ from tensorpiece_cli.arguments import (
     require_free_folder,
 )
 
+_FORMAT_OPTIONS = ("format", "portable")
+
 
 def run(arguments: argparse.Namespace) -> int:
     require_free_folder(arguments)
@@ -23,25 +23,21 @@ def run(arguments: argparse.Namespace) -> int:
     options = given(arguments, (*EXPORT_OPTIONS, "pad_token")) | hub_arguments(arguments)
     if not arguments.task and (odd := given(arguments, (*CHAT_OPTIONS, *GENERATION_SETTINGS, "jit_compile", "int8"))):
         raise ValueError(f"--{next(iter(odd)).replace('_', '-')} is for a whole model. Add --task.")
-    write = (_model if arguments.task else _tokenizer)(arguments, options)
-    from tensorpiece.common.files import staged
-
-    with staged(folder) as new:
-        write(new)
+    (_model if arguments.task else _tokenizer)(arguments, options)
     print(f"Wrote {folder}")
     return 0
 
 
-def _tokenizer(arguments: argparse.Namespace, options: dict[str, Any]) -> Callable[[Path], None]:
+def _tokenizer(arguments: argparse.Namespace, options: dict[str, Any]) -> None:
     import tensorpiece as tp
 
     tokenizer = tp.Tokenizer.from_pretrained(arguments.model, **options)
     if tokenizer.pad_token_id is None:
         raise ValueError(f"{arguments.model} has no padding token, which batches need. Name one with --pad-token.")
-    return lambda path: tokenizer.export(path, pairs=bool(arguments.pairs))
+    tokenizer.export(arguments.folder, pairs=bool(arguments.pairs), **given(arguments, _FORMAT_OPTIONS))
 
 
-def _model(arguments: argparse.Namespace, options: dict[str, Any]) -> Callable[[Path], None]:
+def _model(arguments: argparse.Namespace, options: dict[str, Any]) -> None:
     import tensorpiece as tp
     from tensorpiece.tasks.stored_heads import NewHeadWarning, NoLabelsError
 
@@ -63,7 +59,7 @@ def _model(arguments: argparse.Namespace, options: dict[str, Any]) -> Callable[[
     if arguments.int8:
         model.quantize("int8")
     settings = given(arguments, (*GENERATION_SETTINGS, "jit_compile", *["pairs"] * (kind == "TextClassifier")))
-    return lambda path: model.export(path, **settings)
+    model.export(arguments.folder, **settings, **given(arguments, _FORMAT_OPTIONS))
 
 
 def _named_by(name: str, options: dict[str, Any]) -> str:

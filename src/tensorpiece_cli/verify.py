@@ -2,22 +2,25 @@
 
 import argparse
 import itertools
-import json
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
 from tensorpiece_cli.arguments import hub_arguments
 from tensorpiece_cli.lines import read_lines
 
-# A batch of texts -> the ids of each.
-Encode = Callable[[list[str]], list[list[int]]]
+# Each text with its number in the file.
+Lines = list[tuple[int, str]]
 
 _BATCH_LINES = 512
 _BATCH_CHARACTERS = 200_000
+_LARGE_BYTES = 400_000
+_MOST_LINES = 8192
+_MODEL_LINES = 32
+_TOLERANCE = 1e-4
 _TEXTS_SHOWN = 5
 _TOKENS_SHOWN = 8
 _OPTIONS_THAT_CHANGE_IDS = (
@@ -26,29 +29,51 @@ _OPTIONS_THAT_CHANGE_IDS = (
 )
 
 
+class Check(NamedTuple):
+    differences: Callable[[list[str]], list[str]]  # For each text of a batch, how it differs, or "".
+    compared: str = "ids"
+    large_bytes: int = 0
+
+
 def run(arguments: argparse.Namespace) -> int:
-    if arguments.saved_model and not (arguments.saved_model / "saved_model.pb").is_file():
-        raise ValueError(f"{arguments.saved_model} is not a SavedModel. Write one with `tensorpiece export`.")
     with arguments.file.open("rb") as file:
         batches = _batches(read_lines(file, arguments.file))
-        size, first_batch = os.fstat(file.fileno()).st_size, next(batches, None)
+        size = os.fstat(file.fileno()).st_size
+        first_batch = next(batches, None)
         if first_batch is None:
             raise ValueError(f"{arguments.file} has no text to compare.")
-
-        reference = _reference(arguments)
-        ours, theirs = (_exported if arguments.saved_model else _live)(arguments, reference)
-        checked = different = 0
+        check = _exported(arguments) if arguments.saved_model else _live(arguments)
+        checked = 0
+        different: set[int] = set()
         with tqdm(total=size or None, unit="B", unit_scale=True, leave=False, desc="Comparing") as progress:
+
+            def compare(batch: Lines) -> None:
+                for (number, text), difference in zip(
+                    batch, check.differences([text for _, text in batch]), strict=True
+                ):
+                    if difference and number not in different:
+                        different.add(number)
+                        if len(different) <= _TEXTS_SHOWN:
+                            progress.write(f"Line {number}: {text[:200]!r}\n{difference}")
+
             for batch in itertools.chain([first_batch], batches):
-                texts = [text for _, text in batch]
-                for (number, text), got, wanted in zip(batch, ours(texts), theirs(texts), strict=True):
-                    different += got != wanted
-                    if got != wanted and different <= _TEXTS_SHOWN:
-                        progress.write(_describe(number, text, got, wanted, reference))
+                compare(batch)
                 checked += len(batch)
-                progress.update(sum(len(text.encode()) + 1 for text in texts))
-    print(f"{different:,} of {checked:,} texts differ." if different else f"All {checked:,} texts have the same ids.")
-    return 1 if different else 0
+                progress.update(_size(batch))
+            # A request takes another route through an export if it is very small or very large.
+            if arguments.saved_model:
+                compare(first_batch[:1])
+                if copies := min(check.large_bytes // _size(first_batch), _MOST_LINES // len(first_batch)):
+                    compare(first_batch * copies)
+    if different:
+        print(f"{len(different):,} of {checked:,} texts differ.")
+        return 1
+    print(f"All {checked:,} texts have the same {check.compared}.")
+    return 0
+
+
+def _size(batch: Lines) -> int:
+    return sum(len(text.encode()) + 1 for _, text in batch)
 
 
 def _reference(arguments: argparse.Namespace) -> Any:
@@ -75,43 +100,79 @@ def _batches(lines: Iterable[tuple[int, str]]) -> Iterator[list[tuple[int, str]]
         yield batch
 
 
-def _live(arguments: argparse.Namespace, reference: Any) -> tuple[Encode, Encode]:
+def _live(arguments: argparse.Namespace) -> Check:
     """Both tokenizers on whole texts."""
     import tensorpiece as tp
 
+    reference = _reference(arguments)
     ours = tp.Tokenizer.from_pretrained(arguments.model, padding=False, truncation=False, **hub_arguments(arguments))
-    return (lambda texts: ours(texts)["input_ids"].to_list()), (lambda texts: reference(texts)["input_ids"])
+
+    def differences(texts: list[str]) -> list[str]:
+        return _describe_all(ours(texts)["input_ids"].to_list(), reference(texts)["input_ids"], reference)
+
+    return Check(differences)
 
 
-def _exported(arguments: argparse.Namespace, reference: Any) -> tuple[Encode, Encode]:
-    """The export, and the reference under the export's options. For pairs, each line is paired with itself."""
-    import tensorflow as tf
+def _exported(arguments: argparse.Namespace) -> Check:
+    """The export against the reference, under the export's options. For pairs, each line is paired with itself."""
+    import numpy as np
 
-    from tensorpiece.tokenizer.layer import EXPORTED_OPTIONS
+    from tensorpiece_cli.runtimes import open_export
 
-    loaded = tf.saved_model.load(arguments.saved_model)
-    signature = loaded.signatures.get("serving_default")
-    if signature is None or "input_ids" not in signature.structured_outputs:
-        raise ValueError(f"{arguments.saved_model} returns no input_ids. Export the tokenizer alone.")
-    names = sorted(signature.structured_input_signature[1])
+    runtime = open_export(arguments.saved_model)
+    recorded = runtime.options
+
+    def prepared(texts: list[str]) -> Any:
+        return [text.split() for text in texts] if recorded.get("is_split_into_words") else texts
+
+    def outputs_of(texts: list[str]) -> dict[str, Any]:
+        rows = prepared(texts)
+        if recorded.get("is_split_into_words"):
+            rows = [words + [""] * (max(map(len, rows)) - len(words)) for words in rows]
+        strings = np.frompyfunc(str.encode, 1, 1)(np.array(rows, object))
+        return runtime.run(dict.fromkeys(runtime.input_names, strings))
+
+    if "input_ids" not in runtime.output_names:
+        return _of_model(arguments, runtime, outputs_of)
+    reference = _reference(arguments)
     options: dict[str, Any] = {"padding": True, "truncation": True}
-    if (arguments.saved_model / EXPORTED_OPTIONS).is_file():
-        recorded = json.loads((arguments.saved_model / EXPORTED_OPTIONS).read_text())
+    if recorded:
         options = {name: recorded[name] for name in _OPTIONS_THAT_CHANGE_IDS}
         reference.truncation_side = recorded["truncation_side"]
         if reference.pad_token is None and "pad_token_id" in recorded:
             reference.pad_token = reference.convert_ids_to_tokens(recorded["pad_token_id"])
 
-    def prepared(texts: list[str]) -> Any:
-        return [text.split() for text in texts] if options.get("is_split_into_words") else texts
+    def differences(texts: list[str]) -> list[str]:
+        got = _by_text({name: values.tolist() for name, values in outputs_of(texts).items()}, len(texts))
+        wanted = _by_text(reference(*[prepared(texts)] * len(runtime.input_names), **options), len(texts))
+        return _describe_all(got, wanted, reference)
 
-    def ours(texts: list[str]) -> list[list[int]]:
-        strings = tf.ragged.constant(prepared(texts))
-        strings = strings.to_tensor() if isinstance(strings, tf.RaggedTensor) else strings
-        outputs = loaded.signatures["serving_default"](**dict.fromkeys(names, strings))
-        return _by_text({name: values.numpy().tolist() for name, values in outputs.items()}, len(texts))
+    return Check(differences, large_bytes=min(_LARGE_BYTES, recorded.get("max_batch_bytes", 2**30) // 2))
 
-    return ours, lambda texts: _by_text(reference(*[prepared(texts)] * len(names), **options), len(texts))
+
+def _of_model(arguments: argparse.Namespace, runtime: Any, outputs_of: Callable[[list[str]], dict[str, Any]]) -> Check:
+    """An embedder's or a classifier's export, against `infer` of the checkpoint."""
+    import tensorpiece as tp
+
+    name = next((name for name in ("embedding", "logits") if name in runtime.output_names), None)
+    if name is None or not runtime.options:
+        raise ValueError(
+            f"{arguments.saved_model} returns no input_ids, embedding or logits. Export the tokenizer alone."
+        )
+    options = {each: runtime.options[each] for each in ("truncation_side", *_OPTIONS_THAT_CHANGE_IDS)}
+    kind: Any = tp.TextEmbedder if name == "embedding" else tp.TextClassifier
+    model = kind.from_pretrained(arguments.model, **options, **hub_arguments(arguments))
+    settings = {"prompt": runtime.options["prompt"]} if name == "embedding" else {}
+
+    def differences(texts: list[str]) -> list[str]:
+        gaps = []
+        for start in range(0, len(texts), _MODEL_LINES):
+            some = texts[start : start + _MODEL_LINES]
+            wanted = model.infer(**dict.fromkeys(runtime.input_names, some), **settings)[name]
+            gaps += abs(outputs_of(some)[name] - wanted).max(1).tolist()
+        return ["" if gap <= _TOLERANCE else f"  The export's `{name}` differs by up to {gap:.2g}." for gap in gaps]
+
+    return Check(differences, f"`{name}`, within {_TOLERANCE:g}")
 
 
 def _by_text(outputs: Any, count: int) -> list[list[int]]:
@@ -122,13 +183,19 @@ def _by_text(outputs: Any, count: int) -> list[list[int]]:
     return ids
 
 
-def _describe(number: int, text: str, got: list[int], wanted: list[int], reference: Any) -> str:
+def _describe_all(got: list[list[int]], wanted: list[list[int]], reference: Any) -> list[str]:
+    return [
+        "" if ours == theirs else _describe(ours, theirs, reference) for ours, theirs in zip(got, wanted, strict=True)
+    ]
+
+
+def _describe(got: list[int], wanted: list[int], reference: Any) -> str:
     def cell(token_id: int | None) -> str:
         return "-" if token_id is None else f"{token_id} {reference.convert_ids_to_tokens(token_id)}"
 
     rows = list(itertools.zip_longest(wanted, got))
     start = max(next(index for index, (left, right) in enumerate(rows) if left != right) - 2, 0)
-    lines = [f"Line {number}: {text[:200]!r}", f"  position  {'transformers':<28}in the graph"]
+    lines = [f"  position  {'transformers':<28}in the graph"]
     for index, (left, right) in enumerate(rows[start : start + _TOKENS_SHOWN], start):
         lines.append(f"{' ' if left == right else '!'} {index:>8}  {cell(left):<27} {cell(right)}")
     return "\n".join(lines)

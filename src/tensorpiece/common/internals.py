@@ -15,6 +15,8 @@ from keras.src import backend as keras_backend
 from keras.src.backend.common import masking, symbolic_scope
 from keras.src.models import functional
 from keras.src.models import model as keras_model
+from tensorflow.lite.python import schema_py_generated
+from tensorflow.lite.tools import flatbuffer_utils
 from tensorflow_text.core.pybinds import pywrap_fast_wordpiece_tokenizer_model_builder
 from tensorflow_text.python.ops.fast_bert_normalizer import gen_fast_bert_normalizer
 from tensorflow_text.python.ops.fast_wordpiece_tokenizer import gen_fast_wordpiece_tokenizer
@@ -27,6 +29,10 @@ fast_wordpiece_tokenize_with_offsets = gen_fast_wordpiece_tokenizer.fast_wordpie
 sentencepiece_op = gen_sentencepiece_tokenizer.sentencepiece_op
 sentencepiece_tokenize_op = gen_sentencepiece_tokenizer.sentencepiece_tokenize_op
 sentencepiece_tokenize_with_offsets_op = gen_sentencepiece_tokenizer.sentencepiece_tokenize_with_offsets_op
+
+# The classes of LiteRT's file format, and what writes them.
+litert_schema = schema_py_generated
+litert_bytes = flatbuffer_utils.convert_object_to_bytearray
 
 get_keras_mask = masking.get_keras_mask
 set_keras_mask = masking.set_keras_mask

@@ -1,5 +1,6 @@
 """The `Encoder` layer."""
 
+import contextlib
 import hashlib
 import json
 import math
@@ -19,12 +20,14 @@ from tensorpiece.checkpoints.tokenizer_files import has_vocabulary
 from tensorpiece.checkpoints.writing import Contents, writing_adapter, writing_checkpoint
 from tensorpiece.common.arguments import one_of, pop_arguments
 from tensorpiece.common.checkpoint import HUB_ARGUMENTS
+from tensorpiece.common.exporting import Destination
 from tensorpiece.common.graph import plain_python
 from tensorpiece.common.layer import LAYER_ARGUMENTS, chosen_output
 from tensorpiece.common.variables import frozen_names, load_by_name, save_by_name
 from tensorpiece.encoder.inputs import NETWORK_INPUTS, dense_tokens
 from tensorpiece.encoder.text_network import TextNetwork, require_positions, within_positions
 from tensorpiece.networks.backbone import Backbone, Mode
+from tensorpiece.networks.blocks.context import NO_RECORDER
 from tensorpiece.networks.config import ConfigView
 from tensorpiece.networks.lora import Lora, is_adapter
 from tensorpiece.networks.network import NO_LIMIT, Parts
@@ -184,9 +187,10 @@ class Encoder(TextNetwork):
         rows = {name: ops.reshape(values, (*row_shape, *values.shape[len(shape) :])) for name, values in tokens.items()}
         wants_states, wants_attentions = self._wanted(output_hidden_states, output_attentions)
         kept = LayerOutputs(shape, self.compute_dtype, wants_states, wants_attentions)
+        recorder = kept if wants_states or wants_attentions else NO_RECORDER
         backbone = self._backbone
         width = backbone.network.width
-        states = backbone.states(rows, Mode(training=bool(training), padded=wants_attentions), kept)
+        states = backbone.states(rows, Mode(training=bool(training), padded=wants_attentions), recorder)
         states = ops.reshape(states, (*shape, width))
 
         outputs = {"last_hidden_state": states, "attention_mask": tokens["attention_mask"]}
@@ -256,6 +260,10 @@ class Encoder(TextNetwork):
     def _trains_pretrained_weights(self) -> bool:
         is_loaded = self._untracked.origin.pretrained
         return is_loaded and any(not is_adapter(weight.name) for weight in self.trainable_weights)
+
+    def _exported_to(self, destination: Destination) -> contextlib.AbstractContextManager[None]:
+        super()._exported_to(destination)
+        return self._backbone.exported_to(destination)
 
     def _note_ids(self) -> None:
         if not self._is_in_a_model_on_text:

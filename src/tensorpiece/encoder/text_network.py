@@ -1,5 +1,6 @@
 """What `Encoder` and `BertEncoder` share: a tokenizer in front of a network."""
 
+import contextlib
 import inspect
 from collections.abc import Mapping
 from typing import Any
@@ -8,6 +9,7 @@ import keras
 import tensorflow as tf
 
 from tensorpiece.common.arguments import one_of, optional_integer, pop_arguments, refuse_unknown
+from tensorpiece.common.exporting import Destination
 from tensorpiece.common.graph import plain_python
 from tensorpiece.common.internals import set_keras_mask
 from tensorpiece.common.layer import TakesText, VersionedLayer
@@ -77,6 +79,12 @@ class TextNetwork(TakesText, VersionedLayer):
 
     def _trains_pretrained_weights(self) -> bool:
         return bool(self.trainable_weights)
+
+    def _exported_to(self, destination: Destination) -> contextlib.AbstractContextManager[None]:
+        """What an export traces this layer in."""
+        if destination.is_converted and not definition_of(self.tokenizer).options.truncation:
+            destination.require_default("`truncation=False`, with which a long text must be refused")
+        return contextlib.nullcontext()
 
     def compute_mask(self, inputs: Any, previous_mask: Any) -> None:
         """The mask follows from the tokens, so `call` sets it."""

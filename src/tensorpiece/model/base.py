@@ -1,6 +1,8 @@
 """`Model`, for subclassing and as `Model(inputs, outputs)`."""
 
-from collections.abc import Mapping
+import contextlib
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
@@ -18,6 +20,8 @@ from tensorpiece.model.saving import replacing_when_done, restoring_on_failure
 from tensorpiece.model.splitting import SplitModel, Tokenized
 from tensorpiece.model.trainer import Trainer, TrainingState
 from tensorpiece.tokenizer.layer import Tokenizer
+from tensorpiece.tokenizer.portable.text_bytes import TextBytes
+from tensorpiece.tokenizer.portable.tokenizer import not_portable
 from tensorpiece.tokenizer.spec_layer import definition_of
 from tensorpiece.tokenizer.warmup import warmup_batches
 
@@ -132,21 +136,33 @@ class Model(Trainer):
         """Writes a SavedModel. Its signature is that of the inputs that the model has seen, with open lengths."""
         destination = exporting.destination(path, options)
         specs = [self._export_inputs()] if input_signature is None else _named(input_signature)
-        flat_specs = tf.nest.flatten(specs)
+        if destination.is_portable:
+            run, specs = self._without_tf_text(destination, specs)
+        else:
+            run = functools.partial(self, training=False) if internals.takes_training(self) else self
         batches = [["a"], ["a", "a"]]
         for tokenizer in self._tokenizers()[:1]:
             batches = warmup_batches(*definition_of(tokenizer), tokenizer.max_length)
-        warmup = [exporting.request_with(texts, flat_specs) for texts in batches]
+        warmup = [exporting.request_with(texts, tf.nest.flatten(specs)) for texts in batches]
 
         def serve(*inputs: Any) -> Any:
-            outputs = self(*inputs, training=False) if internals.takes_training(self) else self(*inputs)
-            if not isinstance(outputs, Mapping):
-                return outputs
-            return {"_".join(map(str, path)): values for path, values in keras.tree.flatten_with_path(outputs)}
+            outputs = run(*inputs)
+            if isinstance(outputs, Mapping):
+                return {"_".join(map(str, path)): values for path, values in keras.tree.flatten_with_path(outputs)}
+            if destination.is_converted:  # The names that a SavedModel's signature gives them.
+                return {f"output_{number}": values for number, values in enumerate(keras.tree.flatten(outputs))}
+            return outputs
 
         children = tf.train.TrackableView(self).descendants()
         tables = [child for child in children if isinstance(child, tf.saved_model.experimental.TrackableResource)]
-        exporting.write(destination, exporting.Signature(serve, specs, warmup, tries_warmup=True), resources=tables)
+        with contextlib.ExitStack() as stack:
+            for network in self._text_networks():
+                stack.enter_context(network._exported_to(destination))
+            exporting.write(destination, exporting.Signature(serve, specs, warmup, tries_warmup=True), resources=tables)
+
+    def _without_tf_text(self, destination: exporting.Destination, specs: list[Any]) -> tuple[Callable[..., Any], Any]:
+        """What a portable export runs, and its inputs."""
+        raise not_portable("a subclassed model: it covers those that `Model(inputs, outputs)` makes")
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
@@ -196,6 +212,30 @@ class FunctionalModel(Model, internals.Functional):
         if self.jit_compile:
             others = tf.nest.map_structure(labels.padded, others)
         return x, *others
+
+    def _without_tf_text(self, destination: exporting.Destination, specs: list[Any]) -> tuple[Callable[..., Any], Any]:
+        split = self._split
+        if split is None:
+            raise not_portable("a model that can't be split at its tokens. Call the tokenizer on the input itself")
+        for call in split.first_calls:
+            layer = getattr(call.operation, "__self__", call.operation)
+            if not isinstance(layer, Tokenizer | TextNetwork) and not getattr(layer, "_is_portable", False):
+                raise not_portable(f"{type(layer).__name__} {layer.name!r} on strings")
+        for spec in tf.nest.flatten(specs):
+            if spec.dtype == tf.string and spec.shape[1:].as_list() not in ([], [1]):
+                raise not_portable(f"several texts in a row of the input {spec.name!r}")
+        are_texts = [spec.dtype == tf.string for spec in tf.nest.flatten(specs)]
+
+        def run(*inputs: Any) -> Any:
+            flat = [
+                TextBytes(each if destination.is_converted else tf.reshape(each, [-1])) if is_text else each
+                for each, is_text in zip(tf.nest.flatten(inputs), are_texts, strict=True)
+            ]
+            return self(split.tokenize_flat(flat, training=False), training=False)
+
+        return run, tf.nest.map_structure(
+            lambda spec: destination.text_spec(spec.name, spec.shape) if spec.dtype == tf.string else spec, specs
+        )
 
     def _export_inputs(self) -> Any:
         structure = internals.input_structure(self)

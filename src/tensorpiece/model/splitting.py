@@ -80,7 +80,10 @@ class SplitModel:
         return [values[id(tensor)] for tensor in model.outputs]
 
     def tokenize(self, inputs: Any, training: bool) -> Tokenized:
-        tensors = dict(zip(self._inputs, internals.flat_inputs(self._model, inputs), strict=True))
+        return self.tokenize_flat(internals.flat_inputs(self._model, inputs), training)
+
+    def tokenize_flat(self, inputs: list[Any], training: bool) -> Tokenized:
+        tensors = dict(zip(self._inputs, inputs, strict=True))
         _run(self.first_calls, tensors, training)
         return Tokenized(tuple(tensors[value] for value in self._handed_over))
 

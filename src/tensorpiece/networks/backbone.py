@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import keras
@@ -11,7 +11,8 @@ import tensorflow as tf
 from keras import ops
 
 from tensorpiece.common.arguments import integer
-from tensorpiece.common.graph import checked
+from tensorpiece.common.exporting import Destination
+from tensorpiece.common.graph import as_one_op, checked
 from tensorpiece.common.internals import is_compiling
 from tensorpiece.networks import lora
 from tensorpiece.networks.blocks.base import Block, Scope
@@ -79,6 +80,7 @@ class Backbone:
         # The longest row that the compiled encoder has a shape of its own for.
         self.longest_row = 0
         self._compute_dtype = policy.compute_dtype
+        self._export_branch: Callable[[Callable[[], Tensor]], Callable[[], Tensor]] | None = None
         self._compiled = functools.lru_cache(2)(self._compile)
 
     def dropout(self, mode: Mode) -> Dropout:
@@ -90,6 +92,22 @@ class Backbone:
 
     def states(self, tokens: Tokens, mode: Mode, recorder: Recorder = NO_RECORDER) -> Tensor:
         """The last `[rows, length, width]` states. Padding has zeros."""
+        if self._export_branch is None or not self._packs(mode) or mode.compiled or recorder is not NO_RECORDER:
+            return self._states(tokens, mode, recorder)
+        # One row with no padding has nothing to gain from the packing. A second copy of the network doubles the wait
+        # for a trace, which only an export makes up for.
+        mask = tokens["attention_mask"]
+        is_one_full_row = tf.equal(tf.shape(mask)[0], 1) & (tf.size(mask) > 0) & (tf.reduce_min(mask) > 0)
+        return tf.cond(
+            is_one_full_row,
+            self._export_branch(lambda: self._states(tokens, mode._replace(padded=True), recorder)),
+            self._export_branch(lambda: self._states(tokens, mode, recorder)),
+        )
+
+    def _packs(self, mode: Mode) -> bool:
+        return self.padding_free and not (mode.padded or is_compiling())
+
+    def _states(self, tokens: Tokens, mode: Mode, recorder: Recorder) -> Tensor:
         inputs = self.prepared(tokens)
         if mode.compiled:
             return cast(self.compiled_encoder()(*inputs[:4]), self._compute_dtype)
@@ -119,7 +137,7 @@ class Backbone:
 
     def context(self, inputs: Prepared, mode: Mode) -> Context:
         layout: Layout
-        if self.padding_free and not (mode.padded or is_compiling()) and inputs.document_ids is None:
+        if self._packs(mode) and inputs.document_ids is None:
             layout = Packed(inputs.is_real)
         else:
             layout = Padded(inputs.is_real, inputs.document_ids)
@@ -199,16 +217,18 @@ class Backbone:
         self.revision += 1
 
     @contextlib.contextmanager
-    def with_lora_merged(self) -> Iterator[None]:
-        """For an export. What is traced meanwhile is not used again."""
-        if self.lora is None:
-            yield
-            return
+    def exported_to(self, destination: Destination) -> Iterator[None]:
+        """Meanwhile LoRA is merged, and a single row skips the packing. What is traced then is not used again."""
+        if destination.is_converted and (self.is_int8 or self._compute_dtype != "float32"):
+            destination.require_default("a model in int8" if self.is_int8 else f"a model in {self._compute_dtype}")
         self.revision += 1
+        # The converters can't look into a function that isn't inlined.
+        self._export_branch = (lambda branch: branch) if destination.is_converted else as_one_op
         try:
             with self.weights.with_lora_merged():
                 yield
         finally:
+            self._export_branch = None
             self.revision += 1
 
     def to_int8(self) -> None:

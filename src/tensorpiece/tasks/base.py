@@ -12,7 +12,7 @@ import keras
 import tensorflow as tf
 
 from tensorpiece.checkpoints.writing import Contents, writing_adapter, writing_checkpoint
-from tensorpiece.common import configs, internals, variables
+from tensorpiece.common import configs, exporting, internals, variables
 from tensorpiece.common.arguments import one_of, refuse_unknown
 from tensorpiece.common.files import Location
 from tensorpiece.common.graph import plain_python
@@ -46,6 +46,7 @@ class TaskModel(TakesText, Model):
 
     task: ClassVar[str] = ""
     input_names: ClassVar[tuple[str, ...]] = ("text",)
+    _is_portable: ClassVar[bool] = False  # Whether its parser and its `_serve` take `TextBytes`.
     _parser: TaskParser
     _objective = Objective()
     _head: Head
@@ -58,7 +59,7 @@ class TaskModel(TakesText, Model):
         self.encoder = encoder
         self.built = True
         self._tied = tied  # Whether a head that scores the vocabulary does so with the embedding.
-        self._server = Server(self._serve, self._backbone, self.tokenizer)
+        self._server = Server(self._serve, encoder)
         self._untracked = SimpleNamespace(batch_metrics=[])
         internals.take_inputs_as_they_come(self)
 
@@ -268,6 +269,12 @@ class TaskModel(TakesText, Model):
     def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
         """The answers for vectors of strings, in a graph. `settings["rows"]` has their numbers in the whole request."""
         raise NotImplementedError
+
+    def _destination(self, path: Location | None, options: Mapping[str, Any]) -> exporting.Destination:
+        destination = exporting.destination(path, options)
+        if not self._is_portable:
+            destination.require_default(f"a {type(self).__name__}")
+        return destination
 
     def _request(self, inputs: Iterable[str], jit_compile: bool | None, **static: Hashable) -> Request:
         if jit_compile is None:

@@ -8,12 +8,13 @@ import numpy as np
 import tensorflow as tf
 
 from tensorpiece.common import exporting
-from tensorpiece.common.graph import as_one_op, checked
+from tensorpiece.common.graph import checked
 from tensorpiece.common.internals import NOT_INLINED
-from tensorpiece.networks.backbone import Backbone, Mode, Tokens
+from tensorpiece.encoder.layer import Encoder, backbone_of
+from tensorpiece.networks.backbone import Mode, Tokens
 from tensorpiece.tasks.infer_inputs import Texts
 from tensorpiece.tasks.inference import Answers, Served, a_few_rows_at_a_time, in_parts, run_by_length
-from tensorpiece.tokenizer.layer import Tokenizer
+from tensorpiece.tokenizer.portable.text_bytes import TextBytes
 from tensorpiece.tokenizer.spec_layer import definition_of
 from tensorpiece.tokenizer.text.routing import Limits, within_limits, within_text_limit
 from tensorpiece.tokenizer.warmup import warmup_batches
@@ -35,7 +36,8 @@ class Request(NamedTuple):
     static: tuple[tuple[str, Hashable], ...] = ()
     takes_words: bool = False
     fills: tuple[tuple[str, int], ...] = ()  # What pads the outputs that aren't padded with 0 or "".
-    is_for_export: bool = False
+    is_portable: bool = False  # `serve` then gets `TextBytes` in place of strings.
+    is_converted: bool = False  # The answers must then be numbers.
 
     @property
     def specs(self) -> list[tf.TensorSpec]:
@@ -49,11 +51,12 @@ Serve = Callable[[Request, dict[str, tf.Tensor], dict[str, tf.Tensor]], Served]
 class Server:
     """Runs a model's `serve` on any number of texts, and keeps its latest traces."""
 
-    def __init__(self, serve: Serve, backbone: Backbone, tokenizer: Tokenizer) -> None:
+    def __init__(self, serve: Serve, encoder: Encoder) -> None:
         self._serve = serve
-        self._backbone = backbone
-        self._tokenizer = tokenizer
-        options = definition_of(tokenizer).options
+        self._encoder = encoder
+        self._backbone = backbone_of(encoder)
+        self._tokenizer = encoder.tokenizer
+        options = definition_of(self._tokenizer).options
         self._limits = Limits(options.max_text_bytes, options.max_batch_bytes)
         self._traced = functools.lru_cache(_MOST_TRACES)(self._trace)
 
@@ -97,40 +100,35 @@ class Server:
         request: Request,
         settings: Settings | None = None,
         other_signatures: Callable[[Request, exporting.Signature], dict[str, exporting.Signature]] | None = None,
+        metadata: Mapping[str, str] | None = None,
     ) -> None:
         """Writes a graph in which the settings are constants. `other_signatures` is given the default one."""
-        request = request._replace(is_for_export=True)
-        batches = warmup_batches(*definition_of(self._tokenizer), self._tokenizer.max_length)
-        warmup = [exporting.request_with(texts, request.specs) for texts in batches]
-        default = exporting.Signature(
-            lambda *inputs: self.in_graph(request, inputs, settings or {}), request.specs, warmup
-        )
-        with self._backbone.with_lora_merged():
+        request = request._replace(is_portable=destination.is_portable, is_converted=destination.is_converted)
+        with self._encoder._exported_to(destination):
+            if destination.is_converted:
+                exporting.write(destination, self._on_bytes(destination, request), metadata=metadata)
+                return
+            batches = warmup_batches(*definition_of(self._tokenizer), self._tokenizer.max_length)
+            warmup = [exporting.request_with(texts, request.specs) for texts in batches]
+            default = exporting.Signature(
+                lambda *inputs: self.in_graph(request, inputs, settings or {}), request.specs, warmup
+            )
             others = {}
             if other_signatures is not None:
                 others = other_signatures(request, default)
             elif request.jit_compile:
                 encoder = self._backbone.compiled_encoder()
                 others["compile"] = compiling([[size] for size in encoder.sizes], encoder.run_on_zeros)
-            exporting.write(destination, default, others)
+            exporting.write(destination, default, others, metadata)
 
-    def outputs(self, run: Callable[[Tokens, Mode], tf.Tensor], tokens: Tokens, request: Request) -> tf.Tensor:
-        """For a model's `serve`: runs its network on any number of rows, and gives float32 that isn't NaN."""
+    def _on_bytes(self, destination: exporting.Destination, request: Request) -> exporting.Signature:
+        if request.jit_compile:
+            destination.require_default("`jit_compile=True`")
 
-        def on_any_rows() -> tf.Tensor:
-            return a_few_rows_at_a_time(lambda rows: run(rows, Mode(compiled=request.jit_compile)), tokens)
+        def serve(*inputs: tf.Tensor) -> Served:
+            return self._serve(request, dict(zip(request.inputs, map(TextBytes, inputs), strict=True)), {})
 
-        def on_one_row() -> tf.Tensor:
-            return tf.cast(run(tokens, Mode(padded=True)), tf.float32)
-
-        # A second copy of the network doubles the wait for a trace, which only an export makes up for.
-        if request.is_for_export and self._backbone.padding_free and not request.jit_compile:
-            mask = tokens["attention_mask"]
-            is_one_full_row = tf.equal(tf.shape(mask)[0], 1) & (tf.size(mask) > 0) & tf.reduce_all(mask > 0)
-            outputs = tf.cond(is_one_full_row, as_one_op(on_one_row), as_one_op(on_any_rows))
-        else:
-            outputs = on_any_rows()
-        return without_nan(outputs)
+        return exporting.Signature(serve, list(map(destination.text_spec, request.inputs)), [])
 
     def _function(self, request: Request, settings: Mapping[str, tf.Tensor]) -> Callable[..., Served]:
         """It takes a list of inputs, and the settings with `rows`."""
@@ -146,12 +144,21 @@ class Server:
             allowed = [within_text_limit(self._limits.text, _whole_texts(texts), row_of) for texts in inputs]
             with tf.control_dependencies(allowed):
                 inputs = [tf.identity(texts) for texts in inputs]
+            if request.is_portable:
+                inputs = list(map(TextBytes, inputs))
             return self._serve(request, dict(zip(request.inputs, inputs, strict=True)), settings)
 
         # As one op, its loops stay apart from the loop over parts, also in a `Session`.
         function = tf.function(serve, autograph=False, experimental_attributes=NOT_INLINED)
         with tf.init_scope():
             return function.get_concrete_function(request.specs, dict(specs))
+
+
+def network_outputs(run: Callable[[Tokens, Mode], tf.Tensor], tokens: Tokens, request: Request) -> tf.Tensor:
+    """For a model's `serve`: runs its network on any number of rows, and gives float32 that isn't NaN."""
+    if request.is_converted:
+        return run(tokens, Mode())
+    return without_nan(a_few_rows_at_a_time(lambda rows: run(rows, Mode(compiled=request.jit_compile)), tokens))
 
 
 def without_nan(outputs: tf.Tensor) -> tf.Tensor:

@@ -20,11 +20,13 @@ from tensorpiece.common.strings import as_strings, declares_texts_per_row
 from tensorpiece.tokenizer.encoding import SAMPLE_MAPPING, Outputs
 from tensorpiece.tokenizer.loading.loaded import Loaded
 from tensorpiece.tokenizer.options import OPTION_NAMES, Options, require_pad_token
+from tensorpiece.tokenizer.portable.text_bytes import TextBytes
+from tensorpiece.tokenizer.portable.tokenizer import not_portable
 from tensorpiece.tokenizer.spec_layer import Definition, SpecLayer
 from tensorpiece.tokenizer.text.sharding import large_batch_bytes
 from tensorpiece.tokenizer.warmup import warmup_batches
 
-EXPORTED_OPTIONS = "tensorpiece_options.json"
+EXPORTED_OPTIONS = "tensorpiece_options"
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
@@ -110,6 +112,11 @@ class Tokenizer(SpecLayer):
         pop_arguments(options, KERAS_CALL_ARGUMENTS)
         call_arguments = pop_arguments(options, ("output", "keeps_row_axis"))
         resolved = self._options.updated(options) if options else self._options
+        if isinstance(text, TextBytes):
+            if text_target is not None:
+                raise not_portable("`text_target`")
+            outputs = self._runner.portable.encode(resolved, [each for each in (text, text_pair) if each is not None])
+            return chosen_output(outputs, call_arguments.get("output") or self._output_name)
         if text is None and text_pair is None and text_target is not None:
             text, text_target = text_target, None
             options["max_length"] = resolved.for_targets().max_length
@@ -196,28 +203,35 @@ class Tokenizer(SpecLayer):
             writing.write_tokenizer(new, self._spec, self._options)
 
     def export(self, path: Location | None = None, pairs: bool = False, **options: Any) -> None:
-        """Writes a SavedModel whose `serving_default` takes a string vector `text`, and with `pairs` a second."""
+        """Writes a SavedModel whose `serving_default` takes a string vector `text`, and with `pairs` a second.
+
+        With `portable=True` it needs no TF Text. With `format="onnx"` or `"litert"` it is one file that takes bytes.
+        """
         destination = exporting.destination(path, options)
         if not self._options.padding:
             raise ValueError("A serving signature can't return ragged tensors. Export a tokenizer that pads.")
         require_pad_token(self._spec)
         shape = [None, None] if self._options.is_split_into_words else [None]
-        specs = [tf.TensorSpec(shape, tf.string, name) for name in text_names(pairs)]
+        specs = [destination.text_spec(name, shape) for name in text_names(pairs)]
 
         def serve(*texts: tf.Tensor) -> Outputs:
-            outputs = self(*texts)
+            outputs = self(*map(TextBytes, texts)) if destination.is_portable else self(*texts)
             return outputs if self._output_name is None else {self._output_name: outputs}
 
-        # `tensorpiece verify` asks the reference for the same.
-        recorded = json.dumps(dataclasses.asdict(self._options) | {"pad_token_id": self.pad_token_id}, indent=2)
         batches = warmup_batches(self._spec, self._options, self.max_length, large_batch_bytes(cores=2))
         signature = exporting.Signature(
             serve, specs, [exporting.request_with(texts, specs) for texts in batches], tries_warmup=True
         )
-        exporting.write(destination, signature, metadata={EXPORTED_OPTIONS: recorded})
+        exporting.write(destination, signature, metadata=recorded_options(self))
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {"output": self._output_name}
+
+
+def recorded_options(tokenizer: Tokenizer, **others: Any) -> dict[str, str]:
+    """An export's metadata, with which `tensorpiece verify` asks the reference for the same."""
+    options = dataclasses.asdict(tokenizer._options) | {"pad_token_id": tokenizer.pad_token_id} | others
+    return {EXPORTED_OPTIONS: json.dumps(options, indent=2)}
 
 
 def text_names(pairs: bool) -> tuple[str, ...]:

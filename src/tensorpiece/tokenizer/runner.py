@@ -13,6 +13,7 @@ from tensorpiece.common.graph import checked, traced, without_rare_branches
 from tensorpiece.tokenizer import shapes
 from tensorpiece.tokenizer.encoding import Outputs, encode
 from tensorpiece.tokenizer.options import IGNORED_LABEL, NO_PAD_TOKEN, Options, require_pad_token
+from tensorpiece.tokenizer.portable.tokenizer import PortableTokenizer
 from tensorpiece.tokenizer.spec import Spec
 from tensorpiece.tokenizer.text.batch_tokenizer import BatchTokenizer, RoutingTokenizer
 from tensorpiece.tokenizer.text.decoding import Decoding
@@ -53,6 +54,10 @@ class Runner:
         if ids.shape.rank:
             texts.set_shape(ids.shape[:-1])
         return texts
+
+    @functools.cached_property
+    def portable(self) -> PortableTokenizer:
+        return PortableTokenizer(self.spec)
 
     @functools.cached_property
     def token_table(self) -> TokenTable:

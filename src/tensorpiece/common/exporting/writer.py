@@ -1,25 +1,45 @@
-"""Where an export goes and in which format, and the SavedModel itself."""
+"""Where an export goes and in which format, and the writing of it."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from tensorpiece.common import files
 from tensorpiece.common.arguments import one_of, refuse_unknown
+from tensorpiece.common.exporting.litert import to_litert
+from tensorpiece.common.exporting.onnx import require_onnx_extra, to_onnx
 from tensorpiece.common.exporting.signatures import Signature, on_examples
 from tensorpiece.common.exporting.warmup import write_warmup
 
-OPTIONS = ("filepath", "format", "verbose")
+OPTIONS = ("filepath", "format", "portable", "verbose")
 SAVED_MODEL = "tf_saved_model"
+_CONVERTERS = {"onnx": to_onnx, "litert": to_litert}
 _EXTRA_ASSETS = "assets.extra"
 
 
 class Destination(NamedTuple):
     path: files.Location
     format: str
+    is_portable: bool  # It may have no op of TF Text.
     verbose: bool
+
+    @property
+    def is_converted(self) -> bool:
+        """Whether it is for a runtime that has no strings, and can't raise an error."""
+        return self.format != SAVED_MODEL
+
+    def text_spec(self, name: str, shape: Sequence[int | None] = (None,)) -> tf.TensorSpec:
+        return (
+            tf.TensorSpec([None, None], tf.uint8, name) if self.is_converted else tf.TensorSpec(shape, tf.string, name)
+        )
+
+    def require_default(self, what: str) -> None:
+        if self.is_portable:
+            asked = f'`format="{self.format}"`' if self.is_converted else "`portable=True`"
+            raise ValueError(f"{asked} isn't implemented for {what}. Use the default export.")
 
 
 def destination(path: files.Location | None, options: Mapping[str, Any]) -> Destination:
@@ -29,9 +49,18 @@ def destination(path: files.Location | None, options: Mapping[str, Any]) -> Dest
     if len(paths) != 1:
         raise TypeError("`export` needs one place to write to, as its first argument or as `filepath`.")
     files.is_address(paths[0])
-    return Destination(
-        paths[0], one_of("format", options.get("format", SAVED_MODEL), (SAVED_MODEL,)), bool(options.get("verbose"))
-    )
+    kind = one_of("format", options.get("format", SAVED_MODEL), (SAVED_MODEL, *_CONVERTERS))
+    is_portable = one_of("portable", options.get("portable", kind != SAVED_MODEL), (True, False))
+    if kind != SAVED_MODEL and not is_portable:
+        raise ValueError(f'`format="{kind}"` is always portable. Drop `portable=False`.')
+    for ending, meant in ((".onnx", "onnx"), (".tflite", "litert")):
+        if "format" not in options and os.fspath(paths[0]).endswith(ending):
+            raise ValueError(
+                f'For a {ending} file pass `format="{meant}"`. For a folder, say `format="{SAVED_MODEL}"`.'
+            )
+    if kind == "onnx":
+        require_onnx_extra()
+    return Destination(paths[0], kind, is_portable, bool(options.get("verbose")))
 
 
 def write(
@@ -41,8 +70,27 @@ def write(
     metadata: Mapping[str, str] | None = None,
     resources: Iterable[Any] = (),
 ) -> None:
-    """`metadata` has the contents of small files by name. `resources` are the lookup tables that the graphs use."""
-    default = _traced(default)
+    """`metadata` has small texts by name. `resources` are the lookup tables that the graphs use."""
+    if where.is_converted:
+        function = _traced(default._replace(tries_warmup=False)).function
+        converted = _CONVERTERS[where.format](function, metadata or {})
+        if not files.is_address(where.path):
+            Path(where.path).parent.mkdir(parents=True, exist_ok=True)
+        with files.staged_file(where.path) as new:
+            new.write_bytes(converted)
+    else:
+        _write_saved_model(where, _traced(default), others, metadata, resources)
+    if where.verbose:
+        print(f"Wrote {os.fspath(where.path)}, which takes {' and '.join(spec.name for spec in default.inputs)}.")
+
+
+def _write_saved_model(
+    where: Destination,
+    default: Signature,
+    others: Mapping[str, Signature] | None,
+    metadata: Mapping[str, str] | None,
+    resources: Iterable[Any],
+) -> None:
     signatures = {"serving_default": default} | {name: _traced(each) for name, each in (others or {}).items()}
     if (examples := on_examples(default)) is not None:
         signatures["examples"] = _traced(examples)
@@ -63,9 +111,7 @@ def write(
                 tf.io.gfile.copy(files.joined(earlier, name), os.fspath(extra / name))
         write_warmup(extra, signatures)
         for name, content in (metadata or {}).items():
-            (extra / name).write_text(content, encoding="utf-8")
-    if where.verbose:
-        print(f"Wrote {os.fspath(where.path)}, which takes {' and '.join(spec.name for spec in default.inputs)}.")
+            (extra / f"{name}.json").write_text(content, encoding="utf-8")
 
 
 def _traced(signature: Signature) -> Signature:

@@ -6,7 +6,6 @@ import keras
 import tensorflow as tf
 
 from tensorpiece.checkpoints.pretrained import Pretrained
-from tensorpiece.common import exporting
 from tensorpiece.common.arguments import one_of
 from tensorpiece.common.files import Location
 from tensorpiece.common.rows import gather
@@ -21,7 +20,7 @@ from tensorpiece.tasks.answering.spans import IMPOSSIBLE, best_spans, characters
 from tensorpiece.tasks.base import TaskModel
 from tensorpiece.tasks.infer_inputs import texts_to_infer
 from tensorpiece.tasks.inference import Answers, Served
-from tensorpiece.tasks.serving import Request
+from tensorpiece.tasks.serving import Request, network_outputs
 from tensorpiece.tasks.tokenized_texts import TokenizedTexts
 from tensorpiece.tasks.windows import question_windows
 
@@ -72,7 +71,7 @@ class QuestionAnswerer(TaskModel):
         **options: Any,
     ) -> None:
         """Writes a SavedModel that takes `question` and `context`, and gives what `infer` does."""
-        self._server.export(exporting.destination(path, options), self._asking(handle_impossible_answer, jit_compile))
+        self._server.export(self._destination(path, options), self._asking(handle_impossible_answer, jit_compile))
 
     def _asking(self, handle_impossible_answer: bool, jit_compile: bool | None) -> Request:
         may_decline = one_of("handle_impossible_answer", handle_impossible_answer, (True, False))
@@ -81,7 +80,7 @@ class QuestionAnswerer(TaskModel):
     def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
         tokenized = TokenizedTexts(self.tokenizer, inputs["context"])
         windows = question_windows(self.tokenizer, inputs["question"], tokenized)
-        logits = self._server.outputs(self._outputs, windows.features, request)
+        logits = network_outputs(self._outputs, windows.features, request)
         bounds = word_bounds(tokenized, windows)
         spans = best_spans(logits, bounds[..., 0] >= 0, windows.texts)
 

@@ -1,6 +1,7 @@
 """The `TextClassifier` model."""
 
 import dataclasses
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -12,7 +13,6 @@ from keras import ops
 from tensorpiece.checkpoints import sentence_modules
 from tensorpiece.checkpoints.pretrained import Pretrained
 from tensorpiece.checkpoints.sentence_modules import CrossEncoder
-from tensorpiece.common import exporting
 from tensorpiece.common.arguments import one_of, optional_integer
 from tensorpiece.common.files import Location
 from tensorpiece.encoder.layer import Encoder
@@ -30,8 +30,10 @@ from tensorpiece.tasks.classification.objective import classification_objective
 from tensorpiece.tasks.classification.parser import MULTI, REGRESSION, SINGLE, ClassificationParser, classification_form
 from tensorpiece.tasks.infer_inputs import texts_to_infer
 from tensorpiece.tasks.inference import Answers, Served
-from tensorpiece.tasks.serving import Request
-from tensorpiece.tokenizer.layer import text_names
+from tensorpiece.tasks.serving import Request, network_outputs
+from tensorpiece.tokenizer.layer import recorded_options, text_names
+
+_NAMES_OF_IDS = {"label": "label_id", "labels": "label_ids"}
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
@@ -42,6 +44,7 @@ class TextClassifier(TaskModel):
     """
 
     task = SEQUENCE
+    _is_portable = True
     _parser: ClassificationParser
 
     def __init__(
@@ -120,8 +123,11 @@ class TextClassifier(TaskModel):
         jit_compile: bool | None = None,
         **options: Any,
     ) -> None:
-        """Writes a SavedModel that takes `text`, and with `pairs` also `text_pair`, and gives what `infer` does."""
-        destination = exporting.destination(path, options)
+        """Writes a SavedModel that takes `text`, and with `pairs` also `text_pair`, and gives what `infer` does.
+
+        In ONNX and LiteRT, `label_id` stands for `label`, and the file's metadata has the names as JSON in `labels`.
+        """
+        destination = self._destination(path, options)
         is_reranker = len(self.labels) == 1 and (self._stated_problem is None or self._cross_encoder is not None)
         if is_reranker and pairs is None:
             raise ValueError(
@@ -129,7 +135,10 @@ class TextClassifier(TaskModel):
                 "`pairs=True`. If it is for single texts, say `pairs=False`."
             )
         request = self._request(text_names(pairs or False), jit_compile, top_k=optional_integer("top_k", top_k))
-        self._server.export(destination, request)
+        metadata = recorded_options(self.tokenizer)
+        if destination.is_converted:
+            metadata["labels"] = json.dumps(self.labels)
+        self._server.export(destination, request, metadata=metadata)
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
         super().compile(*args, **kwargs)
@@ -140,17 +149,20 @@ class TextClassifier(TaskModel):
         return self._head(pooled, self._backbone.dropout(mode))
 
     def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
-        logits = self._server.outputs(self._outputs, self._parser.tokens(inputs), request)
+        logits = network_outputs(self._outputs, self._parser.tokens(inputs), request)
         if self._cross_encoder and self._cross_encoder.activation:
             scores = ACTIVATIONS[self._cross_encoder.activation](logits)
         else:
             scores = {SINGLE: ops.softmax, MULTI: ops.sigmoid, REGRESSION: tf.identity}[self._problem](logits)
         classes = self._parser.classes
-        answers = {"label": classes.named(tf.argmax(logits, 1)), "score": tf.reduce_max(scores, 1), "logits": logits}
+        ids = {"label": tf.argmax(logits, 1, tf.int32)}
+        answers = {"score": tf.reduce_max(scores, 1), "logits": logits}
         if top_k := dict(request.static)["top_k"]:
-            best = tf.math.top_k(logits, min(top_k, len(classes))).indices  # type: ignore[call-overload]
-            answers |= {"labels": classes.named(best), "scores": tf.gather(scores, best, batch_dims=1)}
-        return answers
+            ids["labels"] = tf.math.top_k(logits, min(top_k, len(classes))).indices  # type: ignore[call-overload]
+            answers["scores"] = tf.gather(scores, ids["labels"], batch_dims=1)
+        if request.is_converted:
+            return {_NAMES_OF_IDS[name]: each for name, each in ids.items()} | answers
+        return {name: classes.named(each) for name, each in ids.items()} | answers
 
     def _meaning(self) -> Json:
         return labels_as_meaning(self.labels)

@@ -13,6 +13,7 @@ from tensorpiece.networks.backbone import Tokens
 from tensorpiece.tasks.classes import LabelSet, are_placeholders
 from tensorpiece.tasks.form import Form
 from tensorpiece.tasks.parser import Batch, TaskParser
+from tensorpiece.tokenizer.portable.text_bytes import after_prompt
 
 SINGLE = "single_label_classification"
 MULTI = "multi_label_classification"
@@ -137,7 +138,7 @@ class ClassificationParser(TaskParser):
 
     def tokens(self, inputs: Any) -> Tokens:
         if self._prompt and "text" in inputs:
-            inputs = {**inputs, "text": tf.strings.join([self._prompt, inputs["text"]])}
+            inputs = {**inputs, "text": after_prompt(self._prompt, inputs["text"])}
         return super().tokens(inputs)
 
     def _one_class(self, labels: Column) -> tf.Tensor:

@@ -16,7 +16,6 @@ from tensorpiece.checkpoints.reader import WeightReader, reader_for
 from tensorpiece.checkpoints.sentence_modules import Recipe, read_recipe, write_recipe
 from tensorpiece.checkpoints.weights import StoredWeights
 from tensorpiece.checkpoints.writing import Contents, write_weights
-from tensorpiece.common import exporting
 from tensorpiece.common.arguments import one_of
 from tensorpiece.common.files import Location
 from tensorpiece.encoder.layer import Encoder, contents_of, load_encoder
@@ -38,7 +37,8 @@ from tensorpiece.tasks.embedding.objective import EMBEDDING_OBJECTIVE, CoSENT, a
 from tensorpiece.tasks.embedding.parser import EmbeddingParser
 from tensorpiece.tasks.infer_inputs import texts_to_infer
 from tensorpiece.tasks.inference import Answers, Served
-from tensorpiece.tasks.serving import Request
+from tensorpiece.tasks.serving import Request, network_outputs
+from tensorpiece.tokenizer.layer import recorded_options
 from tensorpiece.tokenizer.spec_layer import definition_of
 
 # Each dense layer has a folder of its own, in which it is called "linear".
@@ -53,6 +53,7 @@ class TextEmbedder(TaskModel):
     pairs with the CoSENT loss.
     """
 
+    _is_portable = True
     _parser: EmbeddingParser
     _objective = EMBEDDING_OBJECTIVE
 
@@ -147,9 +148,10 @@ class TextEmbedder(TaskModel):
         **options: Any,
     ) -> None:
         """Writes a SavedModel that takes `text`, and gives what `infer` does with this prompt."""
-        destination = exporting.destination(path, options)
-        settings = self._prompt_setting(prompt_name, prompt)
-        self._server.export(destination, self._request(self.input_names, jit_compile), settings)
+        destination = self._destination(path, options)
+        prompt = self._prompt(prompt_name, prompt)
+        request = self._request(self.input_names, jit_compile, prompt=prompt)
+        self._server.export(destination, request, metadata=recorded_options(self.tokenizer, prompt=prompt))
 
     def _prompt(self, name: str | None = None, prompt: str | None = None) -> str:
         if prompt is not None:
@@ -190,8 +192,8 @@ class TextEmbedder(TaskModel):
         return vectors[:, : self._recipe.truncate_dim]
 
     def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
-        tokens = self._parser.tokens(inputs, settings.get("prompt"))
-        return {"embedding": self._server.outputs(self._outputs, tokens, request)}
+        tokens = self._parser.tokens(inputs, settings.get("prompt", dict(request.static).get("prompt")))
+        return {"embedding": network_outputs(self._outputs, tokens, request)}
 
     def _steps(self, parser: Parser, examples: Any, *args: Any, **kwargs: Any) -> tf.data.Dataset:
         scores = examples.labels.get("label") if isinstance(examples, Examples) else None

@@ -14,6 +14,7 @@ from tensorpiece.model.parser import WEIGHT_KEY, Examples, Reading
 from tensorpiece.networks.backbone import Tokens
 from tensorpiece.tasks.form import ElementParts, Form
 from tensorpiece.tasks.parser import Batch, TaskParser
+from tensorpiece.tokenizer.portable.text_bytes import after_prompt
 from tensorpiece.tokenizer.spec_layer import definition_of
 
 _PAIR_KEYS = (("text", "text_pair"), ("anchor", "positive"))
@@ -123,23 +124,30 @@ class EmbeddingParser(TaskParser):
         rows = tf.shape(tokens[0]["input_ids"])[0]
         return Batch(tokens, examples.labels["label"] if examples.labels else tf.zeros([rows], tf.int32))
 
-    def tokens(self, inputs: Mapping[str, Any], prompt: tf.Tensor | None = None) -> Tokens:
+    def tokens(self, inputs: Mapping[str, Any], prompt: str | tf.Tensor | None = None) -> Tokens:
         """With `prompt_mask` for the tokens of a prompt that isn't pooled."""
         if "input_ids" in inputs:
             own = {name: inputs[name] for name in inputs.keys() & {"prompt_mask"}}
             return {**super().tokens(inputs), **{name: _dense(values) for name, values in own.items()}}
-        if prompt is None and not self._prompt:
+        prompt = self._prompt if prompt is None else prompt
+        if isinstance(prompt, str) and not prompt:
             return super().tokens(inputs)
-        prompt = tf.constant(self._prompt) if prompt is None else prompt
-        tokens = super().tokens({"text": tf.strings.join([prompt, inputs["text"]])})
+        tokens = super().tokens({"text": after_prompt(prompt, inputs["text"])})
         if self._pools_prompt:
             return tokens
-        # As sentence-transformers counts it: the prompt's tokens alone, less a special token at their end.
-        ids = self.tokenizer(prompt, padding=False, is_split_into_words=False)["input_ids"]
-        ends_special = tf.reduce_any(tf.equal(ids[-1:, None], definition_of(self.tokenizer).spec.special_ids))
-        length = tf.where(tf.equal(prompt, ""), 0, tf.size(ids) - tf.cast(ends_special, tf.int32))
+        if isinstance(prompt, str):
+            with tf.init_scope():
+                length = int(self._prompt_length(prompt))
+        else:
+            length = self._prompt_length(prompt)
         mask = tokens["attention_mask"]
         return {**tokens, "prompt_mask": mask * tf.cast(tf.cumsum(mask, -1) <= length, tf.int32)}
+
+    def _prompt_length(self, prompt: str | tf.Tensor) -> tf.Tensor:
+        """As sentence-transformers counts it: the prompt's tokens alone, less a special token at their end."""
+        ids = self.tokenizer(prompt, padding=False, is_split_into_words=False)["input_ids"]
+        ends_special = tf.reduce_any(tf.equal(ids[-1:, None], definition_of(self.tokenizer).spec.special_ids))
+        return tf.where(tf.equal(prompt, ""), 0, tf.size(ids) - tf.cast(ends_special, tf.int32))
 
 
 def _is_side(part: Any) -> bool:

@@ -6,7 +6,6 @@ import keras
 import tensorflow as tf
 
 from tensorpiece.checkpoints.pretrained import Pretrained
-from tensorpiece.common import exporting
 from tensorpiece.common.files import Location
 from tensorpiece.common.rows import gather, lengths_of
 from tensorpiece.encoder.layer import Encoder
@@ -21,7 +20,7 @@ from tensorpiece.tasks.fill_mask.masks import mask_windows
 from tensorpiece.tasks.fill_mask.parser import MaskingParser
 from tensorpiece.tasks.infer_inputs import texts_to_infer
 from tensorpiece.tasks.inference import Answers, Served, in_slices
-from tensorpiece.tasks.serving import Request, without_nan
+from tensorpiece.tasks.serving import Request, network_outputs, without_nan
 from tensorpiece.tokenizer.sequence.padding import padded_width
 
 _GUESSES = 5
@@ -56,7 +55,7 @@ class MaskedLM(TaskModel):
 
     def export(self, path: Location | None = None, *, jit_compile: bool | None = None, **options: Any) -> None:
         """Writes a SavedModel that takes `text`, and gives what `infer` does."""
-        self._server.export(exporting.destination(path, options), self._filling(jit_compile))
+        self._server.export(self._destination(path, options), self._filling(jit_compile))
 
     def _filling(self, jit_compile: bool | None) -> Request:
         return self._request(self.input_names, jit_compile)._replace(fills=(("token_ids", -1),))
@@ -72,7 +71,7 @@ class MaskedLM(TaskModel):
             scores, guesses = tf.math.top_k(tf.nn.softmax(logits), _GUESSES)
             return {"token_id": guesses, "score": scores}
 
-        states = self._server.outputs(states_at_masks, features, request)
+        states = network_outputs(states_at_masks, features, request)
         at_once = max(_LOGITS_AT_ONCE // self._backbone.network.embedding.rows, 1)
         found = in_slices(best_guesses, {"states": states}, at_once)
         found["token"] = self.tokenizer.decode(found["token_id"][..., None])

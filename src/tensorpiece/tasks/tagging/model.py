@@ -7,7 +7,6 @@ import keras
 import tensorflow as tf
 
 from tensorpiece.checkpoints.pretrained import Pretrained
-from tensorpiece.common import exporting
 from tensorpiece.common.arguments import one_of
 from tensorpiece.common.files import Location
 from tensorpiece.common.rows import flatten, gather, lengths_of, true_indices
@@ -22,7 +21,7 @@ from tensorpiece.tasks.base import TaskModel
 from tensorpiece.tasks.classes import LabelSet, labels_as_meaning
 from tensorpiece.tasks.infer_inputs import Texts, texts_to_infer
 from tensorpiece.tasks.inference import Answers, Served
-from tensorpiece.tasks.serving import Request
+from tensorpiece.tasks.serving import Request, network_outputs
 from tensorpiece.tasks.tagging.objective import tagging_objective
 from tensorpiece.tasks.tagging.parser import Pieces, TaggingParser, checked_words, read_words
 from tensorpiece.tasks.tokenized_texts import TokenizedTexts
@@ -104,7 +103,7 @@ class TokenClassifier(TaskModel):
         """Writes a SavedModel that gives what `infer` does. Its `text` is a vector, or words padded with ""."""
         takes_words = one_of("is_split_into_words", is_split_into_words, (True, False))
         request = self._request(["text"], jit_compile)._replace(takes_words=takes_words)
-        self._server.export(exporting.destination(path, options), request)
+        self._server.export(self._destination(path, options), request)
 
     def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
         texts = inputs["text"]
@@ -113,7 +112,7 @@ class TokenClassifier(TaskModel):
         else:
             tokenized = TokenizedTexts(self.tokenizer, texts)
         windows = entity_windows(self.tokenizer, tokenized)
-        logits = tf.boolean_mask(self._server.outputs(self._outputs, windows.features, request), windows.is_central)
+        logits = tf.boolean_mask(network_outputs(self._outputs, windows.features, request), windows.is_central)
         first_tokens = true_indices(tokenized.opens_word & ~tokenized.is_blank)
         probabilities = tf.nn.softmax(gather(logits, first_tokens))
         answers = self._entities(tokenized, first_tokens, probabilities, tf.shape(texts)[0])

@@ -137,7 +137,7 @@ class TextGenerator(TaskModel):
         Its signature `generate` also takes `max_new_tokens` for each row, and `seed`, `temperature` and `top_p` if it
         samples.
         """
-        destination = exporting.destination(path, pop_arguments(settings, exporting.OPTIONS))
+        destination = self._destination(path, pop_arguments(settings, exporting.OPTIONS))
         request, numbers = self._generating(jit_compile, settings)
         self._server.export(destination, request, numbers, functools.partial(self._other_signatures, numbers))
 

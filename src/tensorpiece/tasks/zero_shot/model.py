@@ -8,7 +8,6 @@ import tensorflow as tf
 from keras import ops
 
 from tensorpiece.checkpoints.pretrained import Pretrained
-from tensorpiece.common import exporting
 from tensorpiece.common.arguments import one_of
 from tensorpiece.common.files import Location
 from tensorpiece.encoder.layer import Encoder
@@ -25,7 +24,7 @@ from tensorpiece.tasks.classification.objective import classification_objective
 from tensorpiece.tasks.classification.parser import MULTI, SINGLE
 from tensorpiece.tasks.infer_inputs import texts_to_infer
 from tensorpiece.tasks.inference import Answers, Served
-from tensorpiece.tasks.serving import Request
+from tensorpiece.tasks.serving import Request, network_outputs
 from tensorpiece.tasks.zero_shot.parser import HypothesisParser
 
 
@@ -114,7 +113,7 @@ class ZeroShotClassifier(TaskModel):
 
     def export(self, path: Location | None = None, *, jit_compile: bool | None = None, **options: Any) -> None:
         """Writes a SavedModel that takes `text`, and gives what `infer` does."""
-        self._server.export(exporting.destination(path, options), self._request(self.input_names, jit_compile))
+        self._server.export(self._destination(path, options), self._request(self.input_names, jit_compile))
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
         super().compile(*args, **kwargs)
@@ -131,7 +130,7 @@ class ZeroShotClassifier(TaskModel):
 
     def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
         tokens = self._parser.tokens(inputs)
-        logits = calls.on_rows(lambda pairs: self._server.outputs(self._outputs, pairs, request), tokens)
+        logits = calls.on_rows(lambda pairs: network_outputs(self._outputs, pairs, request), tokens)
         scores = ops.sigmoid(logits) if self._problem == MULTI else tf.nn.softmax(logits)
         order = tf.math.top_k(logits, len(self.labels)).indices
         labels = self._parser.classes.named(order)

@@ -1,0 +1,24 @@
+"""Converts a traced function to one file of LiteRT's builtin ops."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import tensorflow as tf
+
+from tensorpiece.common import internals
+
+
+def to_litert(function: tf.types.experimental.ConcreteFunction, metadata: Mapping[str, str]) -> bytes:
+    module = tf.Module()
+    module.weights = list(function.variables)
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([function], module)
+    model = internals.litert_schema.ModelT.InitFromPackedBuf(converter.convert())
+    for name, content in metadata.items():
+        buffer = internals.litert_schema.BufferT()
+        buffer.data = np.frombuffer(content.encode(), np.uint8)
+        entry = internals.litert_schema.MetadataT()
+        entry.name = name
+        entry.buffer = len(model.buffers)
+        model.buffers.append(buffer)
+        model.metadata.append(entry)
+    return internals.litert_bytes(model)
