@@ -67,9 +67,11 @@ parity: $(VENV)/installed
 # The tests read only this package's tokenizer files. Installing it would hold NumPy below what users get.
 unpack_mistral = $(1)/bin/pip install --no-deps --upgrade --target $(1)/mistral-common "mistral-common>=1.8,<2"
 
+# Serving's message classes check the warm-up records. Its package would replace TensorFlow with an older one.
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --editable ".[dev]"
+	$(BIN)/pip install --no-deps tensorflow-serving-api
 	$(call unpack_mistral,$(VENV))
 	touch $@
 

@@ -6,11 +6,10 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 from pytorch import tiny
+from serving import Served
 
 import tensorpiece as tp
-from tensorpiece.common.columns import decoded
 
 _HERE = Path(__file__).with_name("pytorch")
 FACTS = json.loads((_HERE / "facts.json").read_text())
@@ -69,8 +68,11 @@ def close(actual, wanted, tolerance=2e-5):
     np.testing.assert_allclose(np.asarray(actual, np.float32), wanted, atol=tolerance, rtol=1e-5)
 
 
-def assert_answers_equal(actual, wanted):
+def assert_answers_equal(actual, wanted, padded=False):
+    """With `padded`, `actual` is from a batch with wider rows."""
     assert actual.keys() == wanted.keys()
+    if padded:
+        actual = {name: np.asarray(each)[(..., *map(slice, np.shape(wanted[name])))] for name, each in actual.items()}
     for name, values in wanted.items():
         if np.asarray(values).dtype.kind == "f":
             np.testing.assert_allclose(actual[name], values, atol=2e-5)
@@ -80,6 +82,4 @@ def assert_answers_equal(actual, wanted):
 
 def served(folder, **inputs):
     """What an export answers, as `infer` would give it."""
-    loaded = tf.saved_model.load(folder)
-    outputs = loaded.signatures["serving_default"](**{name: tf.constant(texts) for name, texts in inputs.items()})
-    return {name: decoded(value.numpy()) for name, value in outputs.items()}
+    return Served(folder)(**inputs)

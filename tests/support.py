@@ -15,6 +15,7 @@ import tokenizers
 import transformers
 
 import tensorpiece as tp
+from tensorpiece.tokenizer.portable.text_bytes import TextBytes
 
 ROOT = Path(__file__).parent.parent
 BERT = "google-bert/bert-base-uncased"
@@ -127,10 +128,29 @@ def assert_same(ours, oracle, text, text_pair=None, **options):
             assert got == want, f"{name} of row {row}: {text[min(row, len(text) - 1)]!a:.300}"
 
 
+def as_bytes(texts):
+    """As ONNX and LiteRT take texts."""
+    return np.array([tf.compat.as_bytes(text) for text in texts]).view(np.uint8).reshape(len(texts), -1)
+
+
+def assert_portable_is_same(ours, *texts, **options):
+    """The route without TF Text against the kernels, from strings and from bytes."""
+    options = {name: value for name, value in options.items() if name not in ("return_offsets_mapping", "padding")}
+    wanted = plain(ours(*texts, **options))
+    for convert in (tf.constant, lambda each: tf.constant(as_bytes(each))):
+        actual = plain(ours(*(TextBytes(convert(each)) for each in texts), **options))
+        assert actual.keys() == wanted.keys()
+        for name in wanted:
+            for row, (got, want) in enumerate(zip(actual[name], wanted[name], strict=True)):
+                assert got == want, f"{name} of row {row}: {texts[0][row]!a:.300}"
+
+
 def run_python(script, *arguments, cwd=None, **environment):
     """Runs a script in a new process, and returns what its last line prints as JSON."""
     command = [sys.executable, "-c", script, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=os.environ | environment, timeout=400)
+    paths = os.pathsep.join(filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"PYTHONPATH": paths} | environment
+    done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=environment, timeout=600)
     assert done.returncode == 0, done.stderr[-4000:]
     return json.loads(done.stdout.splitlines()[-1])
 

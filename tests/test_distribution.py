@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import tensorflow as tf
+from recorded import SEQUENCE, checkpoint, close
+from serving import Served, assert_stock_serving_runs
 from support import BERT, ROOT, T5, plain, reference, run_python, tokenizer
 
 import tensorpiece as tp
@@ -85,15 +87,18 @@ def test_graph_stays_shallow(name):
     assert len(functions) < sum(map(chains_from, functions)) < 1200
 
 
-def predictions(folder):
-    exported = tf.saved_model.load(folder)
-    return exported.serve(tf.constant(["Good!", "BAD"])).numpy()
+def assert_trains_as_on_one_device(folder, **environment):
+    program = (PROGRAMS / "on_strings.py").read_text()
+    results, outputs = run_python(program, checkpoint("bert", SEQUENCE), folder, **environment)
+    assert len(results) == 3
+    for name, (change, difference) in results.items():
+        assert difference < 1e-5 < change / 100, name
+    assert_stock_serving_runs(folder)
+    close(Served(folder)(text=["a b", "c"])["output_0"], outputs, 1e-4)
 
 
 def test_mirrored_strategy(tmp_path):
-    assert run_python((PROGRAMS / "mirrored.py").read_text(), tmp_path) == 2
-    good, bad = tf.nn.softmax(predictions(tmp_path))
-    assert min(good[1], bad[0]) > 0.7
+    assert_trains_as_on_one_device(tmp_path)
 
 
 def test_multi_worker_mirrored_strategy(tmp_path):
@@ -102,13 +107,11 @@ def test_multi_worker_mirrored_strategy(tmp_path):
 
     def worker(index):
         config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
-        return run_python((PROGRAMS / "mirrored.py").read_text(), tmp_path / str(index), TF_CONFIG=config)
+        assert_trains_as_on_one_device(tmp_path / str(index), TF_CONFIG=config)
 
+    checkpoint("bert", SEQUENCE)  # Written once, before the threads ask for it.
     with ThreadPoolExecutor(2) as pool:
-        assert list(pool.map(worker, range(2))) == [2, 2]
-    good, bad = tf.nn.softmax(predictions(tmp_path / "0"))
-    assert min(good[1], bad[0]) > 0.7
-    assert plain(predictions(tmp_path / "0")) == plain(predictions(tmp_path / "1"))
+        list(pool.map(worker, range(2)))
 
 
 def test_jax_backend():

@@ -61,7 +61,7 @@ def test_docstring(name):
 
 def test_api_page_names_everything_public():
     page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    assert [name for name in (*tp.__all__, *OPTION_NAMES) if name not in page] == []
+    assert [name for name in (*tp.__all__, *OPTION_NAMES) if not re.search(rf"`(tp\.)?{name}\b", page)] == []
 
 
 def anchors_of(page):

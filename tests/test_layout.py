@@ -24,4 +24,4 @@ def test_imports_point_up_the_list():
         for package, *inner in imports(path):
             if package == "tensorpiece":
                 assert order.index(inner[0]) <= order.index(part), f"{path} imports {inner[0]}"
-            assert package != "transformers" or part == "loading", path
+            assert package != "transformers" or path.parent.name == "loading", path

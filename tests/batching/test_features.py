@@ -1,7 +1,5 @@
 """Which features follow the tokens, and that none vanishes."""
 
-import warnings
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -25,13 +23,12 @@ def test_a_vector_as_long_as_its_row():
 
 
 @EAGER_OR_GRAPH
-def test_an_ambiguous_feature_warns_once(wrap):
-    y, collator = tf.constant([[1, 2, 3, 4]]), tp.Collator(tokenizer(BERT))
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        results = [plain(wrap(collator)(WIDE, y)[1]) for _ in range(2)]
-    assert results == [[[1, 2, 3]]] * 2
-    assert ["per_example=['y']" in str(warning.message) for warning in caught] == [True]
+def test_an_ambiguous_feature_is_refused(wrap):
+    y = tf.constant([[1, 2, 3, 4]])
+    collator = wrap(tp.Collator(tokenizer(BERT)))
+    with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match=r"per_token=.*y.*per_example="):
+        collator(WIDE, y)
+    assert plain(collator(WIDE, tf.constant([[1, 2, 3, -100]]))[1]) == [[1, 2, 3]]
     declared = tp.Collator(tokenizer(BERT), per_example=["y"], per_token=["sample_weight"])
     copy = tp.Collator.from_config(declared.get_config())
     assert plain(wrap(copy)(WIDE, {"a": y}, y)[1:]) == ({"a": [[1, 2, 3, 4]]}, [[1, 2, 3]])
@@ -91,7 +88,7 @@ def test_supplied_decoder_inputs_stay_one_behind_the_cut_labels(side, wanted):
     layer = tp.Tokenizer.from_pretrained(T5, truncation_side=side)
     rows = [{"input_ids": [1], "labels": [4, 5, 6, 1], "decoder_input_ids": [0, 4, 5, 6]}]
     assert plain(tp.Seq2SeqCollator(layer, max_target_length=3)(rows)["decoder_input_ids"]) == wanted
-    with pytest.warns(UserWarning, match="in place of the supplied"):
+    with pytest.raises(ValueError, match="than the supplied ones"):
         tp.Seq2SeqCollator(layer, decoder_start_token_id=9)(rows)
 
 

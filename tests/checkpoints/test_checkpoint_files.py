@@ -2,6 +2,7 @@
 
 import json
 import os
+import zipfile
 
 import keras
 import numpy as np
@@ -9,9 +10,10 @@ import pytest
 import safetensors.numpy
 import transformers
 from pytorch import tiny
-from recorded import MASKED, close, load, write_checkpoint
+from recorded import MASKED, checkpoint, close, load, write_checkpoint
 
 import tensorpiece as tp
+from tensorpiece.tokenizer.spec_layer import definition_of
 
 
 def test_an_output_layer_that_differs_is_untied(tmp_path):
@@ -59,8 +61,69 @@ def test_save_pretrained_over_an_older_checkpoint(tmp_path):
     )
     assert not stale.keys() & set(os.listdir(tmp_path))
     assert (tmp_path / "model.safetensors").stat().st_mode == (tmp_path / "notes.json").stat().st_mode
-    with pytest.warns(UserWarning, match="add_special_tokens"):
-        load(tp.TextClassifier, add_special_tokens=False).save_pretrained(tmp_path)
+
+
+def test_save_pretrained_keeps_every_setting(tmp_path):
+    options = {"truncation": "only_second", "add_special_tokens": False, "max_target_length": 7}
+    models = {
+        "classifier": load(tp.TextClassifier, **options),
+        "zero-shot": load(tp.ZeroShotClassifier, labels=["x", "y z"], hypothesis_template="it {}.", multi_label=True),
+        "generator": load(tp.TextGenerator, max_target_length=5),
+    }
+    for name, model in models.items():
+        model.save_pretrained(tmp_path / name)
+        again = type(model).from_pretrained(tmp_path / name)
+        assert again.get_config()["settings"] == model.get_config()["settings"]
+        assert definition_of(again.tokenizer).options == definition_of(model.tokenizer).options
+        assert transformers.AutoConfig.from_pretrained(tmp_path / name).model_type == model.encoder.config.model_type
+
+
+def test_an_address_is_written_and_read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = load(tp.TextClassifier)
+    model.save_pretrained("ram://checkpoints/base")
+    again = tp.TextClassifier.from_pretrained("ram://checkpoints/base")
+    close(again(tiny.TEXTS), model(tiny.TEXTS))
+    again.enable_lora(2)
+    for weight in again.trainable_weights:
+        weight.assign(weight + 0.1)
+    again.save_adapter("ram://checkpoints/adapter")
+    close(tp.TextClassifier.from_pretrained("ram://checkpoints/adapter")(tiny.TEXTS), again(tiny.TEXTS))
+    assert tp.Tokenizer.from_pretrained("ram://checkpoints/base/tokenizer.json").vocab_size == len(tiny.TOKENS)
+    assert os.listdir(tmp_path) == []
+
+
+def test_weights_with_another_meaning_are_refused_and_change_nothing(tmp_path):
+    path = tmp_path / "model.weights.h5"
+    source = load(tp.TextClassifier)
+    source.set_weights([weight + 1 for weight in source.get_weights()])
+    source.save_weights(path)
+    for labels, message in ((tiny.LABELS[::-1], "other answers"), (["a", "b"], "shape")):
+        with pytest.warns(UserWarning, match="head is new"):
+            model = load(tp.TextClassifier, labels=labels)
+        before = model.get_weights()
+        with pytest.raises(ValueError, match=message):
+            model.load_weights(path)
+        np.testing.assert_equal(model.get_weights(), before)
+    source.enable_lora(2, alpha=4)
+    source.save_weights(path)
+    model = load(tp.TextClassifier)
+    model.enable_lora(2, alpha=8)
+    with pytest.raises(ValueError, match="LoRA alpha"):
+        model.load_weights(path)
+
+
+def test_a_saved_file_has_no_path(tmp_path):
+    load(tp.TextClassifier).save(tmp_path / "model.keras")
+    with zipfile.ZipFile(tmp_path / "model.keras") as archive:
+        assert checkpoint().parent.name not in archive.read("config.json").decode()
+
+
+def test_the_config_may_name_the_weights(tmp_path):
+    folder = write_checkpoint(tmp_path, transformers_weights="other.safetensors")
+    (folder / "model.safetensors").rename(folder / "other.safetensors")
+    wanted = tp.Encoder.from_pretrained(checkpoint()).get_weights()
+    np.testing.assert_equal(tp.Encoder.from_pretrained(folder).get_weights(), wanted)
 
 
 def test_an_interrupted_save_leaves_the_earlier_files(tmp_path, monkeypatch):

@@ -72,10 +72,9 @@ def test_weights_and_slots_are_stored_by_name(folders, tmp_path):
     assert "layers.0.mlp.up.kernel" in model.encoder.get_config()["frozen"]
 
 
-def test_a_pickle_of_a_class_that_has_moved():
-    layer = tp.TFBertTokenizer(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "a"], True)
-    earlier = pickle.dumps(layer, 3).replace(
-        b"tensorpiece.compat.tf_bert_tokenizer\n", b"tensorpiece.layers.tf_bert_tokenizer\n"
-    )
-    assert b"tensorpiece.layers.tf_bert_tokenizer\n" in earlier
-    assert pickle.loads(earlier)(["a"])["input_ids"].numpy().tolist() == [[2, 4, 3]]
+def test_pickles_name_the_package_and_earlier_ones_their_modules():
+    pickled = pickle.dumps(tp.TFBertTokenizer(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "a"], True), 3)
+    assert b"ctensorpiece\nTFBertTokenizer\n" in pickled
+    for module in (b"layers", b"compat"):
+        earlier = pickled.replace(b"ctensorpiece\n", b"ctensorpiece." + module + b".tf_bert_tokenizer\n")
+        assert pickle.loads(earlier)(["a"])["input_ids"].numpy().tolist() == [[2, 4, 3]]

@@ -15,7 +15,10 @@ pytestmark = pytest.mark.any_keras
 
 
 def test_no_other_file_walks_the_stack_or_imports_private_modules():
-    private = re.compile(r"_getframe|currentframe|inspect\.stack|__internal__|keras\.src|tensorflow\.python")
+    private = re.compile(
+        r"_getframe|currentframe|inspect\.stack|__internal__|keras\.src|_noinline|\bgen_\w+|pywrap"
+        r"|tensorflow\w*\.(python|core|lite)|tf_?text\.python"
+    )
     users = [path.name for path in (ROOT / "src").rglob("*.py") if private.search(path.read_text(encoding="utf-8"))]
     assert users == ["internals.py"]
 
@@ -25,6 +28,23 @@ def test_a_parallel_map_is_noticed():
     for calls in (None, 1, 2):
         tf.data.Dataset.range(1).map(lambda number: seen.append(internals.is_in_parallel_map()) or number, calls)
     assert [*seen, internals.is_in_parallel_map()] == [True, False, True, False]
+
+
+def test_a_function_that_is_not_inlined():
+    function = tf.function(lambda: tf.constant(1), experimental_attributes=internals.NOT_INLINED)
+    assert function.get_concrete_function().function_def.attr["_noinline"].b
+
+
+def test_masks_and_the_symbolic_scope():
+    values = tf.ones([1, 2, 1])
+    internals.set_keras_mask(values, tf.constant([[False, False]]))
+    assert not internals.get_keras_mask(values).numpy().any()
+    assert not keras.layers.LSTM(1)(values).numpy().any()
+    seen = []
+    layer = keras.layers.Lambda(lambda values: seen.append(internals.in_symbolic_scope()) or values, (1,))
+    internals.build_by_calling(layer, keras.KerasTensor((1, 1)))
+    layer(tf.ones([1, 1]))
+    assert (seen[0], seen[-1]) == (True, False)
 
 
 def test_xla_is_noticed():

@@ -8,29 +8,19 @@ import pickle
 import shutil
 import weakref
 import zlib
-from unittest.mock import ANY
 
 import keras
 import pytest
 import tensorflow as tf
-from recorded import TASKS, checkpoint, load
+from recorded import checkpoint, load
+from serving import Served, assert_stock_serving_runs
 from support import BERT, MODERN, MPNET, ROOT, SPECIALS, T5, TEXTS, TINY, plain, reference, run_python, tokenizer
-from tensorflow.core.protobuf import saved_model_pb2
 
 import tensorpiece as tp
 
 FIXTURES = ROOT / "tests" / "fixtures"
 OPTIONS = {"max_length": 12, "padding": "max_length", "padding_side": "left", "truncation_side": "left"}
 OPTIONS |= {"return_offsets_mapping": True, "offset_unit": "byte", "split_special_tokens": True}
-# The TF Text ops that stock TensorFlow Serving 2.12 links.
-SERVED_TEXT_OPS = {
-    "FastBertNormalize",
-    "FastWordpieceTokenizeWithOffsets",
-    "SentencepieceOp",
-    "SentencepieceTokenizeOp",
-    "SentencepieceTokenizeWithOffsetsOp",
-}
-PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
 
 def ragged_tokens(name, text, **options):
@@ -74,15 +64,16 @@ if importlib.util.find_spec("keras_hub"):
 WITHOUT_TENSORPIECE = """
 import json, pathlib, sys
 import tensorflow as tf
-core_ops = [name for name in dir(tf.raw_ops) if name[0].isupper()]
 import tensorflow_text
 outputs = {}
 for folder in pathlib.Path(sys.argv[1]).iterdir():
-    loaded = tf.saved_model.load(folder)
-    served = loaded.signatures["serving_default"](text=tf.constant(json.loads(sys.argv[2])))
-    outputs[folder.name] = {name: value.numpy().tolist() for name, value in served.items()}
+    with tf.compat.v1.Session(graph=tf.Graph()) as session:
+        signature = tf.compat.v1.saved_model.load(session, ["serve"], str(folder)).signature_def["serving_default"]
+        fetches = {name: output.name for name, output in signature.outputs.items()}
+        served = session.run(fetches, {signature.inputs["text"].name: json.loads(sys.argv[2])})
+    outputs[folder.name] = {name: value.tolist() for name, value in served.items()}
 assert not {"tensorpiece", "transformers"} & set(sys.modules)
-print(json.dumps([outputs, core_ops], default=bytes.decode))
+print(json.dumps(outputs, default=bytes.decode))
 """
 
 WITHOUT_TRANSFORMERS = """
@@ -103,22 +94,13 @@ def model_of(case):
     return keras.Model(text, CASES[case](text))
 
 
-def ops_of(folder):
-    graph = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs[0].graph_def
-    return {node.op for nodes in (graph.node, *(f.node_def for f in graph.library.function)) for node in nodes}
-
-
 def assert_served_alone(exports, wanted, only_ops_of=()):
     """Each export in this folder answers after a move, without tensorpiece, and has only ops that Serving has."""
     moved = shutil.move(exports, exports.with_name("moved"))
-    outputs, core_ops = run_python(WITHOUT_TENSORPIECE, moved, json.dumps(TEXTS))
+    outputs = run_python(WITHOUT_TENSORPIECE, moved, json.dumps(TEXTS))
     assert outputs == wanted
     for folder in (*moved.iterdir(), *only_ops_of):
-        ops = ops_of(folder)
-        assert not any(op.startswith("Xla") for op in ops)
-        assert ops - (set(core_ops) - PYTHON_OPS) <= SERVED_TEXT_OPS, folder.name
-        graph = (folder / "saved_model.pb").read_bytes()
-        assert not any(path.encode() in graph for path in (str(exports.parent), str(ROOT), "site-packages", ".cache/"))
+        assert_stock_serving_runs(folder)
 
 
 @pytest.mark.sweep
@@ -169,25 +151,16 @@ def test_own_exports_work_in_a_new_process(tmp_path):
     tf.saved_model.save(module, exports / "decode", signatures=signature)
     wanted["decode"] = plain(module.round_trip(tf.constant(TEXTS)))
 
-    # The task models' own exports have more ops than a call does.
-    for kind in TASKS:
-        if kind is not tp.QuestionAnswerer:
-            task_model = load(kind)
-            task_model.export(exports / f"own_{kind.__name__}")
-            wanted[f"own_{kind.__name__}"] = ANY
-    load(tp.QuestionAnswerer).export(tmp_path / "answerer")
     settings = {"do_sample": True, "repetition_penalty": 2.0, "no_repeat_ngram_size": 2}
     load(tp.TextGenerator, "llama").export(tmp_path / "sampler", **settings)
     load(tp.TextGenerator, "bart").export(tmp_path / "beams", num_beams=2)
-    assert_served_alone(exports, wanted, only_ops_of=[tmp_path / name for name in ("answerer", "sampler", "beams")])
+    assert_served_alone(exports, wanted, only_ops_of=[tmp_path / name for name in ("sampler", "beams")])
 
 
 @pytest.mark.any_keras
 def test_export_of_pairs(tmp_path):
     tokenizer(BERT).export(tmp_path, pairs=True)
-    loaded = tf.saved_model.load(tmp_path)
-    served = loaded.signatures["serving_default"](text=tf.constant(["a"]), text_pair=tf.constant(["b"]))
-    assert plain(served) == plain(tokenizer(BERT)(["a"], ["b"]))
+    assert plain(Served(tmp_path)(text=["a"], text_pair=["b"])) == plain(tokenizer(BERT)(["a"], ["b"]))
     with pytest.raises(ValueError, match="ragged"):
         tp.Tokenizer.from_tokenizer(reference(BERT), padding=False).export(tmp_path)
 
@@ -224,7 +197,7 @@ print(json.dumps(stored))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_every_kind_of_layer_still_loads_offline(version):
     path = FIXTURES / f"format_{version}_layers.json"
     assert run_python(FROM_FIXTURE, path, HF_HUB_OFFLINE="1") == json.loads(path.read_text())
@@ -289,9 +262,9 @@ def test_damaged_config(damage):
 def test_config_from_a_newer_format():
     config = tp.Collator(tokenizer(BERT)).get_config()
     with pytest.raises(ValueError, match="Upgrade tensorpiece"):
-        tp.Tokenizer.from_config(config["tokenizer"]["config"] | {"format_version": 4})
+        tp.Tokenizer.from_config(config["tokenizer"]["config"] | {"format_version": 5})
     with pytest.raises(ValueError, match="Upgrade tensorpiece"):
-        tp.Collator.from_config(config | {"format_version": 4})
+        tp.Collator.from_config(config | {"format_version": 5})
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
-"""Trains each task model on ids over two logical devices, and exports it with strings.
+"""Trains each task model on two logical devices, and on one. argv[1] has each class's checkpoint as JSON.
 
-argv[1] has each class's checkpoint as JSON, and argv[2] is a folder. It prints whether each trained and serves.
+For each it prints how far the weights moved, how far the two results are apart, and the scores of both.
 """
 
 import json
@@ -15,30 +15,41 @@ import tensorpiece as tp
 cpu = tf.config.list_physical_devices("CPU")[0]
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+folders = json.loads(sys.argv[1])
 
-EXAMPLES = {
-    "TextClassifier": lambda ids: (ids, 1),
-    "TextEmbedder": lambda ids: (ids, {name: values[::-1] for name, values in ids.items()}),
-    "TokenClassifier": lambda ids: (ids, ids["input_ids"] % 3),
-    "QuestionAnswerer": lambda ids: ids | {"start_positions": 1, "end_positions": 2},
-    "MaskedLM": lambda ids: ids,
-    "TextGenerator": lambda ids: (ids, ids["input_ids"]),
+# The replicas get unequal numbers of labels, and the last batch leaves one of them with none.
+TEXTS = ["a", "b", "c d e f g h i j", "k l m n o", "p q"]
+OTHERS = ["r s t u v w", "x y z", "a", "b", "c"]
+IDS = tp.Tokenizer.from_pretrained(folders["MaskedLM"])(TEXTS)
+DATA = {
+    "TextClassifier": (TEXTS, [0, 1, 2, 1, 0]),
+    "TextEmbedder": (TEXTS, OTHERS),
+    "TextEmbedder with scores": ((TEXTS, OTHERS), [0.1, 0.9, 0.5, 0.2, 1.0]),
+    "TokenClassifier": [(text.split() * 9, [1, 2, 0] * 3 * len(text.split())) for text in TEXTS],
+    "QuestionAnswerer": [("a?", text + " b" * 40 * (len(text) > 9), text[0], 0) for text in TEXTS],
+    "MaskedLM": (IDS, tf.where(IDS["attention_mask"] > 0, IDS["input_ids"], -100)),
+    "TextGenerator": (TEXTS, OTHERS),
 }
-FROM_TEXTS = {"TokenClassifier": [(["a", "b."], [1, 0])], "QuestionAnswerer": [("a?", "b " * 200 + "c", "c", 400)]}
-results, texts = {}, ["a b c d e f g h", "c d e", "f a b", "b b"]
-for name, folder in json.loads(sys.argv[1]).items():
+
+
+def trained(name):
+    kind = name.split()[0]
+    model = getattr(tp, kind).from_pretrained(folders[kind], dropout=0, max_length=32)
+    metrics = ["f1"] if kind in ("TokenClassifier", "QuestionAnswerer") else None
+    # Eager steps aren't traced, which saves time on one device.
+    model.compile(
+        keras.optimizers.SGD(0.1, global_clipnorm=1.0), metrics=metrics, run_eagerly=not tf.distribute.has_strategy()
+    )
+    before = np.concatenate([weight.ravel() for weight in model.get_weights()])
+    scores = model.fit(DATA[name], batch_size=4, shuffle=False, verbose=0).history
+    after = np.concatenate([weight.ravel() for weight in model.get_weights()])
+    return before, after, {name: values[0] for name, values in scores.items()}
+
+
+results = {}
+for name in DATA:
     with strategy.scope():
-        model = getattr(tp, name).from_pretrained(folder)
-        model.compile(keras.optimizers.SGD(0.1))
-        before = model.get_weights()[0]
-        ids = tf.data.Dataset.from_tensor_slices(model.encoder.tokenizer(texts * 4, padding=False))
-        model.fit(ids.map(lambda row: row).map(EXAMPLES[name]), batch_size=8, verbose=0)
-        if name in FROM_TEXTS:  # Windows, and the metrics that need more than labels.
-            model.compile(metrics=["f1"])
-            model.fit(FROM_TEXTS[name] * 3, batch_size=4, verbose=0)
-    model.export(f"{sys.argv[2]}/{name}")
-    inputs, served = [texts] * len(model.input_names), tf.saved_model.load(f"{sys.argv[2]}/{name}")
-    key = {"TextEmbedder": "embedding", "TextGenerator": "token_ids"}.get(name, "score")
-    serves = np.allclose(served.serve(*inputs)[key], model.infer(*inputs)[key], atol=1e-5)
-    results[name] = [bool((model.get_weights()[0] != before).any()), serves]
+        _, on_two, scores_on_two = trained(name)
+    before, on_one, scores = trained(name)
+    results[name] = [float(abs(on_one - before).max()), float(abs(on_one - on_two).max()), [scores, scores_on_two]]
 print(json.dumps(results))

@@ -44,7 +44,10 @@ def tiny_network(folder, family, task):
     inputs = tokenizer(tiny.TEXTS, ["it"] * len(tiny.TEXTS), padding=True, return_tensors="pt")
     if family == "bart":
         inputs["use_cache"] = False
-    outputs, is_real = model(**inputs, output_hidden_states=True), inputs["attention_mask"].bool()
+    outputs, is_real = (
+        model(**inputs, output_hidden_states=True, output_attentions=True),
+        inputs["attention_mask"].bool(),
+    )
     if task == "QuestionAnswering":
         return shapes, {"logits": torch.stack([outputs.start_logits, outputs.end_logits], -1)[is_real]}
     if task:
@@ -55,6 +58,9 @@ def tiny_network(folder, family, task):
     numbers["states"] = torch.stack(
         [layer[is_real] for layer in outputs.get("hidden_states") or outputs.decoder_hidden_states]
     )
+    # Of the last layer and the first row, whose keys and queries are all real.
+    length = int(is_real[0].sum())
+    numbers["attentions"] = (outputs.get("attentions") or outputs.decoder_attentions)[-1][0, :, :length, :length]
     return shapes, numbers | ({"pooled": outputs.pooler_output} if "pooler_output" in outputs else {})
 
 

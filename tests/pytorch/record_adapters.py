@@ -24,6 +24,9 @@ ADAPTERS = {
         },
     ),
     "fused": ("gpt2", "Generation", {"task_type": "CAUSAL_LM", "fan_in_fan_out": True}),
+    "output layer": ("llama", "Generation", {"task_type": "CAUSAL_LM", "target_modules": ["q_proj", "lm_head"]}),
+    "added tokens": ("llama", "Generation", {"task_type": "CAUSAL_LM"}),
+    "added tokens, tied": ("gpt2", "Generation", {"task_type": "CAUSAL_LM", "fan_in_fan_out": True}),
 }
 
 
@@ -32,7 +35,11 @@ def record(folder, facts, arrays):
     for name, (family, task, settings) in ADAPTERS.items():
         auto = getattr(transformers, "AutoModelForCausalLM" if task == "Generation" else f"AutoModelFor{task}")
         base = folder / (family + task)
-        model = peft.get_peft_model(auto.from_pretrained(base), peft.LoraConfig(r=2, lora_alpha=5, **settings)).eval()
+        model = auto.from_pretrained(base)
+        if name.startswith("added tokens"):
+            torch.manual_seed(0)
+            model.resize_token_embeddings(len(tiny.TOKENS) + 2, mean_resizing=False)
+        model = peft.get_peft_model(model, peft.LoraConfig(r=2, lora_alpha=5, **settings)).eval()
         for key, value in model.named_parameters():
             if value.requires_grad:
                 value.data = torch.tensor(tiny.weight(key, value.shape))

@@ -52,6 +52,21 @@ def losses_of(model, loss, steps=20):
     return losses
 
 
+def record_stopped(model, tokenizer, prompts, beams):
+    """Each stop string is from the middle of what one row would write, and starts inside a token."""
+    free = [new_tokens(model, ids, max_new_tokens=12, num_beams=beams) for ids in prompts]
+    pieces = [tokenizer.convert_ids_to_tokens(row[start : start + 2]) for row, start in ((free[0], 2), (free[2], 5))]
+    strings = [tokenizer.convert_tokens_to_string(["a", *each])[1:].lstrip() for each in pieces]
+    settings = {"num_beams": beams, "stop_strings": strings}
+    tokens = [new_tokens(model, ids, max_new_tokens=12, tokenizer=tokenizer, **settings) for ids in prompts]
+    has_stopped = transformers.StopStringCriteria(tokenizer, strings)
+    finished = [
+        bool(has_stopped(torch.tensor([ids + new]), None)) or new[-1] == model.config.eos_token_id
+        for ids, new in zip(prompts, tokens, strict=True)
+    ]
+    return {"settings": settings, "tokens": tokens, "finished": finished}
+
+
 def record_tiny(folder, family, facts, arrays):
     config = transformers.AutoConfig.for_model(**tiny.CONFIGS[family])
     shapes = {name: list(value.shape) for name, value in auto_class(config).from_config(config).named_parameters()}
@@ -67,6 +82,8 @@ def record_tiny(folder, family, facts, arrays):
     facts["searches"][family] = [
         [new_tokens(model, ids, max_new_tokens=12, **settings) for ids in prompts] for settings in tiny.SEARCHES
     ]
+    if family == "llama":
+        facts["stopped"] = [record_stopped(model, tokenizer, prompts, beams) for beams in (1, 3)]
     batch = training_batch(model, tokenizer)
     logits = model(**batch).logits.detach()
     is_real = batch["labels"] >= 0 if config.is_encoder_decoder else batch["attention_mask"] > 0

@@ -106,12 +106,28 @@ def test_masks(name, mask):
         "No mask",
         FILLER * 9 + f"It rained all {mask} and nothing else happened. ",
     ]
-    with pytest.warns(UserWarning, match="1 of the texts have more than one mask"):
-        answers = tp.MaskedLM.from_pretrained(name, max_length=48).infer(texts)
+    answers = tp.MaskedLM.from_pretrained(name, max_length=48).infer(texts)
     assert answers["token_id"][:2].tolist() == [[guess["token"] for guess in ANSWERS[name]], [-1] * 5]
     assert answers["token"][:2].tolist() == [[guess["token_str"] for guess in ANSWERS[name]], [""] * 5]
     close(answers["score"][:2], [[guess["score"] for guess in ANSWERS[name]], [0] * 5])
     assert {"day", "night"} & {token.strip() for token in answers["token"][2]}
+    assert answers["count"].tolist() == [2, 0, 1]
+    assert (answers["token_ids"][:, 0] == answers["token_id"]).all()
+    assert (answers["token_ids"][1:, 1] == -1).all()
+
+
+def test_each_of_several_masks():
+    model = load(tp.MaskedLM)
+    text = "a [MASK] b c [MASK][MASK]"
+    is_mask = model.tokenizer(text)["input_ids"] == model.tokenizer.mask_token_id
+    wanted = tf.math.top_k(tf.nn.softmax(model(text)[is_mask]), 5)
+    answers = model.infer(text)
+    assert answers["token_ids"].tolist() == wanted.indices.numpy().tolist()
+    close(answers["scores"], wanted.values)
+
+    # Masks that are a whole window apart each get the window around them.
+    part = "b " * 15 + "[MASK] " + "c " * 14
+    close(model.infer(part + part.replace("c", "d"))["scores"][1], model.infer(part.replace("c", "d"))["score"])
 
 
 @pytest.mark.sweep
@@ -200,8 +216,9 @@ def test_a_cross_encoders_activation_and_prompt(tmp_path):
     tp.TextClassifier.from_pretrained(tmp_path).save_pretrained(tmp_path / "again")
     model = tp.TextClassifier.from_pretrained(tmp_path / "again")
     np.testing.assert_allclose(model.infer("a", "b")["score"], np.tanh(plain_model("find a", "b")[0]), atol=1e-6)
-    with pytest.warns(UserWarning, match="pairs=True"):
+    with pytest.raises(ValueError, match=r"pairs=True.*pairs=False"):
         model.export(tmp_path / "export")
+    assert not (tmp_path / "export").exists()
 
 
 @pytest.mark.sweep

@@ -13,9 +13,11 @@ import tensorflow as tf
 import transformers
 from pytorch import tiny
 from recorded import FAMILIES, NUMBERS, PAIRS, SEQUENCE, TASKS, TOKEN, assert_answers_equal, checkpoint, load, real
+from serving import assert_stock_serving_runs
 from support import ROOT, run_python
 
 import tensorpiece as tp
+from tensorpiece.common.columns import decoded
 
 TEXTS = [*tiny.TEXTS, "  é 中文 \n a", "x " * 300 + "[MASK] y"]
 WORDS = [["a", "cat.", "sat"], ["b"], ["u.s", "c"], ["d", "e"]]
@@ -74,8 +76,7 @@ def test_a_rows_answer_does_not_depend_on_its_batch(model):
     assert {len(values) for values in together.values()} == {len(TEXTS)}
     for row, text in enumerate(TEXTS):
         alone = model.infer(*(column[0] for column in inputs_of(model, [text])))
-        width = alone.get("count")
-        assert_answers_equal({n: v[row, :width] if v.ndim > 1 else v[row] for n, v in together.items()}, alone)
+        assert_answers_equal({name: values[row] for name, values in together.items()}, alone, padded=True)
     assert {len(values) for values in model.infer(*inputs_of(model, [])).values()} == {0}
 
 
@@ -89,18 +90,43 @@ def test_strings_and_ids_give_the_same(model):
     assert model(*(column[2] for column in inputs)).shape.rank == wanted.shape.rank - 1
 
 
+@pytest.mark.sweep
+def test_infer_in_a_graph_gives_tensors(model):
+    columns = dict(zip(model.input_names, inputs_of(model, TEXTS), strict=True))
+    wanted = model.infer(columns)
+    rows = tf.data.Dataset.from_tensor_slices(columns)
+    (batch,) = rows.batch(len(TEXTS)).map(model.infer).as_numpy_iterator()
+    assert_answers_equal({name: decoded(values) for name, values in batch.items()}, wanted)
+    single = tf.function(model.infer)(*(tf.constant(texts[0]) for texts in columns.values()))
+    single = {name: decoded(np.asarray(values.numpy(), values.dtype.as_numpy_dtype)) for name, values in single.items()}
+    assert_answers_equal({name: values[0] for name, values in wanted.items()}, single, padded=True)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("kind", TASKS)
+def test_nan_is_an_error_and_a_limit_names_its_row(kind):
+    model = load(kind, max_text_bytes=50)
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"max_text_bytes=50.*\[2\] \[51\]"):
+        model.infer(*inputs_of(model, ["a", "b c", "d" * 51, "e"]), batch_size=1)
+    for weight in model.weights:
+        weight.assign(weight * np.nan)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="outputs are NaN"):
+        model.infer(*inputs_of(model, ["a [MASK]"]))
+
+
 IN_A_NEW_PROCESS = """
 import json, sys
-import keras, tensorflow as tf, tensorpiece
+import keras, tensorpiece
+from serving import Served, as_examples
 folder, inputs = sys.argv[1], json.loads(sys.argv[2])
-served = tf.saved_model.load(folder + "/export")
-answers = served.signatures["serving_default"](**{name: tf.constant(texts) for name, texts in inputs.items()})
+served = Served(folder + "/export")
+requests = [inputs, {name: texts[:1] for name, texts in inputs.items()}, {name: [] for name in inputs}]
+answers = [served(**request) for request in requests] + [served("examples", examples=as_examples(**inputs))]
 model = keras.saving.load_model(folder + "/model.keras")
 assert "transformers" not in sys.modules
 model.save_pretrained(folder + "/checkpoint")
 state = [float(keras.ops.sum(variable)) for variable in model.optimizer.variables]
-answers = {name: value.numpy().tolist() for name, value in answers.items()}
-print(json.dumps([answers, state, len(model.trainable_weights)], default=bytes.decode))
+print(json.dumps([answers, state, len(model.trainable_weights)], default=lambda array: array.tolist()))
 """
 
 
@@ -122,16 +148,19 @@ def test_trains_saves_and_serves(kind, tmp_path):
 
     model.save(tmp_path / "model.keras")
     model.export(tmp_path / "export")
-    inputs = dict(zip(model.input_names, inputs_of(model, [*TEXTS, "<new>"]), strict=True))
+    assert_stock_serving_runs(tmp_path / "export")
+    # An export takes so many texts in several parts, whose answers differ in width.
+    inputs = dict(zip(model.input_names, inputs_of(model, [*TEXTS, "<new>", *["b"] * 250]), strict=True))
     wanted = model.infer(**inputs)
     served, state, trainable = run_python(IN_A_NEW_PROCESS, tmp_path, json.dumps(inputs), HF_HUB_OFFLINE="1")
-    assert_answers_equal(served, wanted)
+    many, one, none, from_examples = served
+    assert_answers_equal(many, wanted)
+    assert_answers_equal(from_examples, wanted)
+    assert_answers_equal({name: values[:1] for name, values in wanted.items()}, one, padded=True)
+    assert none == {name: [] for name in wanted}
     assert state == pytest.approx([float(keras.ops.sum(variable)) for variable in model.optimizer.variables])
     assert trainable == len(model.trainable_weights) < len(model.weights)
-    options = {"labels": model.labels, "hypothesis_template": "{}"} if kind is tp.ZeroShotClassifier else {}
-    np.testing.assert_allclose(
-        kind.from_pretrained(tmp_path / "checkpoint", **options)(inputs), model(inputs), atol=1e-6
-    )
+    np.testing.assert_allclose(kind.from_pretrained(tmp_path / "checkpoint")(inputs), model(inputs), atol=1e-6)
 
 
 @pytest.mark.sweep
@@ -184,11 +213,14 @@ def test_mixed_precision_serves_float32():
 
 
 @pytest.mark.slow
-def test_each_trains_from_ids_under_a_strategy(tmp_path):
+def test_each_trains_to_the_same_weights_on_two_replicas(tmp_path):
     folders = {kind.__name__: str(checkpoint("distilbert", task)) for kind, task in WITH_ENCODERS.items()}
     folders["TextGenerator"] = str(checkpoint("t5", "Generation"))
     results = run_python((ROOT / "tests" / "programs" / "mirrored_tasks.py").read_text(), json.dumps(folders), tmp_path)
-    assert results == {name: [True, True] for name in folders}
+    assert len(results) == 7
+    for name, (change, difference, scores) in results.items():
+        assert difference < 1e-5 < change / 100, name
+        assert scores[0] == pytest.approx(scores[1], rel=1e-4), name
 
 
 def test_a_new_head_is_said_so_once():

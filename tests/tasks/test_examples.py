@@ -7,8 +7,10 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 from recorded import SEQUENCE, checkpoint, close, load
+from support import plain
 
 import tensorpiece as tp
+from tensorpiece.model.datasets import in_memory as read
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*head is new")
 
@@ -53,12 +55,82 @@ def test_a_class_label_is_matched_by_name(classifier):
         table = with_classes(names, [1, 2, 0, 1])
         assert wanted == loss(classifier, table)
         assert wanted == loss(classifier, table["text"], table["label"])
-    with pytest.warns(UserWarning, match="matched by position") as caught:
-        for _ in range(2):
-            assert wanted == loss(classifier, with_classes(["x", "y", "z"], [0, 1, 2, 0]))
-    assert len(caught) == 1
+    with pytest.raises(ValueError, match="Rename the data's classes"):
+        classifier.test_on_batch(with_classes(["x", "y", "z"], [0, 1, 2, 0]))
+    assert wanted == loss(classifier, with_classes(["LABEL_0", "LABEL_1", "LABEL_2"], [0, 1, 2, 0]))
+    unnamed = compiled(tp.TextClassifier, labels=2)
+    assert loss(unnamed, TEXTS, [0, 1, 1, 0]).expected == loss(unnamed, with_classes(["pos", "neg"], [0, 1, 1, 0]))
     with pytest.raises(ValueError, match="no class"):
         classifier.test_on_batch(with_classes(["O", "B-X"], [0, -1, 0, 0]))
+
+
+@pytest.mark.parametrize("label_mode", ["int", "binary", "categorical"])
+def test_the_class_names_of_a_directory(classifier, label_mode, tmp_path):
+    names = ["O", "B-X", "O", "O"]
+    for number, (text, name) in enumerate(zip(TEXTS, names, strict=True)):
+        (tmp_path / name).mkdir(exist_ok=True)
+        (tmp_path / name / f"{number}.txt").write_text(text)
+    data = keras.utils.text_dataset_from_directory(tmp_path, label_mode=label_mode, verbose=False)
+    assert data.class_names == ["B-X", "O"]
+    assert classifier.evaluate(data, verbose=0)[0] == loss(classifier, TEXTS, names)
+
+
+def test_one_logit_finds_its_class_by_name():
+    model = compiled(tp.TextClassifier, labels=["spam"], problem_type="multi_label_classification")
+    assert loss(model, TEXTS, [1, 0, 0, 0]).expected == loss(model, with_classes(["spam", "valid"], [0, 1, 1, 1]))
+    with pytest.raises(ValueError, match="one has that name"):
+        model.test_on_batch(with_classes(["a", "b"], [0, 1, 1, 1]))
+
+
+CONTAINERS = {
+    "tuple": tuple,
+    "tensor": tf.constant,
+    "column": lambda values: tf.constant(values)[:, None],
+    "unicode array": np.array,
+    "object array": lambda values: np.array(values, object),
+    "bytes": lambda values: [value.encode() for value in values],
+    "series": pd.Series,
+    "categorical": lambda values: pd.Series(values, dtype="category"),
+    "column of datasets": lambda values: datasets.Dataset.from_dict({"any": values})["any"],
+}
+
+
+@pytest.mark.parametrize("container", CONTAINERS.values(), ids=CONTAINERS)
+def test_each_container_of_texts_with_each_method(container):
+    model = load(tp.TextClassifier)
+    model.compile(keras.optimizers.SGD(0.0), run_eagerly=True)
+    wanted = loss(model, TEXTS, NAMES)
+    texts = container(TEXTS)
+    names = container(NAMES)
+    assert model.fit(texts, names, verbose=0).history["loss"][0] == wanted
+    assert model.evaluate({"text": texts, "label": names}, verbose=0)[0] == wanted
+    model.reset_metrics()
+    assert model.train_on_batch(texts, names)[0] == wanted
+    for logits in (model.predict(texts, verbose=0), model.predict_on_batch(texts)):
+        close(logits, model(TEXTS))
+
+
+def test_a_generator_with_no_shapes(classifier):
+    def rows():
+        yield from zip(TEXTS, NAMES, strict=True)
+
+    def tagged():
+        yield from [(["a", "b"], ["O", "B-X"]), (["c"], ["O"])]
+
+    data = tf.data.Dataset.from_generator(rows, (tf.string, tf.string))
+    assert classifier.evaluate(data, verbose=0)[0] == loss(classifier, TEXTS, NAMES)
+    assert classifier.evaluate(data.batch(3), verbose=0)[0] == loss(classifier, TEXTS, NAMES)
+    tagger = compiled(tp.TokenClassifier)
+    data = tf.data.Dataset.from_generator(tagged, (tf.string, tf.string))
+    assert tagger.evaluate(data, verbose=0)[0] == loss(tagger, list(tagged()))
+
+
+@pytest.mark.parametrize("key", ["segment_ids", "input_mask", "position_ids", "inputs_embeds"])
+def test_a_key_that_is_not_read_is_refused(classifier, key):
+    tokens = classifier.tokenizer(TEXTS)
+    for call in (classifier, classifier.predict):
+        with pytest.raises(ValueError, match=key):
+            call(tokens | {key: tokens["input_ids"]})
 
 
 def test_class_labels_of_tags_and_of_label_sets():
@@ -75,8 +147,8 @@ def test_class_labels_of_tags_and_of_label_sets():
 
 def test_numerals_and_integers_as_labels(tmp_path):
     model = compiled(tp.TextClassifier, labels=["0", "1", "10", "2"])
-    with pytest.warns(UserWarning, match="2 means the label '10', and not the label '2'"):
-        assert loss(model, ["a"], ["10"]).expected == loss(model, ["a"], [2])
+    with pytest.raises(ValueError, match=r"'2', or the label '10'.*as strings.*with integers"):
+        model.test_on_batch(["a"], [2])
     compiled(tp.TextClassifier, labels=np.arange(1, 6)).save_pretrained(tmp_path)
     stars = tp.TextClassifier.from_pretrained(tmp_path)
     stars.compile(run_eagerly=True)
@@ -115,7 +187,8 @@ def test_weights(classifier):
         ({"sentence": TEXTS, "label": NAMES}, None, r"wants the keys \['text'\], and received \['sentence', 'label'\]"),
         ({"text": TEXTS, "category": NAMES}, None, r"'label'.*\['text', 'category'\]"),
         ([["a", "b"], ["c", "d"], ["e", "f"]], NAMES[:3], "list of tuples"),
-        ((("a", "b"), ("c", "d")), NAMES[:2], "as columns or as examples"),
+        ({"text": TEXTS, "label": NAMES, "sample_weight": [-1, 1, 1, 1]}, None, "negative"),
+        ([pd.Series(TEXTS), pd.Series(OTHERS)], NAMES, "Pass them as a tuple"),
     ],
 )
 def test_what_is_refused(classifier, x, y, message):
@@ -123,21 +196,22 @@ def test_what_is_refused(classifier, x, y, message):
         classifier.fit(x, y, verbose=0)
 
 
-def test_tuples_of_examples(classifier, embedder):
+def test_a_tuple_holds_columns_and_a_list_holds_rows(classifier, embedder):
     pairs = list(zip(TEXTS, OTHERS, strict=True))
     wanted = loss(classifier, pairs, NAMES).expected
-    assert wanted == loss(classifier, tuple(pairs), tuple(NAMES))
-    assert wanted == loss(classifier, tuple(zip(pairs, NAMES, strict=True)))
+    assert wanted == loss(classifier, list(zip(pairs, NAMES, strict=True)))
     assert wanted == loss(classifier, tuple(zip(*pairs, strict=True)), NAMES)
-    assert loss(embedder, pairs).expected == loss(embedder, tuple(pairs))
-    tagger, rows = compiled(tp.TokenClassifier), [(["a", "b"], ["O", "B-X"]), (["c", "d"], ["B-X", "I-X"])]
-    words, tags = zip(*rows, strict=True)
+    assert loss(embedder, pairs).expected == loss(embedder, (TEXTS, OTHERS))
+    with pytest.raises(ValueError, match="Received 4 inputs"):
+        classifier.test_on_batch(tuple(pairs), NAMES)
+    tagger = compiled(tp.TokenClassifier)
+    rows = [(["a", "b"], ["O", "B-X"]), (["c", "d"], ["B-X", "I-X"])]
+    words, tags = map(list, zip(*rows, strict=True))
     assert loss(tagger, rows).expected == loss(tagger, words, tags)
-    assert loss(tagger, rows).expected == loss(tagger, list(map(tuple, words)), list(map(tuple, tags)))
 
 
 def test_pairs_are_never_scored_as_single_texts(classifier):
-    wanted, columns = classifier(TEXTS, OTHERS), [pd.Series(TEXTS), pd.Series(OTHERS)]
+    wanted, columns = classifier(TEXTS, OTHERS), (pd.Series(TEXTS), pd.Series(OTHERS))
     close(classifier.predict_on_batch(columns), wanted)
     close(classifier(columns), wanted)
     close(classifier.infer(list(zip(TEXTS, OTHERS, strict=True)))["logits"], wanted)
@@ -182,12 +256,25 @@ def test_numeric_answers(answerer):
         answerer.test_on_batch((table["question"], table["context"]), ([3, 2], [7, 4]))
 
 
-def test_an_answer_that_no_window_holds():
-    rows = [("q", "a " * 60, "a " * 49 + "a", 0), ("q", "b " * 60, "b", 2)]
-    for data in (rows, tf.data.Dataset.from_tensor_slices(tuple(map(list, zip(*rows, strict=True))))):
-        model = compiled(tp.QuestionAnswerer)
-        with pytest.warns(UserWarning, match="whole answer of 1 of the examples"):
-            assert model.evaluate(data, verbose=0)[0] == loss(model, rows[1:])
+def test_an_answer_that_no_window_holds(answerer):
+    context = " ".join("abcdefghijklmnopqrstuvwxyz" * 3)
+    question = "q " * 14  # It leaves windows of 15 tokens, which share 11.
+    for start in range(0, 20, 2):
+        answer = context[start : start + 29]
+        examples = read(answerer._parser, [(question, context, answer, start)])
+        tokens, targets, *_ = answerer._parser.batch(examples)
+        spans = [
+            row[first : last + 1]
+            for row, (first, last) in zip(plain(tokens["input_ids"]), plain(targets), strict=True)
+            if first
+        ]
+        assert spans == plain(answerer.tokenizer([answer], add_special_tokens=False)["input_ids"])
+
+    rows = [("q", "b " * 60, "b", 2), ("q", "a " * 60, "a " * 49 + "a", 0)]
+    with pytest.raises(ValueError, match=r"Raise `max_length`.*\[1, 50\]"):
+        answerer.fit(rows, verbose=0)
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"\[1 50\]"):
+        answerer.evaluate(tf.data.Dataset.from_tensor_slices(tuple(map(list, zip(*rows, strict=True)))), verbose=0)
 
 
 def test_a_position_past_the_row_does_not_count(answerer):

@@ -12,9 +12,10 @@ import seqeval.metrics
 import sklearn.metrics
 import tensorflow as tf
 from pytorch import tiny
-from recorded import ANSWER, FACTS, MASKED, SEQUENCE, TOKEN, load
+from recorded import ANSWER, FACTS, MASKED, SEQUENCE, TOKEN, close, load
 
 import tensorpiece as tp
+from tensorpiece.networks.backbone import Mode
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*head is new")
 
@@ -55,9 +56,8 @@ def test_a_generators_losses_are_pytorchs(family):
 
 def test_the_default_optimizer(tmp_path):
     model = load(tp.TextClassifier)
-    with pytest.warns(UserWarning, match="1e-03"):
-        model.compile("adam")
-    assert type(model.optimizer) is keras.optimizers.Adam
+    model.compile("adam")
+    assert (type(model.optimizer), float(model.optimizer.learning_rate)) == (keras.optimizers.Adam, pytest.approx(5e-5))
     model.compile()
     model.save(tmp_path / "model.keras")
     model = keras.saving.load_model(tmp_path / "model.keras")
@@ -118,9 +118,104 @@ def test_create_optimizer():
     assert [float(variable.numpy()) for variable in variables] == [0.75, 1, 0.75]
 
 
-def test_dropout_reaches_every_head():
-    model = load(tp.TextClassifier, "modernbert", dropout=0.3)
-    assert model._head.settings.dropout == 0.3
+@pytest.mark.parametrize("kind", [tp.TextClassifier, tp.TokenClassifier, tp.QuestionAnswerer])
+def test_dropout_reaches_every_head(kind):
+    """ModernBERT's config has no dropout in these heads."""
+    for rate in (0, 0.3):
+        model = load(kind, "modernbert", dropout=rate)
+        states = tf.ones([64, 8])
+        outputs = model._head(states, model._backbone.dropout(Mode(training=True))).numpy()
+        assert (len(np.unique(outputs.round(4), axis=0)) > 1) == (rate > 0)
+
+
+class StepCounter(keras.callbacks.Callback):
+    def __init__(self):
+        self.test_steps = 0
+
+    def on_test_batch_end(self, batch, logs=None):
+        self.test_steps += 1
+
+
+def test_steps_per_epoch_and_validation_steps():
+    model = load(tp.TextClassifier)
+    model.compile(keras.optimizers.SGD(0.0))
+    labels = np.arange(12) % 3
+    each = keras.losses.sparse_categorical_crossentropy(labels, model(TEXTS[:12]), from_logits=True).numpy()
+    data = tf.data.Dataset.from_tensor_slices((TEXTS[:12], labels))
+    counter = StepCounter()
+    arguments = {"steps_per_epoch": 2, "validation_data": data, "validation_steps": 1, "callbacks": [counter]}
+    history = model.fit(data.repeat(), batch_size=3, epochs=2, verbose=0, **arguments).history
+    assert (int(model.optimizer.iterations), counter.test_steps) == (4, 2)
+    assert history["loss"] == pytest.approx([each[:6].mean(), each[6:].mean()])
+    assert history["val_loss"][0] == pytest.approx(each[:3].mean())
+
+
+@pytest.mark.slow
+def test_steps_per_execution():
+    def trained(steps):
+        model = load(tp.TextClassifier)
+        model.compile(keras.optimizers.SGD(0.1), steps_per_execution=steps)
+        model.fit(TEXTS[:10], np.arange(10) % 3, batch_size=2, epochs=2, shuffle=False, verbose=0)
+        assert int(model.optimizer.iterations) == 10
+        return model.get_weights()[-1]
+
+    close(trained(3), trained(1))
+
+
+TAGGED = ([["a"], list("bcdefghij")], [["B-X"], ["O"] * 9])
+
+
+def test_a_loss_over_tokens_is_their_mean_in_batches_of_any_size():
+    model = load(tp.TokenClassifier)
+    assert results(model, *TAGGED, batch_size=1) == pytest.approx(results(model, *TAGGED, batch_size=2))
+
+
+def test_accumulated_gradients_are_those_of_one_batch():
+    def trained(batch_size, **options):
+        model = load(tp.TokenClassifier)
+        model.compile(keras.optimizers.SGD(1.0, **options), run_eagerly=True)
+        model.fit(*TAGGED, batch_size, verbose=0)
+        return np.concatenate([weight.ravel() for weight in model.get_weights()])
+
+    close(trained(1, gradient_accumulation_steps=2), trained(2))
+
+
+LONG = {
+    tp.QuestionAnswerer: [("q", "a " * 150 + "b", "b", 300), ("q", "c d", "d", 2)],
+    tp.TokenClassifier: [(["a"] * 150, ["O", "B-X"] * 75), (["c"], ["O"])],
+    tp.MaskedLM: ["a " * 200, "c d"],
+    tp.TextGenerator: ["a " * 200, "c d"],
+}
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("kind", LONG)
+def test_batch_size_bounds_the_windows_of_a_step(kind, monkeypatch):
+    model = load(kind, "gpt2" if kind is tp.TextGenerator else None)
+    model.compile(keras.optimizers.SGD(0.0), run_eagerly=True)
+    whole = model.test_on_batch(LONG[kind])[0]
+    rows = []
+    train_step = model.train_step
+    monkeypatch.setattr(model, "train_step", lambda data: rows.append(len(data[1])) or train_step(data))
+    columns = (
+        tuple(map(tf.ragged.constant, zip(*LONG[kind], strict=True)))
+        if isinstance(LONG[kind][0], tuple)
+        else LONG[kind]
+    )
+    for data in (LONG[kind], tf.data.Dataset.from_tensor_slices(columns)):
+        rows.clear()
+        found = model.fit(data, batch_size=2, verbose=0).history["loss"][0]
+        assert max(rows) == 2 < len(rows)
+        assert kind is tp.MaskedLM or found == pytest.approx(whole, rel=1e-5)  # Its masks are drawn afresh.
+
+
+@pytest.mark.parametrize(("names", "labels"), [(["a", "b"], [["a", "b"], []]), (["a"], [1, 0])])
+def test_zero_shot_trains_on_several_labels_and_on_one(names, labels):
+    model = load(tp.ZeroShotClassifier, labels=names, multi_label=len(names) > 1)
+    wanted = keras.losses.BinaryCrossentropy(from_logits=True)(np.repeat([[1], [0]], len(names), 1), model(["c", "d"]))
+    model.compile(keras.optimizers.SGD(0.1), run_eagerly=True)
+    first, second = model.fit(["c", "d"], labels, epochs=2, verbose=0).history["loss"]
+    assert second < first == pytest.approx(float(wanted))
 
 
 def test_token_accuracy_counts_tokens_across_batches():
@@ -163,11 +258,11 @@ def test_scores_for_texts(count):
 def test_scores_and_losses_for_several_labels():
     model = spread_out(load(tp.TextClassifier, problem_type="multi_label_classification"))
     labels, logits = np.random.RandomState(0).randint(0, 2, (60, 3)), model(TEXTS).numpy()
-    found = results(model, TEXTS, labels, loss="bce", metrics=["f1", "acc", keras.metrics.Precision()])
+    found = results(model, TEXTS, labels, loss="bce", metrics=["f1", "acc", keras.metrics.Precision(name="precision")])
     assert found.pop("loss") == pytest.approx(float(keras.losses.BinaryCrossentropy(from_logits=True)(labels, logits)))
     f1 = sklearn.metrics.f1_score(labels, logits > 0, average="macro")
     precision = sklearn.metrics.precision_score(labels, logits > 0, average="micro")
-    assert sorted(found.values()) == pytest.approx(sorted([f1, precision, (labels == (logits > 0)).mean()]))
+    assert found == pytest.approx({"f1": f1, "precision": precision, "acc": (labels == (logits > 0)).mean()})
     for loss, message in (
         ([keras.losses.BinaryCrossentropy()], "from_logits=True"),
         ("kld", "probabilities"),

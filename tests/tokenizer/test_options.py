@@ -12,6 +12,7 @@ from support import (
     TEXTS,
     WORDPIECE,
     XLMR,
+    assert_portable_is_same,
     assert_same,
     edited_reference,
     plain,
@@ -37,6 +38,8 @@ def test_longest_first(name, side):
     for max_length in range(4, 16):
         options = {"max_length": max_length, "truncation_side": side, "padding_side": side, **EVERYTHING}
         assert_same(tokenizer(name), reference(name), *pairs(range(9), range(9)), **options)
+        if name != T5:
+            assert_portable_is_same(tokenizer(name), *pairs(range(9), range(9)), **options)
 
 
 @pytest.mark.parametrize("strategy", ["only_first", "only_second"])
@@ -46,6 +49,7 @@ def test_only_one_text(strategy, side):
     for max_length in (3, 7, 8, 20):
         options = {"max_length": max_length, "truncation": strategy, "truncation_side": side}
         assert_same(tokenizer(BERT), reference(BERT), *texts, **options)
+        assert_portable_is_same(tokenizer(BERT), *texts, **options)
     with pytest.raises(tf.errors.InvalidArgumentError, match="the other text alone fills it"):
         tokenizer(BERT)(*texts, max_length=6, truncation=strategy, truncation_side=side)
 

@@ -22,6 +22,16 @@ class TakesText:
         return "string" if internals.is_asked_by_sequential() else self.dtype_policy.compute_dtype
 
 
+class Thaws:
+    """`trainable = True` thaws all weights. Keras would skip it if the layer itself is trainable already."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "trainable":
+            object.__setattr__(self, name, value)
+        else:
+            super().__setattr__(name, value)
+
+
 class VersionedLayer(keras.layers.Layer):
     """A layer that takes TensorFlow tensors as they come, on any backend, and versions its config."""
 

@@ -4,6 +4,7 @@ import functools
 import json
 import re
 import warnings
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 from tensorpiece.common import internals
 
 _MEANING = "meaning"
+_REFUSALS: weakref.WeakKeyDictionary[keras.layers.Layer, str] = weakref.WeakKeyDictionary()
 # A block's name -> where format 2 kept it, below the layer that owns it. It never changes.
 _FORMAT_2_BLOCKS = {
     "embeddings.word": "_network/embeddings/words",
@@ -44,8 +46,20 @@ def save_by_name(variables: Mapping[str, keras.Variable], store: Any, meaning: M
         store[_MEANING] = np.frombuffer(json.dumps(meaning).encode(), np.uint8)
 
 
-def load_by_name(variables: Mapping[str, keras.Variable], store: Any, meaning: Mapping[str, Any]) -> None:
+def load_by_name(
+    owner: keras.layers.Layer, variables: Mapping[str, keras.Variable], store: Any, meaning: Mapping[str, Any]
+) -> None:
     """It checks all before it changes any."""
+    earlier_refusal = _REFUSALS.pop(owner, None)
+    try:
+        _load(variables, store, meaning)
+    except ValueError as error:
+        # Keras tries a layer that failed again at its other paths, where nothing is stored, and reports the last try.
+        _REFUSALS[owner] = earlier_refusal if earlier_refusal and not store.keys() else str(error)
+        raise ValueError(_REFUSALS[owner]) from None
+
+
+def _load(variables: Mapping[str, keras.Variable], store: Any, meaning: Mapping[str, Any]) -> None:
     stored = set(store.keys()) - {_MEANING}
     if variables and not stored:
         _load_format_2(variables, store)

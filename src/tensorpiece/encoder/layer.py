@@ -22,7 +22,7 @@ from tensorpiece.common.arguments import one_of, pop_arguments
 from tensorpiece.common.checkpoint import HUB_ARGUMENTS
 from tensorpiece.common.exporting import Destination
 from tensorpiece.common.graph import plain_python
-from tensorpiece.common.layer import LAYER_ARGUMENTS, chosen_output
+from tensorpiece.common.layer import LAYER_ARGUMENTS, Thaws, chosen_output
 from tensorpiece.common.variables import frozen_names, load_by_name, save_by_name
 from tensorpiece.encoder.inputs import NETWORK_INPUTS, dense_tokens
 from tensorpiece.encoder.text_network import TextNetwork, require_positions, within_positions
@@ -41,7 +41,7 @@ ENCODER_ARGUMENTS = ("dropout", "output_hidden_states", "output_attentions", "pa
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
-class Encoder(TextNetwork):
+class Encoder(Thaws, TextNetwork):
     """A checkpoint's tokenizer and trainable network, from strings to hidden states.
 
     Make one with `from_pretrained`. Call it on a text, on a text and its pair, or on a tokenizer's output. It returns
@@ -273,7 +273,7 @@ class Encoder(TextNetwork):
         save_by_name(self._network.by_name(), store, self._meaning())
 
     def load_own_variables(self, store: Any) -> None:
-        load_by_name(self._network.by_name(), store, self._meaning())
+        load_by_name(self, self._network.by_name(), store, self._meaning())
 
     def _meaning(self) -> dict[str, Any]:
         """What else weights of the same shapes must have in common with this encoder's, to give the same states."""

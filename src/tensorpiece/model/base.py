@@ -11,6 +11,7 @@ import tensorflow as tf
 from tensorpiece.common import exporting, internals
 from tensorpiece.common.files import Location
 from tensorpiece.common.graph import plain_python
+from tensorpiece.common.layer import Thaws
 from tensorpiece.encoder.text_network import TextNetwork
 from tensorpiece.model import labels
 from tensorpiece.model.inputs import SeenInputs, as_call_inputs, is_list_of_inputs
@@ -30,12 +31,13 @@ _METHODS_THAT_SEE_INPUTS = ("call", "train_step", "test_step", "predict_step", "
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
-class Model(Trainer):
+class Model(Thaws, Trainer):
     """A `keras.Model` that takes text. Subclass it, or make one with `Model(inputs, outputs)`.
 
     `fit`, `evaluate` and `predict` take lists, pandas, dicts of columns, and datasets that are batched or not.
     `export` needs no signature.
 
+    >>> import keras
     >>> text = keras.Input((), dtype="string", name="text")
     >>> ids = Tokenizer.from_vocab(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "tea"], output="input_ids")(text)
     >>> Model(text, keras.layers.Embedding(5, 8)(ids)).predict(["tea", "tea tea"], verbose=0).shape

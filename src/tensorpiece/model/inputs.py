@@ -84,6 +84,8 @@ def as_call_inputs(inputs: Any) -> Any:
     is_text_array = isinstance(inputs, np.ndarray) and inputs.dtype.kind in "OSU"
     if is_text_array or is_named_column(inputs) or isinstance(inputs, str | bytes | list):
         return as_tensor(inputs, if_empty=tf.string)
+    if isinstance(inputs, np.ndarray):  # Keras refuses a nest in which only some are tensors.
+        return keras.ops.convert_to_tensor(inputs)
     return inputs
 
 

@@ -310,7 +310,7 @@ class TaskModel(TakesText, Model):
         variables.save_by_name(self._head_weights.by_name(), store, self._meaning())
 
     def load_own_variables(self, store: Any) -> None:
-        variables.load_by_name(self._head_weights.by_name(), store, self._meaning())
+        variables.load_by_name(self, self._head_weights.by_name(), store, self._meaning())
 
     def _meaning(self) -> Json:
         """The settings under which the same weights would give other answers."""

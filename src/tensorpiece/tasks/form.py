@@ -139,7 +139,7 @@ class Form:
         return found[0] if found else None
 
     def wrong_form(self, problem: str) -> ValueError:
-        return ValueError(f"{problem} A {self.model_name} trains on {self.description}.")
+        return ValueError(f"A {self.model_name} trains on {self.description}. {problem}")
 
     def wrong_keys(self, table: Mapping[str, Any], wanted: Iterable[str]) -> ValueError:
         return ValueError(

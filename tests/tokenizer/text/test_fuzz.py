@@ -10,7 +10,19 @@ import tensorflow as tf
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
-from support import BERT, EVERYTHING, T5, TEXTS, bert_reference, edited_reference, expected, plain, reference, tokenizer
+from support import (
+    BERT,
+    EVERYTHING,
+    T5,
+    TEXTS,
+    assert_portable_is_same,
+    bert_reference,
+    edited_reference,
+    expected,
+    plain,
+    reference,
+    tokenizer,
+)
 from tokenizers import AddedToken
 
 import tensorpiece as tp
@@ -53,7 +65,7 @@ def add_random_tokens(choose, oracle):
     return contents
 
 
-def check_random_texts(choose, oracle, fragments, outputs):
+def check_random_texts(choose, oracle, fragments, outputs, is_portable=False):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         ours = tp.Tokenizer.from_config(tp.Tokenizer.from_tokenizer(oracle).get_config())
@@ -65,6 +77,8 @@ def check_random_texts(choose, oracle, fragments, outputs):
         actual, wanted = plain(ours(raw, **common, **options)), expected(oracle, texts, **common, **options)
         for row, text in enumerate(texts):
             assert {k: v[row] for k, v in actual.items()} == {k: v[row] for k, v in wanted.items()}, ascii(text)
+        if is_portable:
+            assert_portable_is_same(ours, raw, **common, **options)
 
 
 @pytest.mark.sweep
@@ -81,7 +95,12 @@ def test_wordpiece(seed):
         pipeline["decoder"]["prefix"] = prefix
 
     oracle = edited_reference(bert_reference(tokens), edit)
-    check_random_texts(choose, oracle, add_random_tokens(choose, oracle) + tokens[:20], EVERYTHING)
+    fragments = add_random_tokens(choose, oracle) + tokens[:20]
+    is_portable = oracle.backend_tokenizer.normalizer.clean_text and all(
+        token.content == token.content.strip() and "\ufffd" not in token.content
+        for token in oracle.added_tokens_decoder.values()
+    )
+    check_random_texts(choose, oracle, fragments, EVERYTHING, is_portable)
 
 
 @pytest.mark.sweep

@@ -19,6 +19,7 @@ from support import (
     UNIGRAM,
     WORDPIECE,
     XLMR,
+    assert_portable_is_same,
     assert_same,
     bert_reference,
     expected,
@@ -50,6 +51,8 @@ def test_checkpoint(name):
 def test_every_code_point(name):
     texts = [" ".join(f"a{char}b" for char in CHARACTERS[i : i + 512]) for i in range(0, len(CHARACTERS), 512)]
     assert_same(tokenizer(name), reference(name), texts, padding=False, truncation=False)
+    for start in range(0, len(texts), 512) if name != T5 else ():
+        assert_portable_is_same(tokenizer(name), texts[start : start + 512], truncation=False)
 
 
 @pytest.mark.sweep
@@ -58,6 +61,7 @@ def test_every_code_point(name):
 def test_any_text_wordpiece(name, texts):
     assert_same(tokenizer(name), reference(name), texts)
     assert_same(tokenizer(name), reference(name), texts, **EVERYTHING)
+    assert_portable_is_same(tokenizer(name), texts, **EVERYTHING)
 
 
 @pytest.mark.sweep
@@ -102,6 +106,8 @@ def test_invalid_utf8(name, rows):
     # Unigram offsets differ after a deleted character: see docs/tokenizers.md.
     for options in ({}, {"return_offsets_mapping": name != T5}):
         assert plain(tokenizer(name)(raw, **options)) == expected(reference(name), decoded, **options)
+    if name != T5:
+        assert_portable_is_same(tokenizer(name), raw)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +133,9 @@ def test_normalizer_settings(lowercase, accents, chinese):
     tokens = [*reference(MULTILINGUAL).convert_ids_to_tokens(range(106, 14000)), "中文", "##文", "\u2e43"]
     oracle = bert_reference(tokens, do_lower_case=lowercase, strip_accents=accents, tokenize_chinese_chars=chinese)
     texts = [*TEXTS, *(f"{char} a{char}" for char in CHARACTERS[:0x3100] + CHARACTERS[0x3100:0x30000:97])]
-    assert_same(tp.Tokenizer.from_tokenizer(oracle), oracle, texts, padding=False)
+    ours = tp.Tokenizer.from_tokenizer(oracle)
+    assert_same(ours, oracle, texts, padding=False)
+    assert_portable_is_same(ours, texts, max_length=32)
 
 
 def test_marks_are_reordered():
@@ -137,6 +145,7 @@ def test_marks_are_reordered():
     ours = tp.Tokenizer.from_tokenizer(oracle)
     assert_same(ours, oracle, texts)
     assert_same(ours, oracle, texts, **EVERYTHING)
+    assert_portable_is_same(ours, texts)
 
 
 @pytest.mark.sweep
@@ -164,6 +173,8 @@ def test_added_tokens(name, split_special_tokens):
     ours = tp.Tokenizer.from_tokenizer(oracle)
     assert_same(ours, oracle, texts, split_special_tokens=split_special_tokens)
     assert_same(ours, oracle, texts, split_special_tokens=split_special_tokens, **EVERYTHING)
+    if name != T5:
+        assert_portable_is_same(ours, texts, split_special_tokens=split_special_tokens, **EVERYTHING)
     ids = oracle(texts)["input_ids"]
     assert [text.decode() for text in plain(ours.decode(ids, True))] == oracle.decode(ids, skip_special_tokens=True)
 

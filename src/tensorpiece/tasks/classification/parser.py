@@ -133,7 +133,9 @@ class ClassificationParser(TaskParser):
         if not class_weight or self._problem != SINGLE:
             return super().step_inputs(examples, class_weight)
         tokens, targets, *weights = super().step_inputs(examples, None)
-        by_class = weights_by_class(targets, self.classes.weights(class_weight))
+        with tf.init_scope():
+            of_classes = self.classes.weights(class_weight)
+        by_class = weights_by_class(targets, of_classes)
         return tokens, targets, by_class * weights[0] if weights else by_class
 
     def tokens(self, inputs: Any) -> Tokens:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tensorpiece.common.columns import required
+from tensorpiece.common.rows import flatten
 from tensorpiece.tasks.text_generation.chat_template import ChatTemplate
 from tensorpiece.tasks.text_generation.lengths import Lengths, fitting, if_fitting
 from tensorpiece.tasks.text_generation.prompts import Prompts
@@ -13,6 +14,7 @@ from tensorpiece.tasks.text_generation.ragged_ids import lengths_in, ragged_ids,
 from tensorpiece.tokenizer.kernels import patterns
 from tensorpiece.tokenizer.layer import Tokenizer
 from tensorpiece.tokenizer.loading.chat import Chat
+from tensorpiece.tokenizer.sequence.padding import pad_rows
 from tensorpiece.tokenizer.spec_layer import definition_of
 
 
@@ -102,7 +104,9 @@ class Pairs:
         whole = self._template(questions, answers)
 
         width = tf.reduce_max(tf.pad(lengths_in(prompts), [[0, 1]]))
-        is_same = tf.equal(prompts.to_tensor(-1, [None, width]), whole.to_tensor(-2, [None, width]))
+        is_same = tf.equal(
+            pad_rows(*flatten(prompts), width, -1, "right"), pad_rows(*flatten(whole), width, -2, "right")
+        )
         shared = tf.reduce_sum(tf.math.cumprod(tf.cast(is_same, tf.int32), 1), 1)
         closing = self._template.pieces[-1] if isinstance(self._template.pieces[-1], list) else []
         end = next((place for place, token in enumerate(closing) if token in self._end_tokens), len(closing))

@@ -82,6 +82,8 @@ def load_reference(checkpoint: Checkpoint, arguments: dict[str, Any]) -> Any:
     if loader is transformers.AutoTokenizer:
         # Where mistral-common is installed, transformers would hand the work to it, and its pipeline can't be read.
         arguments["mistral_format"] = False
+        if not checkpoint.is_local and not checkpoint.file("config.json"):
+            arguments["config"] = transformers.PreTrainedConfig()  # Offline it can't tell that there is none.
     try:
         tokenizer = loader.from_pretrained(checkpoint.location, **arguments)
     except Exception:

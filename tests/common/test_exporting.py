@@ -1,0 +1,86 @@
+"""What every export has, and that each route of a tokenizer runs in a `Session`."""
+
+import os
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from recorded import checkpoint, load
+from serving import Served, as_examples
+from support import BERT, ROBERTA, T5, TEXTS, expected, plain, reference
+
+import tensorpiece as tp
+
+SENTENCE = "The sea was calm, and unbelievably blue. "
+BATCHES = {
+    "small": TEXTS,
+    "halves": [SENTENCE] * 300,
+    "chunks": [SENTENCE] * 8000,
+    "cut": [SENTENCE * 40] * 240,
+    "cut again": [" " * 4000 + SENTENCE] * 100,
+    "long words": ["การตัดคำ" * 1200, "a"],
+}
+
+
+@pytest.fixture(scope="module")
+def tiny():
+    return tp.Tokenizer.from_pretrained(checkpoint())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [BERT, T5, ROBERTA])
+@pytest.mark.parametrize("options", [{}, {"return_overflowing_tokens": True, "stride": 8}], ids=["cut", "windows"])
+def test_every_route_runs_in_a_session(name, options, tmp_path):
+    tp.Tokenizer.from_tokenizer(reference(name), max_length=64, **options).export(tmp_path)
+    served = Served(tmp_path)
+    for route, texts in BATCHES.items():
+        wanted = expected(reference(name), texts, max_length=64, **options)
+        assert plain(served(text=texts)["input_ids"]) == wanted["input_ids"], route
+
+
+def test_signatures_and_their_warm_up(tiny, tmp_path):
+    tiny.export(filepath=tmp_path / "1", format="tf_saved_model", pairs=True)
+    served = Served(tmp_path / "1")
+    pairs = {"text": ["a b", ""], "text_pair": ["c", "d"]}
+    assert plain(served("examples", examples=as_examples(**pairs))) == plain(tiny(**pairs))
+    requests = list(served.warmup_requests())
+    assert {name for name, _ in requests} == {"serving_default", "examples"}
+    for name, inputs in requests:
+        assert len(served(name, **inputs)["input_ids"]) == len(next(iter(inputs.values())))
+
+
+def test_an_address(tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tiny.export("ram://exports/tiny/1")
+    assert plain(Served("ram://exports/tiny/1")(text=["a"])) == plain(tiny(["a"]))
+    assert (os.listdir(tmp_path), tf.io.gfile.listdir("ram://exports/tiny")) == ([], ["1"])
+    with pytest.raises(ValueError, match="dropped a slash"):
+        tiny.export(type(tmp_path)("ram://exports/tiny/2"))
+
+
+def test_a_version_appears_whole_or_not_at_all(tiny, tmp_path, monkeypatch):
+    tiny.export(tmp_path / "1")
+    before = (tmp_path / "1" / "saved_model.pb").read_bytes()
+    seen = []
+
+    def interrupted(*_):
+        seen.append([name for name in os.listdir(tmp_path) if name.isdigit()])
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("tensorpiece.common.exporting.writer.write_warmup", interrupted)
+    for version in "12":
+        with pytest.raises(KeyboardInterrupt):
+            tiny.export(tmp_path / version, pairs=True)
+    assert seen == [["1"], ["1"]]
+    assert (os.listdir(tmp_path), (tmp_path / "1" / "saved_model.pb").read_bytes()) == (["1"], before)
+
+
+@pytest.mark.slow
+def test_a_compiled_export_warms_up_each_shape(tmp_path):
+    model = load(tp.TextEmbedder)
+    model.export(tmp_path, jit_compile=True)
+    served = Served(tmp_path)
+    numbers = [inputs["shape_number"] for name, inputs in served.warmup_requests() if name == "compile"]
+    sizes = model._backbone.compiled_encoder().sizes
+    assert np.concatenate(numbers).tolist() == list(range(len(sizes)))
+    assert served("compile", shape_number=numbers[1])["size"] == sizes[1] * model.encoder.config.hidden_size
