@@ -5,11 +5,13 @@ PLAIN := .venv-demo
 PEERS := .venv-peers
 TORCH := .venv-torch
 COMPAT := .venv-compat
+BENCH := .venv-bench
 TF4 := .venv-tf4
 PYTEST := pytest -n 2 --dist worksteal
 
 .PHONY: demo test test-slow test-compat lint notebooks record record-tensorflow parity
 .PHONY: bench bench-models bench-generation bench-tasks bench-padding bench-scaling bench-stages
+.PHONY: bench-own_model bench-exports bench-runtimes
 
 demo: $(PLAIN)/installed
 	@$(PLAIN)/bin/python examples/train_classifier.py $(DATA)
@@ -25,9 +27,9 @@ test-slow: $(VENV)/installed
 	$(BIN)/$(PYTEST) -m "slow and not keras_hub" $(TRAINING)
 	$(BIN)/$(PYTEST) -m "slow and not keras_hub" $(addprefix --ignore=,$(TOKENIZING) $(TRAINING))
 
-# BertEncoder, saving and exporting on Keras 3.15, which keras-hub needs.
-test-compat: $(COMPAT)/installed
-	$(COMPAT)/bin/$(PYTEST) -m "keras_hub or any_keras"
+# BertEncoder, saving and exporting on the oldest TensorFlow, and on Keras 3.15, which keras-hub needs.
+test-compat: $(COMPAT)/installed $(VENV)/installed
+	NEWEST_PYTHON=$(abspath $(BIN))/python $(COMPAT)/bin/$(PYTEST) -m "keras_hub or any_keras"
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -39,12 +41,12 @@ notebooks: $(VENV)/installed
 	ls -r notebooks/*.ipynb | PATH="$(abspath $(BIN)):$$PATH" \
 		xargs -n 1 -P 2 jupyter execute --timeout 900 $(if $(SAVE),--inplace)
 
-# These three have keras-hub among their peers, so they run in its environment.
-bench: $(COMPAT)/installed $(PEERS)/installed
-	$(COMPAT)/bin/python benchmarks/speed.py $(DATA) --peers-python $(PEERS)/bin/python
+# These three have keras-hub among their peers, so they have an environment of their own.
+bench: $(BENCH)/installed $(PEERS)/installed
+	$(BENCH)/bin/python benchmarks/speed.py $(DATA) --peers-python $(PEERS)/bin/python
 
-bench-models bench-generation: bench-%: $(COMPAT)/installed $(TORCH)/installed
-	$(COMPAT)/bin/python benchmarks/$*.py $(DATA) --peers-python $(TORCH)/bin/python
+bench-models bench-generation: bench-%: $(BENCH)/installed $(TORCH)/installed
+	$(BENCH)/bin/python benchmarks/$*.py $(DATA) --peers-python $(TORCH)/bin/python
 
 bench-tasks: $(VENV)/installed $(TORCH)/installed
 	$(BIN)/python benchmarks/tasks.py $(DATA) --peers-python $(TORCH)/bin/python
@@ -58,7 +60,7 @@ record-tensorflow: $(TF4)/installed
 	$(TF4)/bin/python tests/transformers4/record.py
 	PYTHONPATH=$(TF4)/early $(TF4)/bin/python tests/transformers4/record.py
 
-bench-padding bench-scaling bench-stages: bench-%: $(VENV)/installed
+bench-padding bench-scaling bench-stages bench-own_model bench-exports bench-runtimes: bench-%: $(VENV)/installed
 	$(BIN)/python benchmarks/$*.py $(DATA)
 
 parity: $(VENV)/installed
@@ -77,8 +79,14 @@ $(VENV)/installed: pyproject.toml
 
 $(COMPAT)/installed: pyproject.toml
 	$(PYTHON) -m venv $(COMPAT)
-	$(COMPAT)/bin/pip install --editable ".[encoder,test]" matplotlib
+	$(COMPAT)/bin/pip install --editable ".[encoder,test]" "tensorflow==2.20.*"
 	$(call unpack_mistral,$(COMPAT))
+	touch $@
+
+$(BENCH)/installed: pyproject.toml
+	$(PYTHON) -m venv $(BENCH)
+	$(BENCH)/bin/pip install --editable ".[encoder]" matplotlib
+	$(call unpack_mistral,$(BENCH))
 	touch $@
 
 # The package alone, as a user gets it.

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import keras_hub
 import numpy as np
 import tensorflow as tf
 import tensorflow_text as text
@@ -81,6 +80,8 @@ def recipe(name: str, length: int) -> Callable[..., Any]:
 
 
 def keras_hub_preprocessor(name: str, length: int, batches: list[Batch]) -> Contender:
+    import keras_hub
+
     lowercase = reference(name).do_lower_case
     tokenizer = keras_hub.models.BertTokenizer(_vocabulary(name), lowercase=lowercase, strip_accents=lowercase)
     preprocessor = keras_hub.models.BertTextClassifierPreprocessor(tokenizer, sequence_length=length)
@@ -89,6 +90,8 @@ def keras_hub_preprocessor(name: str, length: int, batches: list[Batch]) -> Cont
 
 
 def keras_hub_gpt2(name: str, length: int, batches: list[Batch]) -> Contender:
+    import keras_hub
+
     model = json.loads(reference(name).backend_tokenizer.to_str())["model"]
     tokenizer = keras_hub.models.GPT2Tokenizer(model["vocab"], [" ".join(pair) for pair in model["merges"]])
 

@@ -9,6 +9,7 @@ import random
 import re
 import shutil
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,7 @@ class Corpora:
     queries: list[str]
     labels: list[str]
     test_queries: list[str]
+    test_labels: list[str]
     paragraphs: list[str]  # English.
     multilingual: list[str]
     question_pairs: list[tuple[str, str]]
@@ -47,6 +49,18 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", nargs="?", type=Path, help="a folder with banking77/, xquad/ and wnut17/")
     return parser
+
+
+def run_parts(description: str | None, *parts: Callable[[Corpora], None]) -> None:
+    """The command line of a benchmark whose parts take only the data."""
+    by_name = {part.__name__: part for part in parts}
+    parser = argument_parser(description)
+    parser.add_argument("--only", nargs="+", choices=by_name, default=by_name)
+    arguments = parser.parse_args()
+    data = load(arguments.data)
+    print(machine())
+    for name in arguments.only:
+        by_name[name](data)
 
 
 def machine() -> str:
@@ -99,8 +113,8 @@ def _public(folder: Path) -> Corpora:
             elif sentences[-1]:
                 sentences.append([])
     queries, labels = columns(folder / "banking77/train.csv")
-    test_queries = columns(folder / "banking77/test.csv")[0]
-    return Corpora(queries, labels, test_queries, english, multilingual, pairs, sentences[:-1])
+    test_queries, test_labels = columns(folder / "banking77/test.csv")
+    return Corpora(queries, labels, test_queries, test_labels, english, multilingual, pairs, sentences[:-1])
 
 
 def _sample() -> Corpora:
@@ -111,4 +125,6 @@ def _sample() -> Corpora:
     paragraphs = [". ".join(choose.sample(queries, 18)) for _ in range(240)]
     multilingual = [" ".join([text] * choose.choice([1, 1, 1, 1, 7])) for text in sentences for _ in range(100)]
     pairs = [(choose.choice(queries), text) for text in multilingual]
-    return Corpora(queries, labels, queries, paragraphs, multilingual, pairs, [text.split() for text in queries])
+    return Corpora(
+        queries, labels, queries, labels, paragraphs, multilingual, pairs, [text.split() for text in queries]
+    )

@@ -8,7 +8,6 @@ import corpora  # First, as it quiets the libraries' start-up notices.
 
 # isort: split
 import contenders
-import keras_hub
 import numpy as np
 import tensorflow as tf
 from contenders import KERAS_HUB, OURS, Batch, Contender, OutsidePeer, draw
@@ -48,6 +47,8 @@ def generators(name: str) -> dict[str, Callable[[tf.Tensor], Any]]:
 
 def keras_hub_generator(name: str, batches: list[Batch]) -> Contender:
     """It compiles with XLA, and counts the prompt in its length. So shorter prompts get a few more tokens."""
+    import keras_hub
+
     model = keras_hub.models.GPT2CausalLM.from_preset(f"hf://{name}")
     model.compile(sampler="greedy")
 
@@ -71,7 +72,7 @@ def race(name: str, workloads: dict[str, list[Batch]], python: Path | None, roun
             first_calls.setdefault(label, seconds_of(function, *tensors[0]))
             field[label] = Contender(timer(function, tensors), [function(*batch)["token_ids"] for batch in tensors])
         field |= {label: peer.contender(NEW_TOKENS, batches) for label, peer in outside.items()}
-        if name == DISTILGPT2:
+        if name == DISTILGPT2 and python:
             field[KERAS_HUB] = keras_hub_generator(name, batches)
         same = {label: np.equal(each.ids, field[OURS].ids).all(-1).mean() for label, each in field.items() if each.ids}
         if same.get("PyTorch", 1) < 1 or same["Compiled"] < 1:

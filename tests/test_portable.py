@@ -13,6 +13,7 @@ from tokenizers import AddedToken
 from users_models import MAKERS
 
 import tensorpiece as tp
+from tensorpiece.common.exporting.onnx_graph import with_subgraphs
 from tensorpiece_cli import main
 
 ENDINGS = {"onnx": ".onnx", "litert": ".tflite"}
@@ -44,7 +45,7 @@ class Files:
             for actual, wanted in zip(answers, self._wanted[name], strict=True):
                 assert_answers_equal(actual, wanted)
         for path in self._folder.glob("*.onnx"):
-            onnx.checker.check_model(path)
+            onnx.checker.check_model(path, full_check=True)
             assert [entry.domain for entry in onnx.load(path).opset_import] == [""]
 
 
@@ -59,6 +60,9 @@ def test_tokenizers(tmp_path):
     files.add("pairs", layer, lambda *texts: plain(layer(*texts)), ("text", "text_pair"), pairs=True)
     files.check()
     assert max(path.stat().st_size for path in tmp_path.iterdir()) < 3e6
+    # Floats would round the positions in a large batch.
+    nodes = [node for graph in with_subgraphs(onnx.load(tmp_path / "pairs.onnx").graph) for node in graph.node]
+    assert onnx.TensorProto.FLOAT not in {node.attribute[0].i for node in nodes if node.op_type == "Cast"}
 
     (tmp_path / "texts.txt").write_text("Hello\n中文 [MASK]", encoding="utf-8")
     for name, status in ((BERT, 0), ("google-bert/bert-base-cased", 1)):
@@ -95,7 +99,8 @@ def test_models(tmp_path):
 
 @pytest.mark.slow
 def test_each_weight_is_stored_once(tmp_path):
-    model = tp.TextEmbedder.from_pretrained(checkpoint(), load_weights=False, hidden_size=256, intermediate_size=2048)
+    sizes = {"vocab_size": 4000, "hidden_size": 256, "intermediate_size": 2048}
+    model = tp.TextEmbedder.from_pretrained(checkpoint(), load_weights=False, num_hidden_layers=1, **sizes)
     for kind, ending in ENDINGS.items():
         model.export(tmp_path / f"model{ending}", format=kind)
         assert (tmp_path / f"model{ending}").stat().st_size < 4 * model.count_params() + 1e6

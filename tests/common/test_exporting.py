@@ -1,13 +1,16 @@
 """What every export has, and that each route of a tokenizer runs in a `Session`."""
 
+import json
 import os
+import subprocess
+import tomllib
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from recorded import checkpoint, load
+from recorded import assert_answers_equal, checkpoint, load
 from serving import Served, as_examples
-from support import BERT, ROBERTA, T5, TEXTS, expected, plain, reference
+from support import BERT, ROBERTA, ROOT, T5, TEXTS, expected, plain, reference
 
 import tensorpiece as tp
 
@@ -84,3 +87,18 @@ def test_a_compiled_export_warms_up_each_shape(tmp_path):
     sizes = model._backbone.compiled_encoder().sizes
     assert np.concatenate(numbers).tolist() == list(range(len(sizes)))
     assert served("compile", shape_number=numbers[1])["size"] == sizes[1] * model.encoder.config.hidden_size
+
+
+@pytest.mark.any_keras
+@pytest.mark.skipif("NEWEST_PYTHON" not in os.environ, reason="`make test-compat` runs this on the oldest TensorFlow")
+def test_the_oldest_tensorflow_runs_what_the_newest_wrote(tmp_path):
+    dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert dependencies[0].startswith(f"tensorflow>={tf.__version__.rpartition('.')[0]},")
+    texts = ["a b c", "", "Café [SEP] </s>"]
+    command = [os.environ["NEWEST_PYTHON"], "-m", "programs.write_exports", tmp_path, json.dumps(texts)]
+    written = subprocess.run(command, cwd=ROOT / "tests", stdout=subprocess.PIPE, check=True)
+    version, answers = json.loads(written.stdout.splitlines()[-1])
+    assert version != tf.__version__
+    assert sorted(answers) == sorted(os.listdir(tmp_path))
+    for name, wanted in answers.items():
+        assert_answers_equal(Served(tmp_path / name)(text=texts), wanted)

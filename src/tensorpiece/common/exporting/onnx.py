@@ -1,7 +1,7 @@
 """Converts a traced function to one file of standard ONNX ops."""
 
 import importlib.util
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -18,18 +18,22 @@ def to_onnx(function: tf.types.experimental.ConcreteFunction, metadata: Mapping[
     import onnx
     import tf2onnx
 
+    from tensorpiece.common.exporting import onnx_graph
+
     specs = function.structured_input_signature[0]
     wrapper = tf.function(lambda *inputs: function(*inputs), autograph=False)
-    model, _ = tf2onnx.convert.from_function(wrapper, specs, opset=_OPSET)
-    if unknown := {node.op_type for node in _nodes(model.graph) if not onnx.defs.has(node.op_type)}:
+    handlers = {"Greater": (_as_it_is, []), "Less": (_as_it_is, [])}
+    model, _ = tf2onnx.convert.from_function(wrapper, specs, opset=_OPSET, custom_op_handlers=handlers)
+    graphs = list(onnx_graph.with_subgraphs(model.graph))
+    if unknown := {node.op_type for graph in graphs for node in graph.node if not onnx.defs.has(node.op_type)}:
         raise ValueError(f"ONNX has no op for this model's {', '.join(sorted(unknown))}. Use the default export.")
+    onnx_graph.store_constants_once(model.graph)
+    onnx_graph.respell_for_fusion(model.graph)
     del model.opset_import[1:]  # tf2onnx also names the domain for classical machine learning.
     onnx.helper.set_model_props(model, dict(metadata))
     return model.SerializeToString()
 
 
-def _nodes(graph: Any) -> Iterator[Any]:
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            yield from _nodes(attribute.g)
+def _as_it_is(context: Any, node: Any, name: str, arguments: list[str]) -> Any:
+    """tf2onnx would compare integers as float32, which can't tell positions apart from 16 million on."""
+    return node
