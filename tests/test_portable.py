@@ -45,7 +45,6 @@ class Files:
             for actual, wanted in zip(answers, self._wanted[name], strict=True):
                 assert_answers_equal(actual, wanted)
         for path in self._folder.glob("*.onnx"):
-            onnx.checker.check_model(path, full_check=True)
             assert [entry.domain for entry in onnx.load(path).opset_import] == [""]
 
 

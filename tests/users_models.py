@@ -33,6 +33,22 @@ class Captioner(tp.Model):
         return self.attention(series, self.encoder(text)["last_hidden_state"])
 
 
+@keras.saving.register_keras_serializable(package="tests")
+class Stored(tp.Model):
+    """The fixtures of format 4 hold one, so it must stay as it is."""
+
+    def __init__(self, encoder, **kwargs):
+        super().__init__(**kwargs)
+        self.encoder = keras.saving.deserialize_keras_object(encoder) if isinstance(encoder, dict) else encoder
+        self.recurrent = keras.layers.GRU(2)
+
+    def call(self, text):
+        return self.recurrent(self.encoder(text)["last_hidden_state"])
+
+    def get_config(self):
+        return super().get_config() | {"encoder": keras.saving.serialize_keras_object(self.encoder)}
+
+
 def functional(folder):
     text = keras.Input((), dtype="string", name="text")
     pooled = keras.layers.GlobalAveragePooling1D()(encoder(folder)(text)["last_hidden_state"])

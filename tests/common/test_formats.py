@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+import users_models  # noqa: F401 Registers a class that the fixtures hold.
 from support import ROOT
 
 import tensorpiece as tp
@@ -21,7 +22,7 @@ def stored_models():
         with tarfile.open(path) as archive:
             for number, name in enumerate(json.load(archive.extractfile("facts.json"))["models"]):
                 marks = [pytest.mark.slow] if number % 5 else []
-                # Format 3's files are from Keras 3.16, whose losses have an argument that 3.15 refuses.
+                # Later formats' files are from Keras 3.16, whose losses have an argument that 3.15 refuses.
                 if not marks and path.name.startswith("format_2"):
                     marks = [pytest.mark.any_keras]
                 yield pytest.param(path.name, name, marks=marks)

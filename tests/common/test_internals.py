@@ -35,6 +35,12 @@ def test_a_function_that_is_not_inlined():
     assert function.get_concrete_function().function_def.attr["_noinline"].b
 
 
+def test_a_loop_that_is_not_lowered():
+    function = tf.function(lambda: internals.loop_as_one_op(lambda step: step < 3, lambda step: [step + 1], [0]))
+    (loop,) = (op for op in function.get_concrete_function().graph.get_operations() if "While" in op.type)
+    assert (loop.get_attr("_lower_using_switch_merge"), function()) == (False, [3])
+
+
 def test_masks_and_the_symbolic_scope():
     values = tf.ones([1, 2, 1])
     internals.set_keras_mask(values, tf.constant([[False, False]]))

@@ -221,7 +221,7 @@ def test_a_partly_frozen_model_resumes_and_exports(tmp_path):
     model.compile("adam", "mse")
     model.train_on_batch(texts, tf.zeros([2, 128]))
     changed = {
-        "/".join(w.path.split("/")[:2])
+        "/".join(w.path.split("/")[1:3])
         for w, old in zip(encoder.weights, before, strict=True)
         if (w.numpy() != old).any()
     }

@@ -149,3 +149,21 @@ def test_a_failed_save_keeps_the_earlier_file(tmp_path, monkeypatch):
     with pytest.raises(ZeroDivisionError):
         model.save(tmp_path / "model.keras")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
+@keras.saving.register_keras_serializable(package="tests")
+class Scaled(tp.Model):
+    def __init__(self, factor=1, **kwargs):
+        super().__init__(**kwargs)
+        self.factor = factor
+
+    def call(self, text):
+        return tf.strings.length(text) * self.factor
+
+
+@pytest.mark.any_keras
+def test_a_subclass_is_saved_with_its_arguments(tmp_path):
+    model = Scaled(3)
+    assert model(["ab"]) == 6
+    model.save(tmp_path / "model.keras")
+    assert keras.saving.load_model(tmp_path / "model.keras")(["ab"]) == 6

@@ -45,8 +45,10 @@ class Model(Thaws, Trainer):
     """
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        is_functional = cls is Model and internals.has_inputs_and_outputs(args, kwargs)
-        return super().__new__(FunctionalModel if is_functional else cls, *args, **kwargs)
+        if internals.has_inputs_and_outputs(args, kwargs):
+            return super().__new__(FunctionalModel if cls is Model else cls, *args, **kwargs)
+        # A layer keeps its arguments for `get_config`. `keras.Model` drops them, and would store their defaults.
+        return keras.layers.Layer.__new__(cls, *args, **kwargs)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         if internals.has_inputs_and_outputs(args, kwargs) and not isinstance(self, FunctionalModel):

@@ -1,5 +1,6 @@
 """What a subclass has been called on. That rebuilds it when it is loaded, and is the signature of its export."""
 
+import collections
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -57,10 +58,32 @@ class SeenInputs:
         return keras.tree.pack_sequence_as(self.common, opened)
 
     def to_json(self) -> str:
-        return json.dumps(keras.saving.serialize_keras_object([self.first, self.common]))
+        return json.dumps(_stored([self.first, self.common]))
 
     def restore(self, stored: str) -> None:
-        self.first, self.common = keras.saving.deserialize_keras_object(json.loads(stored))
+        self.first, self.common = _restored(json.loads(stored))
+
+
+def _stored(nest: Any) -> Any:
+    """As plain JSON. Keras can write a `TensorSpec`, but refuses to read it."""
+    if isinstance(nest, tf.TensorSpec):
+        return {"shape": nest.shape.as_list(), "dtype": nest.dtype.name}
+    if isinstance(nest, Mapping):
+        return {"keys": list(nest), "items": list(map(_stored, nest.values()))}
+    if isinstance(nest, tuple):
+        return {"fields": list(getattr(nest, "_fields", ())), "items": list(map(_stored, nest))}
+    return list(map(_stored, nest))
+
+
+def _restored(stored: Any) -> Any:
+    if isinstance(stored, list):
+        return list(map(_restored, stored))
+    if "dtype" in stored:
+        return tf.TensorSpec(stored["shape"], stored["dtype"])
+    items = list(map(_restored, stored["items"]))
+    if "keys" in stored:
+        return dict(zip(stored["keys"], items, strict=True))
+    return collections.namedtuple("Inputs", stored["fields"])(*items) if stored["fields"] else tuple(items)
 
 
 def _paths(nest: Any) -> list[tuple[Any, ...]]:

@@ -145,7 +145,12 @@ class Trainer(internals.TrainerFixes, keras.Model):
             updates = gradients.for_accumulation(
                 self.optimizer, updates, weights, count, self._training.accumulated_labels
             )
-        self.optimizer.apply(updates, weights)
+        # Keras warns of each weight with no gradient. Most models leave an encoder's pooler unused, which is no fault.
+        self.optimizer.apply_gradients(
+            (update, weight)
+            for update, weight in zip(updates, weights, strict=True)
+            if update is not None or "/pooler/" not in weight.path
+        )
         return self.compute_metrics(x, y, y_pred, sample_weight)
 
     def test_step(self, data: Any) -> Logs:

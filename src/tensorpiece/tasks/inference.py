@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from tensorpiece.common.arguments import integer
 from tensorpiece.common.columns import Column, decoded
+from tensorpiece.common.internals import NOT_INLINED
 
 Answers = dict[str, Any]
 Served = dict[str, tf.Tensor]
@@ -111,7 +112,9 @@ def _joined_runs(
     fills: Mapping[str, int] | None,
 ) -> Any:
     """The outputs of all runs, one below the other. With `fills` they may differ in width. No rows make one run."""
-    traced = tf.function(run, autograph=False).get_concrete_function(*[tf.TensorSpec([], tf.int32)] * 2)
+    # Inlined by a `Session`, a loop in `run` would get inputs from the frame of this one.
+    function = tf.function(run, autograph=False, experimental_attributes=NOT_INLINED)
+    traced = function.get_concrete_function(*[tf.TensorSpec([], tf.int32)] * 2)
     like = traced.structured_outputs
 
     def add_run(start: tf.Tensor, number: tf.Tensor, done: Any) -> list[Any]:

@@ -148,7 +148,7 @@ class Server:
                 inputs = list(map(TextBytes, inputs))
             return self._serve(request, dict(zip(request.inputs, inputs, strict=True)), settings)
 
-        # As one op, its loops stay apart from the loop over parts, also in a `Session`.
+        # As one op, the network is in an export once, however many signatures call it.
         function = tf.function(serve, autograph=False, experimental_attributes=NOT_INLINED)
         with tf.init_scope():
             return function.get_concrete_function(request.specs, dict(specs))

@@ -31,7 +31,12 @@ def to_onnx(function: tf.types.experimental.ConcreteFunction, metadata: Mapping[
     onnx_graph.respell_for_fusion(model.graph)
     del model.opset_import[1:]  # tf2onnx also names the domain for classical machine learning.
     onnx.helper.set_model_props(model, dict(metadata))
-    return model.SerializeToString()
+    content = model.SerializeToString()
+    try:
+        onnx.checker.check_model(content, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise ValueError(f"This model has a step that ONNX can't express. Use the default export. {error}") from None
+    return content
 
 
 def _as_it_is(context: Any, node: Any, name: str, arguments: list[str]) -> Any:

@@ -19,7 +19,7 @@ class PositionScheme:
         return projected
 
     def bias(self, group: Group) -> Tensor | None:
-        """`[heads, queries, keys]` to add to the scores, in every layer that has this scheme."""
+        """`[1, heads, queries, keys]` to add to the scores, in every layer that has this scheme."""
         return None
 
     def scores(self, queries: Tensor, keys: Tensor, group: Group, context: Context) -> Tensor | None:
@@ -90,7 +90,8 @@ class RelativeBias(PositionScheme):
 
     def bias(self, group: Group) -> Tensor:
         biases = self._table(by_distance(self._buckets, group.distances))
-        return cast(ops.transpose(biases, (2, 0, 1)), self._table.exact_dtype)
+        # With fewer axes than the mask, tf2onnx would move this transpose past their sum, and break the graph.
+        return cast(ops.transpose(ops.expand_dims(biases, 0), (0, 3, 1, 2)), self._table.exact_dtype)
 
 
 def _buckets(distances: np.ndarray, count: int, max_distance: int) -> np.ndarray:

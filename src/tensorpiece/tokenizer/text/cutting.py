@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tensorpiece.common.graph import branch, constant
+from tensorpiece.common.internals import loop_as_one_op
 from tensorpiece.common.rows import Rows, gather, lengths_of, row_sums, spans
 from tensorpiece.tokenizer.text.reach import Reach
 from tensorpiece.tokenizer.text.tokens import Tokenize
@@ -87,7 +88,8 @@ class Cutter:
 
         state = (progress, sizes > 2 * self._first_length(truncation))
         any_length = tf.nest.map_structure(lambda values: tf.TensorShape([None, *values.shape[1:]]), state)
-        return tf.while_loop(lambda progress, _: progress.is_unfinished(), attempt, state, any_length)[0].tokens
+        # A `Session` would make one graph of this loop and those in `tokenize`, and mix up their frames.
+        return loop_as_one_op(lambda progress, _: progress.is_unfinished(), attempt, state, any_length)[0].tokens
 
     def _first_length(self, truncation: Truncation) -> tf.Tensor:
         return (tf.minimum(truncation.budget, _LONGEST_PART // 8) + self._margin) * _BYTES_PER_TOKEN

@@ -78,9 +78,7 @@ class Router:
             return self._cutter.first_attempt(at_once, texts, truncation._replace(budget=budget), self._large_bytes)
 
         def finish(texts: tf.Tensor, budget: tf.Tensor, progress: Progress) -> Rows:
-            # A `Session` would turn both loops into one graph, in which the inner one gets inputs of the wrong frame.
-            chunks_as_one_op = traced(chunks, TEXTS, inline=False)
-            return self._cutter.finish(chunks_as_one_op, texts, truncation._replace(budget=budget), progress)
+            return self._cutter.finish(chunks, texts, truncation._replace(budget=budget), progress)
 
         traced_begin = traced(begin, TEXTS, _BUDGET, inline=False)
         progress_type = tf.nest.map_structure(tf.TensorSpec.from_tensor, traced_begin.structured_outputs)
