@@ -78,9 +78,9 @@ def is_compiling() -> bool:
     return keras.backend.backend() != "tensorflow" or tf.__internal__.get_enclosing_xla_context() is not None
 
 
-def loop_as_one_op(*arguments: Any) -> Any:
+def loop_as_one_op(*arguments: Any, **options: Any) -> Any:
     """`tf.while_loop` in a graph, as a `While` op that is never lowered into the ops of its body."""
-    outputs = tf.while_loop(*arguments)
+    outputs = tf.while_loop(*arguments, **options)
     operations = reversed(tf.compat.v1.get_default_graph().get_operations())
     loop = next(operation for operation in operations if operation.type in ("While", "StatelessWhile"))
     loop._set_attr("_lower_using_switch_merge", tf.compat.v1.AttrValue(b=False))

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import tensorflow as tf
 
+from tensorpiece.common.internals import loop_as_one_op
+
 # Fills the columns before a prompt, and those that have no token yet.
 NO_TOKEN = -1
 
@@ -74,7 +76,11 @@ def is_among(tokens: tf.Tensor, ids: tuple[int, ...]) -> tf.Tensor:
     return tf.reduce_any(tf.equal(tokens[..., None], tf.constant(ids, tf.int32, [len(ids)])), -1)
 
 
-def loop(condition: Callable[[Any], tf.Tensor], body: Callable[[Any], Any], state: Any) -> Any:
-    """`tf.while_loop` on one nest. Only the ranks of its tensors need stay the same, since a cache grows."""
+def loop(condition: Callable[[Any], tf.Tensor], body: Callable[[Any], Any], state: Any, has_loops: bool = False) -> Any:
+    """`tf.while_loop` on one nest. Only the ranks of its tensors need stay the same, since a cache grows.
+
+    Say if the body `has_loops` of its own, whose frames a `Session` would mix up with this one's.
+    """
     shapes = tf.nest.map_structure(lambda value: tf.TensorShape([None] * value.shape.rank), state)
-    return tf.while_loop(condition, lambda each: [body(each)], [state], [shapes], parallel_iterations=1)[0]
+    while_loop = loop_as_one_op if has_loops else tf.while_loop
+    return while_loop(condition, lambda each: [body(each)], [state], [shapes], parallel_iterations=1)[0]

@@ -69,7 +69,8 @@ def of_all_replicas(nest: Any) -> Any:
     context = replica_context()
     if context is None:
         return nest
-    gathered = iter(context.all_gather([each for each in tf.nest.flatten(nest) if each is not None], axis=0))
+    # One at a time, since TensorFlow can't take the gradient of integers and floats that were gathered together.
     return tf.nest.map_structure(
-        lambda each: None if each is None else tf.ensure_shape(next(gathered), [None, *each.shape[1:]]), nest
+        lambda each: None if each is None else tf.ensure_shape(context.all_gather(each, 0), [None, *each.shape[1:]]),
+        nest,
     )

@@ -46,7 +46,7 @@ def generator(family, **options):
 @pytest.mark.sweep
 @pytest.mark.parametrize("family", tiny.GENERATORS)
 def test_logits_and_greedy_tokens(family, tmp_path):
-    generator(family).save_pretrained(tmp_path)
+    tp.TextGenerator.from_pretrained(checkpoint(family, GENERATION)).save_pretrained(tmp_path)
     model = tp.TextGenerator.from_pretrained(tmp_path, tokenizer=checkpoint("llama", GENERATION))
     lengths = [len(ids) for ids in model.tokenizer(tiny.TARGETS, padding=False)["input_ids"]]
     if not family.startswith(("t5", "mt5", "bart")):

@@ -84,7 +84,7 @@ class Generator:
             return start + size, Generated(*(tf.concat(both, 0) for both in zip(done, new, strict=True)))
 
         nothing = Generated(tf.zeros([0, steps], tf.int32), tf.zeros([0], tf.int32), tf.zeros([0], tf.bool))
-        return loop(lambda state: state[0] < count, run_part, (tf.constant(0), nothing))[1]
+        return loop(lambda state: state[0] < count, run_part, (tf.constant(0), nothing), has_loops=True)[1]
 
     def run_on_zeros(
         self, numbers: Mapping[str, tf.Tensor], rows: tf.Tensor, width: tf.Tensor, source_width: tf.Tensor
