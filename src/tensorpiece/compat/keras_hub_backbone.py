@@ -43,7 +43,7 @@ def load_backbone(checkpoint: Checkpoint, dtype: Any) -> tuple[Any, bool]:
                 f"{checkpoint.name} has {setting}={config[setting]!r}. `Tokenizer` may still load its tokenizer."
             )
     family = config.get("model_type", "bert")
-    stored = StoredWeights(checkpoint, family)
+    stored = StoredWeights().open(checkpoint, family)
     has_pooler = "pooler.dense.weight" in stored
     # keras-hub wants one file, a prefix for DistilBERT, and for BERT a pooler even if it is never used.
     weights = {f"{family}.{name}": stored[name].astype("f", copy=False) for name in stored}

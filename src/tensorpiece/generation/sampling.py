@@ -91,5 +91,6 @@ def draws_for(seeds: tf.Tensor, places: tf.Tensor, steps: tf.Tensor) -> tf.Tenso
     def of_row(key: tf.Tensor) -> tf.Tensor:
         return tf.random.stateless_uniform([steps], key)
 
-    draws = tf.map_fn(of_row, keys, fn_output_signature=tf.float32, infer_shape=False)
-    return tf.reshape(draws, [tf.size(seeds), steps])
+    # `map_fn` needs a row, and a request may have none.
+    draws = tf.map_fn(of_row, tf.pad(keys, [[0, 1], [0, 0]]), fn_output_signature=tf.float32, infer_shape=False)
+    return tf.reshape(draws[:-1], [tf.size(seeds), steps])

@@ -36,10 +36,10 @@ def without_padding(y: Any, y_pred: Any, weights: Any, output_names: list[str]) 
         return _at_labels(padded(y), y_pred, weights)
     if not isinstance(y, Mapping | tuple | list) or not keras.tree.is_nested(y_pred):
         if isinstance(y, Mapping) and len(y) == 1:  # The one output, by name.
-            return without_padding(*y.values(), y_pred, weights, output_names)
+            return without_padding(next(iter(y.values())), y_pred, weights, output_names)
         return y, y_pred, weights
 
-    keys = list(y) if isinstance(y, Mapping) else list(range(len(y)))
+    keys: list[Any] = list(y) if isinstance(y, Mapping) else list(range(len(y)))
     if not any(isinstance(y[key], tf.RaggedTensor | PaddedLabels) for key in keys):
         return y, y_pred, weights
     by_name = isinstance(y, Mapping) and not isinstance(y_pred, Mapping)

@@ -45,7 +45,8 @@ class AdamW(keras.optimizers.AdamW):
 
     def _decays(self, variable: keras.Variable) -> bool:
         path = getattr(variable, "path", variable.name)
-        *_, layer_name, name = ["", *path.split("/")]
+        owner, _, name = path.rpartition("/")
+        layer_name = owner.rpartition("/")[2]
         is_norm = name in _NORM_VARIABLES or layer_name.endswith("norm")
         if is_norm:
             path += " LayerNorm layer_norm"  # The names by which transformers' users know them.

@@ -160,7 +160,8 @@ class Trainer(internals.TrainerFixes, keras.Model):
         return self.compute_metrics(x, y, y_pred, sample_weight)
 
     def make_train_function(self, force: bool = False) -> None:
-        if getattr(self.optimizer, "inner_optimizer", self.optimizer).gradient_accumulation_steps:
+        optimizer: Any = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+        if optimizer.gradient_accumulation_steps:
             if self.distribute_strategy.num_replicas_in_sync > 1:
                 raise ValueError("Keras can't accumulate gradients on several replicas. Use a larger batch instead.")
             if self._training.accumulated_labels is None:

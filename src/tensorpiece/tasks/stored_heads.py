@@ -93,7 +93,7 @@ def load_model(
 
 def model_arguments(options: dict[str, Any]) -> dict[str, Any]:
     """Keras's arguments for the model itself. The encoder has the same `dtype`."""
-    arguments = {name: options[name] for name in ("name", "dtype") if name in options}
+    arguments: dict[str, Any] = {name: options[name] for name in ("name", "dtype") if name in options}
     if arguments.get("name"):
         options["name"] = f"{arguments['name']}_encoder"
     return arguments

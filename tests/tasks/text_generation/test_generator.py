@@ -149,6 +149,7 @@ def test_settings_for_each_request(tmp_path):
     def generate(rows):
         return rows_of(first_start("generate", **dict(zip(names, zip(*rows, strict=True), strict=True))))
 
+    assert len(first_start(text=[])["text"]) == 0
     together = generate(rows)
     assert list(map(len, together)) == [9, 3, 9, 5]
     assert together[0] != together[2]

@@ -22,7 +22,7 @@ def to_onnx(function: tf.types.experimental.ConcreteFunction, metadata: Mapping[
 
     specs = function.structured_input_signature[0]
     wrapper = tf.function(lambda *inputs: function(*inputs), autograph=False)
-    handlers = {"Greater": (_as_it_is, []), "Less": (_as_it_is, [])}
+    handlers: dict[str, Any] = {"Greater": (_as_it_is, []), "Less": (_as_it_is, [])}
     model, _ = tf2onnx.convert.from_function(wrapper, specs, opset=_OPSET, custom_op_handlers=handlers)
     graphs = list(onnx_graph.with_subgraphs(model.graph))
     if unknown := {node.op_type for graph in graphs for node in graph.node if not onnx.defs.has(node.op_type)}:

@@ -61,7 +61,7 @@ def respell_for_fusion(main: onnx.GraphProto) -> None:
     for graph in graphs:
 
         def constant_of(value: float, graph: onnx.GraphProto = graph) -> str:
-            graph.initializer.append(numpy_helper.from_array(np.float32(value), f"fusion_constant_{next(numbers)}"))
+            graph.initializer.append(numpy_helper.from_array(np.array(value, "f"), f"fusion_constant_{next(numbers)}"))
             return graph.initializer[-1].name
 
         makers = {output: node for node in graph.node for output in node.output}

@@ -24,7 +24,7 @@ def classification_objective(problem: str, class_count: int) -> Objective:
         return Objective(OutputKind.NUMBERS)
     is_multi_label = problem == MULTI
     scores: Named = {kind: functools.partial(MacroScore, kind, class_count, is_multi_label) for kind in SCORES}
-    named = {**scores, "auc": functools.partial(MacroAUC, class_count, is_multi_label)}
+    named: Named = {**scores, "auc": functools.partial(MacroAUC, class_count, is_multi_label)}
     return Objective(OutputKind.MULTI_LABEL if is_multi_label else OutputKind.CLASSES, named)
 
 

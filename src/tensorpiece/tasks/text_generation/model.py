@@ -121,14 +121,10 @@ class TextGenerator(TaskModel):
         """Generates from one text or many. `settings` have transformers' names, and the checkpoint's defaults."""
         texts = texts_to_infer(self._parser, text=text)
         request, numbers = self._generating(jit_compile, settings)
-        if (
-            tf.executing_eagerly()
-            and dict(request.static)["search"].do_sample
-            and numbers["seed"] == generation.NO_SEED
-        ):
-            numbers["seed"] = np.array(
-                [random.getrandbits(62)]
-            )  # So that `keras.utils.set_random_seed` has its effect.
+        search: Any = dict(request.static)["search"]
+        if tf.executing_eagerly() and search.do_sample and numbers["seed"] == generation.NO_SEED:
+            # From Python's generator, so that `keras.utils.set_random_seed` has its effect.
+            numbers["seed"] = np.array([random.getrandbits(62)])
         return self._server.infer(request, texts._replace(columns={"text": texts.columns["text"]}), batch_size, numbers)
 
     def export(self, path: Location | None = None, *, jit_compile: bool | None = None, **settings: Any) -> None:

@@ -1,5 +1,7 @@
 """Puts the template around the kept tokens and pads them, with no ragged op."""
 
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
 
@@ -19,7 +21,7 @@ def padded_outputs(
     With the source `PAD CLS SEP a b c`, the texts `a b` and `c` have the indices `1 3 4 2` and `1 5 2 0`.
     """
     lengths = sum(text.lengths for text in kept) + frame.special_count  # ONNX has no `add_n` for integers.
-    width = options.max_length if options.padding == "max_length" else tf.maximum(tf.reduce_max(lengths), 0)
+    width: Any = options.max_length if options.padding == "max_length" else tf.maximum(tf.reduce_max(lengths), 0)
     if options.pad_to_multiple_of:
         width = (width + options.pad_to_multiple_of - 1) // options.pad_to_multiple_of * options.pad_to_multiple_of
     # `[rows, width]`: each position's distance from the start of the run or the text that comes next.

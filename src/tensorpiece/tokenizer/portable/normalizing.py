@@ -47,7 +47,7 @@ class Normalizer:
         self._row_of = CodeTable(row_numbers)
 
         def matcher(tokens: list, own: Alphabet, word_flag: int) -> AddedTokenMatcher | None:
-            replacements = [*map(self.added_letters.get, tokens), alphabet.end_of_text]
+            replacements = [*(self.added_letters[token] for token in tokens), alphabet.end_of_text]
             return AddedTokenMatcher(tokens, replacements, own, own.properties & word_flag > 0) if tokens else None
 
         raw_alphabet = Alphabet((token.pattern for token in raw), is_word * any(token.single_word for token in raw))

@@ -71,9 +71,9 @@ def reached(seeds: tf.Tensor, jumps: tf.Tensor) -> tf.Tensor:
 def _double_array(entries: Mapping[tuple[int, ...], int], symbol_count: int) -> np.ndarray:
     """`[4, nodes]`: the base, the parent, and the value and length of the longest entry on the way to each node."""
     tree: dict[Any, Any] = {}
-    for symbols, value in entries.items():
+    for entry, value in entries.items():
         branch = tree
-        for symbol in symbols:
+        for symbol in entry:
             branch = branch.setdefault(symbol, {})
         branch[None] = value
 
