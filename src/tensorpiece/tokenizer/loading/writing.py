@@ -5,6 +5,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tensorpiece.common.checkpoint import Checkpoint
 from tensorpiece.common.compression import decompress
 from tensorpiece.tokenizer import stored_specs
@@ -70,6 +72,9 @@ def is_same(first: Spec, second: Spec) -> bool:
     def compared(spec: Spec) -> dict[str, Any]:
         roles = set(spec.roles.values())
         added = [dataclasses.replace(token, special=token.special or token.id in roles) for token in spec.added_tokens]
+        if isinstance(spec.model, Unigram):  # The tokenizers library may misread the last bit of a score in JSON.
+            scores = tuple(np.array(spec.model.scores, np.float32).tolist())
+            spec = dataclasses.replace(spec, model=dataclasses.replace(spec.model, scores=scores))
         in_order = tuple(sorted(added, key=lambda token: token.id))
         return decompress(stored_specs.pack(dataclasses.replace(spec, added_tokens=in_order, reference_files=None)))
 
