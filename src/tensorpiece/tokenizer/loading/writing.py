@@ -72,10 +72,12 @@ def is_same(first: Spec, second: Spec) -> bool:
     def compared(spec: Spec) -> dict[str, Any]:
         roles = set(spec.roles.values())
         added = [dataclasses.replace(token, special=token.special or token.id in roles) for token in spec.added_tokens]
-        if isinstance(spec.model, Unigram):  # The tokenizers library may misread the last bit of a score in JSON.
-            scores = tuple(np.array(spec.model.scores, np.float32).tolist())
-            spec = dataclasses.replace(spec, model=dataclasses.replace(spec.model, scores=scores))
         in_order = tuple(sorted(added, key=lambda token: token.id))
         return decompress(stored_specs.pack(dataclasses.replace(spec, added_tokens=in_order, reference_files=None)))
 
+    if isinstance(first.model, Unigram) and isinstance(second.model, Unigram):
+        # The tokenizers library may misread the last bit of a score in JSON.
+        scores = second.model.scores
+        if len(first.model.scores) == len(scores) and np.allclose(first.model.scores, scores, rtol=1e-15, atol=0):
+            first = dataclasses.replace(first, model=dataclasses.replace(first.model, scores=scores))
     return compared(first) == compared(second)
