@@ -5,8 +5,9 @@ import json
 import keras
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
-from recorded import SEQUENCE, assert_answers_equal, checkpoint, load
+from recorded import SEQUENCE, assert_answers_equal, checkpoint, close, load
 from serving import SERVED_TEXT_OPS, Served, ops_of
 from support import BERT, ROOT, T5, TEXTS, as_bytes, bert_reference, plain, reference, run_python, tokenizer
 from tokenizers import AddedToken
@@ -103,6 +104,17 @@ def test_each_weight_is_stored_once(tmp_path):
     for kind, ending in ENDINGS.items():
         model.export(tmp_path / f"model{ending}", format=kind)
         assert (tmp_path / f"model{ending}").stat().st_size < 4 * model.count_params() + 1e6
+
+
+@pytest.mark.slow
+def test_a_recurrent_layer(tmp_path):
+    text = keras.Input((), dtype="string", name="text")
+    ids = tp.Tokenizer.from_pretrained(checkpoint(), output="input_ids")(text)
+    model = tp.Model(text, keras.layers.LSTM(3)(keras.layers.Embedding(500, 4, mask_zero=True)(ids)))
+    model.export(tmp_path / "model.onnx", format="onnx")
+    close(onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"text": as_bytes(TEXTS)})[0], model(TEXTS))
+    with pytest.raises(ValueError, match="TensorList"):
+        model.export(tmp_path / "model.tflite", format="litert")
 
 
 WITHOUT_TF_TEXT = """

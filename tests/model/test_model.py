@@ -167,3 +167,17 @@ def test_a_subclass_is_saved_with_its_arguments(tmp_path):
     assert model(["ab"]) == 6
     model.save(tmp_path / "model.keras")
     assert keras.saving.load_model(tmp_path / "model.keras")(["ab"]) == 6
+
+
+@keras.saving.register_keras_serializable(package="tests")
+class WithItsOwnGraph(tp.Model):
+    def __init__(self, **kwargs):
+        text = keras.Input((), dtype="string")
+        super().__init__(text, keras.layers.Dense(2)(encoder(checkpoint())(text)["pooler_output"]), **kwargs)
+
+
+def test_a_subclass_may_pass_inputs_and_outputs_on():
+    for _ in range(2):  # The first changes the class.
+        model = WithItsOwnGraph()
+        close(model.predict_on_batch(TEXTS), model(TEXTS))
+    assert not hasattr(Scaled(), "inputs")

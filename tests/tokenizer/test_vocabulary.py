@@ -3,7 +3,7 @@
 import pytest
 import tensorflow as tf
 import transformers
-from support import BERT, GPT2, SPECIALS, T5, TEXTS, assert_same, plain, reference, tokenizer
+from support import ALBERT, BERT, GPT2, SPECIALS, T5, TEXTS, assert_same, plain, reference, tokenizer
 
 import tensorpiece as tp
 
@@ -37,7 +37,7 @@ def test_a_vocabulary_from_a_corpus(tmp_path):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("name", [BERT, T5, GPT2])
+@pytest.mark.parametrize("name", [BERT, ALBERT, GPT2])
 def test_save_pretrained(name, tmp_path):
     copy = tp.Tokenizer.from_config(tp.Tokenizer.from_tokenizer(reference(name), max_length=9).get_config())
     copy.save_pretrained(tmp_path)

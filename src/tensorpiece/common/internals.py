@@ -15,7 +15,7 @@ from keras.src import backend as keras_backend
 from keras.src.backend.common import masking, symbolic_scope
 from keras.src.models import functional
 from keras.src.models import model as keras_model
-from tensorflow.lite.python import schema_py_generated
+from tensorflow.lite.python import convert_phase, schema_py_generated
 from tensorflow.lite.tools import flatbuffer_utils
 from tensorflow_text.core.pybinds import pywrap_fast_wordpiece_tokenizer_model_builder
 from tensorflow_text.python.ops.fast_bert_normalizer import gen_fast_bert_normalizer
@@ -38,6 +38,8 @@ get_keras_mask = masking.get_keras_mask
 set_keras_mask = masking.set_keras_mask
 # Whether Keras is tracing a call on placeholders, only to make the weights or to learn the outputs' shapes.
 in_symbolic_scope = symbolic_scope.in_symbolic_scope
+
+ConverterError = convert_phase.ConverterError
 
 # The attributes of a `tf.function` that stays one op in its caller's graph.
 NOT_INLINED = {"_noinline": True}

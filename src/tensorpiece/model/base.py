@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import keras
 import tensorflow as tf
@@ -56,6 +56,8 @@ class Model(Thaws, Trainer):
             for kind in type(self).__mro__:
                 if Model in kind.__bases__:
                     kind.__bases__ = tuple(FunctionalModel if base is Model else base for base in kind.__bases__)
+            FunctionalModel.__init__(cast(FunctionalModel, self), *args, **kwargs)
+            return
         super().__init__(*args, **kwargs)
         self._training = TrainingState()
         self._seen_inputs = SeenInputs()

@@ -22,7 +22,7 @@ def to_onnx(function: tf.types.experimental.ConcreteFunction, metadata: Mapping[
 
     specs = function.structured_input_signature[0]
     wrapper = tf.function(lambda *inputs: function(*inputs), autograph=False)
-    handlers: dict[str, Any] = {"Greater": (_as_it_is, []), "Less": (_as_it_is, [])}
+    handlers: dict[str, Any] = dict.fromkeys(("Greater", "Less"), (_compare_exactly, []))
     model, _ = tf2onnx.convert.from_function(wrapper, specs, opset=_OPSET, custom_op_handlers=handlers)
     graphs = list(onnx_graph.with_subgraphs(model.graph))
     if unknown := {node.op_type for graph in graphs for node in graph.node if not onnx.defs.has(node.op_type)}:
@@ -39,6 +39,14 @@ def to_onnx(function: tf.types.experimental.ConcreteFunction, metadata: Mapping[
     return content
 
 
-def _as_it_is(context: Any, node: Any, name: str, arguments: list[str]) -> Any:
+def _compare_exactly(context: Any, node: Any, name: str, arguments: list[str]) -> Any:
     """tf2onnx would compare integers as float32, which can't tell positions apart from 16 million on."""
+    import onnx
+
+    # A loop's counter is int32 here, and becomes int64 in ONNX.
+    if context.get_dtype(node.input[0]) == onnx.TensorProto.INT32 and any(
+        each.is_graph_input() for each in node.inputs
+    ):
+        for source in list(node.input):
+            context.insert_new_node_on_input(node, "Cast", source, to=onnx.TensorProto.INT64)
     return node
