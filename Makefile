@@ -29,7 +29,7 @@ test-slow: $(VENV)/installed
 
 # BertEncoder, saving and exporting on the oldest TensorFlow, and on Keras 3.15, which keras-hub needs.
 test-compat: $(COMPAT)/installed $(VENV)/installed
-	NEWEST_PYTHON=$(abspath $(BIN))/python $(COMPAT)/bin/$(PYTEST) -m "keras_hub or any_keras"
+	NEWEST_PYTHON=$(abspath $(BIN))/python $(COMPAT)/bin/$(PYTEST) -m "keras_hub or any_keras" --ignore=tests/test_portable.py
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -60,7 +60,7 @@ def embedding(data: corpora.Corpora) -> None:
         model.export(paths["ONNX"], format="onnx")
         model.export(paths["LiteRT"], format="litert")
         settings: dict[str, Any] = {"op_types_to_quantize": ["MatMul"], "extra_options": {"EnableSubgraph": True}}
-        quantize_dynamic(paths["ONNX"], paths["ONNX in int8"], **settings)
+        quantize_dynamic(paths["ONNX"], paths["ONNX in int8"], per_channel=True, **settings)
         print_table("Megabytes", [{name: f"{path.stat().st_size / 1e6:.1f}" for name, path in paths.items()}])
         functions = {STOCK: stock_embedder()} | {name: runner(path, "embedding") for name, path in paths.items()}
 

@@ -57,7 +57,7 @@ def test_encoder_adopts_the_backbones_limit(encoder):
 
 
 def test_a_partly_frozen_encoder_resumes_training(tmp_path):
-    text, encoder = keras.Input((), dtype="string"), tp.BertEncoder.from_pretrained(name=TINY)
+    text, encoder = keras.Input((), dtype="string"), tp.BertEncoder.from_pretrained(checkpoint=TINY)
     encoder.backbone.token_embedding.trainable = False
     encoder.backbone.transformer_layers[1].weights[0].trainable = False
     model = keras.Model(text, encoder(text)["pooler_output"])

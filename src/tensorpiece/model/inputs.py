@@ -93,7 +93,9 @@ def _paths(nest: Any) -> list[tuple[Any, ...]]:
 def _merged(old: tf.TensorSpec, new: tf.TensorSpec) -> tf.TensorSpec:
     if old.shape.rank != new.shape.rank:  # A single text, beside batches of them.
         return new if new.shape.rank and not old.shape.rank else old
-    return tf.TensorSpec(old.shape.most_specific_compatible_shape(new.shape), new.dtype)
+    # A later call on a Python list, which becomes int32, doesn't change the type that the model was trained on.
+    dtype = old.dtype if old.dtype.is_integer and new.dtype.is_integer else new.dtype
+    return tf.TensorSpec(old.shape.most_specific_compatible_shape(new.shape), dtype)
 
 
 def as_call_inputs(inputs: Any) -> Any:
