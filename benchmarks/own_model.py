@@ -26,7 +26,7 @@ def numbered(data: corpora.Corpora, labels: list[str]) -> list[int]:
 def seconds_a_step(model: keras.Model, batches: tf.data.Dataset) -> float:
     """From the end of the first step, which waits for the iterator."""
     ends = []
-    clock = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: ends.append(time.perf_counter()))
+    clock = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: ends.append(time.perf_counter()))
     model.fit(batches, callbacks=[clock], shuffle=False, verbose=0)
     return (ends[-1] - ends[0]) / (len(ends) - 1)
 

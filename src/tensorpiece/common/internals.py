@@ -81,8 +81,13 @@ def is_compiling() -> bool:
 
 
 def loop_as_one_op(*arguments: Any, **options: Any) -> Any:
-    """`tf.while_loop` in a graph, as a `While` op that is never lowered into the ops of its body."""
+    """`tf.while_loop` as a `While` op that is never lowered into the ops of its body. Its turns don't overlap.
+
+    Use it for a loop that holds loops or lies in one. A `Session` that lowers both may mix up their frames.
+    """
     outputs = tf.while_loop(*arguments, **options)
+    if tf.executing_eagerly():
+        return outputs
     operations = reversed(tf.compat.v1.get_default_graph().get_operations())
     loop = next(operation for operation in operations if operation.type in ("While", "StatelessWhile"))
     loop._set_attr("_lower_using_switch_merge", tf.compat.v1.AttrValue(b=False))

@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from tensorpiece.common.arguments import integer
 from tensorpiece.common.columns import Column, decoded
-from tensorpiece.common.internals import NOT_INLINED
+from tensorpiece.common.internals import loop_as_one_op
 
 Answers = dict[str, Any]
 Served = dict[str, tf.Tensor]
@@ -112,9 +112,7 @@ def _joined_runs(
     fills: Mapping[str, int] | None,
 ) -> Any:
     """The outputs of all runs, one below the other. With `fills` they may differ in width. No rows make one run."""
-    # Inlined by a `Session`, a loop in `run` would get inputs from the frame of this one.
-    function = tf.function(run, autograph=False, experimental_attributes=NOT_INLINED)
-    traced = function.get_concrete_function(*[tf.TensorSpec([], tf.int32)] * 2)
+    traced = tf.function(run, autograph=False).get_concrete_function(*[tf.TensorSpec([], tf.int32)] * 2)
     like = traced.structured_outputs
 
     def add_run(start: tf.Tensor, number: tf.Tensor, done: Any) -> list[Any]:
@@ -126,7 +124,7 @@ def _joined_runs(
         lambda output: tf.TensorArray(output.dtype, 0, dynamic_size=True, infer_shape=False, clear_after_read=False),
         like,
     )
-    _, _, done = tf.while_loop(
+    _, _, done = loop_as_one_op(
         lambda start, number, _: (start < count) | (number < 1), add_run, [0, 0, nothing], parallel_iterations=1
     )
     if fills is not None:

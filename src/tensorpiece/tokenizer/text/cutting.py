@@ -88,7 +88,6 @@ class Cutter:
 
         state = (progress, sizes > 2 * self._first_length(truncation))
         any_length = tf.nest.map_structure(lambda values: tf.TensorShape([None, *values.shape[1:]]), state)
-        # A `Session` would make one graph of this loop and those in `tokenize`, and mix up their frames.
         return loop_as_one_op(lambda progress, _: progress.is_unfinished(), attempt, state, any_length)[0].tokens
 
     def _first_length(self, truncation: Truncation) -> tf.Tensor:
