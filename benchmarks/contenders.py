@@ -17,7 +17,10 @@ from timing import Timer, timer
 
 import tensorpiece as tp
 
-OURS, RECIPE, KERAS_HUB, REFERENCE = "tensorpiece", "TF Text", "keras-hub", "AutoTokenizer"
+OURS = "tensorpiece"
+RECIPE = "TF Text"
+KERAS_HUB = "keras-hub"
+REFERENCE = "AutoTokenizer"
 FLOOR = "bare kernels"
 BATCHES = 7
 # A batch is one list of texts, or two for pairs.

@@ -97,7 +97,9 @@ def xquad_articles(folder: Path) -> list[list[dict[str, Any]]]:
 
 
 def _public(folder: Path) -> Corpora:
-    english, multilingual, pairs = [], [], []
+    english = []
+    multilingual = []
+    pairs = []
     for path in sorted(folder.glob("xquad/xquad.*.json")):
         for article in json.loads(path.read_text(encoding="utf-8"))["data"]:
             for paragraph in article["paragraphs"]:

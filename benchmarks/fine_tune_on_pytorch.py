@@ -28,7 +28,8 @@ def main():
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(sys.argv[1])
     train, test = (list(batches(tokenizer, examples)) for examples in json.load(sys.stdin))
     optimizer = torch.optim.Adam(model.parameters(), 3e-4)
-    before, start = mean_loss(model, test), time.perf_counter()
+    before = mean_loss(model, test)
+    start = time.perf_counter()
     model.train()
     for batch in train:
         model(**batch).loss.backward()

@@ -64,7 +64,9 @@ def keras_hub_generator(name: str, batches: list[Batch]) -> Contender:
 def race(name: str, workloads: dict[str, list[Batch]], python: Path | None, rounds: int) -> None:
     functions = generators(name)
     outside = {peer: OutsidePeer(python, peer, name) for peer in PEERS} if python else {}
-    seconds, first_calls, agreement = {}, {}, []
+    seconds = {}
+    first_calls = {}
+    agreement = []
     for workload, batches in workloads.items():
         tensors = [(tf.constant(texts),) for (texts,) in batches]
         field = {}

@@ -18,7 +18,8 @@ from timing import Timer, in_new_process, medians, megabytes, print_table, print
 
 import tensorpiece as tp
 
-MODEL, LENGTH = corpora.MINILM, 256
+MODEL = corpora.MINILM
+LENGTH = 256
 PEERS = ("sentence-transformers", "ONNX Runtime", "ONNX Runtime int8")
 
 
@@ -49,11 +50,13 @@ def embedders() -> dict[str, Callable[[tf.Tensor], tf.Tensor]]:
 
 
 def embedding(data: corpora.Corpora, arguments: Namespace) -> None:
-    functions, python = embedders(), arguments.peers_python
+    functions = embedders()
+    python = arguments.peers_python
     first_calls = {name: seconds_of(function, tf.constant(data.queries[:1])) for name, function in functions.items()}
     outside = {name: OutsidePeer(python, name, MODEL) for name in PEERS} if python else {}
     workloads = {"1 query": (data.queries, 1), "32 queries": (data.queries, 32), "32 paragraphs": (data.paragraphs, 32)}
-    seconds, cosines = {}, []
+    seconds = {}
+    cosines = []
     for workload, (texts, size) in workloads.items():
         batches = draw(texts, size)[: 7 if texts is data.queries else 1]
         tensors = [(tf.constant(texts),) for (texts,) in batches]

@@ -46,7 +46,8 @@ def count_differences(ours: tp.Tokenizer, reference: Any, columns: list[list[Any
     for start in range(0, len(columns[0]), 1000):
         batch = [column[start : start + 1000] for column in columns]
         encoding = reference(*batch, **options)
-        wanted, rows = dict(encoding), range(len(encoding["input_ids"]))
+        wanted = dict(encoding)
+        rows = range(len(encoding["input_ids"]))
         for name in extras:
             wanted[name] = [[-1 if n is None else n for n in getattr(encoding, name)(row)] for row in rows]
             wanted["offset_mapping"] = [list(map(list, row)) for row in encoding["offset_mapping"]]
@@ -87,7 +88,8 @@ def main() -> int:
         "Every code point, in blocks of 64": ([blocks], {}),
         "The same with offsets": ([blocks], SPANS),
     }
-    rows, failed = [], False
+    rows = []
+    failed = False
     for name in arguments.models:
         both = tp.Tokenizer.from_pretrained(name), transformers.AutoTokenizer.from_pretrained(name)
         counts = {}

@@ -58,7 +58,8 @@ def measured(function: Callable[..., Any], arguments: tuple[Any, ...], tries: in
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
     ctypes.CDLL(None).malloc_trim(0)  # Or a call would just reuse the memory of the one before.
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    before, start = megabytes("VmRSS"), time.perf_counter()
+    before = megabytes("VmRSS")
+    start = time.perf_counter()
     try:
         return min(timer(function, [arguments])(tries)), megabytes("VmHWM") - before, False
     except tf.errors.InvalidArgumentError as error:
@@ -129,7 +130,8 @@ def huge_texts() -> list[dict[str, str]]:
 def repeated_calls(data: corpora.Corpora) -> list[dict[str, str]]:
     tokenizer = tp.Tokenizer.from_pretrained(BERT)
     run = timer(tokenizer, [(query,) for query in data.queries])
-    first, eager = run(1)[0], medians({"eager": run})["eager"]
+    first = run(1)[0]
+    eager = medians({"eager": run})["eager"]
     new_options = seconds_of(tokenizer, data.queries[0], return_offsets_mapping=True, return_word_ids=True)
     before = megabytes("VmRSS")
     for _ in range(20):
@@ -146,7 +148,8 @@ def repeated_calls(data: corpora.Corpora) -> list[dict[str, str]]:
 
 
 def added_tokens(data: corpora.Corpora) -> list[dict[str, str]]:
-    choose, known = random.Random(0), transformers.AutoTokenizer.from_pretrained(BERT).get_vocab()
+    choose = random.Random(0)
+    known = transformers.AutoTokenizer.from_pretrained(BERT).get_vocab()
     words = sorted(set(re.findall("[a-z]{5,}", " ".join(data.paragraphs + data.multilingual).lower())) - known.keys())
     english = set(re.findall("[a-z]{5,}", " ".join(data.paragraphs).lower()))
     kinds = {

@@ -18,7 +18,8 @@ from timing import medians, print_table, print_times
 
 import tensorpiece as tp
 
-MAPPED_BATCHES, MAPPED_TURNS = 300, 11
+MAPPED_BATCHES = 300
+MAPPED_TURNS = 11
 
 
 def race(workload: str, field: dict[str, Contender], wanted: list[Any]) -> dict[str, Any]:
@@ -118,7 +119,8 @@ def outside_peers(arguments: Namespace, names: list[str], checkpoint: str) -> di
 
 
 def bert(data: corpora.Corpora, arguments: Namespace) -> None:
-    outside, results = outside_peers(arguments, ["tokenizers 1.0", "tokie"], BERT), []
+    outside = outside_peers(arguments, ["tokenizers 1.0", "tokie"], BERT)
+    results = []
     for workload, length, batches in workloads(data):
         peers = graph_peers(BERT, length, batches)
         peers |= {name: peer.contender(length, batches) for name, peer in outside.items()}
@@ -135,7 +137,8 @@ def bert(data: corpora.Corpora, arguments: Namespace) -> None:
 
 
 def gpt2(data: corpora.Corpora, arguments: Namespace) -> None:
-    outside, results = outside_peers(arguments, ["tiktoken"], GPT2), []
+    outside = outside_peers(arguments, ["tiktoken"], GPT2)
+    results = []
     for workload, length, batches in workloads(data)[:4]:
         peers = {KERAS_HUB: contenders.keras_hub_gpt2(GPT2, length, batches)}
         peers |= {name: peer.contender(length, batches) for name, peer in outside.items()}

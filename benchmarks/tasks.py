@@ -63,7 +63,8 @@ def tagged_sentences(path: Path) -> tuple[list[list[str]], list[list[str]]]:
 
 def entities(words: list[str], tags: list[str]) -> list[tuple[str, int, int]]:
     """Kind, start and end in the words joined by spaces."""
-    found, start = [], 0
+    found = []
+    start = 0
     for word, tag in zip(words, tags, strict=True):
         if tag.startswith("I-") and found and found[-1][::2] == (tag[2:], start - 1):
             found[-1] = (*found[-1][:2], start + len(word))
@@ -143,12 +144,14 @@ def question_writing(folder: Path) -> list[tuple[str, str]]:
 def questions_from_answers(folder: Path, python: Path | None) -> list[Row]:
     """One epoch on the first articles, in one order, and the loss and word F1 on the last ones."""
     examples = question_writing(folder)
-    train, test = examples[:960], examples[-192:]
+    train = examples[:960]
+    test = examples[-192:]
     train = [train[number] for number in np.random.default_rng(0).permutation(len(train))]
     sources, targets = map(list, zip(*test, strict=True))
     model = tp.TextGenerator.from_pretrained(corpora.T5)
     model.compile(keras.optimizers.Adam(3e-4, epsilon=1e-8))
-    before, start = model.evaluate(test, batch_size=16, verbose=0)[0], time.perf_counter()
+    before = model.evaluate(test, batch_size=16, verbose=0)[0]
+    start = time.perf_counter()
     model.fit(train, batch_size=16, shuffle=False, verbose=0)
     seconds = time.perf_counter() - start
     after = model.evaluate(test, batch_size=16, verbose=0)[0]

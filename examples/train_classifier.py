@@ -29,7 +29,8 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def read_splits(arguments: argparse.Namespace) -> tuple[list[Example], list[Example]]:
-    data, test = arguments.data, arguments.test
+    data = arguments.data
+    test = arguments.test
     if data.is_dir():
         data, test = data / "train.csv", test or data / "test.csv"
     files = [read_examples(path, arguments) for path in (data, test) if path]

@@ -11,7 +11,9 @@ NAME = "someone/model"
 class MockHub(http.server.ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.commits, self.main, self.failing = {}, None, set()
+        self.commits = {}
+        self.main = None
+        self.failing = set()
         self.error_code = "EntryNotFound"  # A mirror may send none.
         self.after_answer = lambda path: None
         self.url = f"http://127.0.0.1:{self.server_port}"
@@ -24,19 +26,23 @@ class MockHub(http.server.ThreadingHTTPServer):
 
 class _Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
-        hub, commit = self.server, self.server.main
-        status, body = 404, b""
+        hub = self.server
+        commit = self.server.main
+        status = 404
+        body = b""
         if self.path.startswith(f"/{NAME}/resolve/"):
             revision, name = self.path.removeprefix(f"/{NAME}/resolve/").split("/", 1)
             commit = commit if revision == "main" else revision
             if name in hub.failing:
                 status = 503
             elif name in hub.commits[commit]:
-                status, body = 200, hub.commits[commit][name].encode()
+                status = 200
+                body = hub.commits[commit][name].encode()
         elif "/tree/" in self.path:
             status, body = (404, b"") if "chat_templates" in self.path else (200, b"[]")
         elif self.path.startswith(f"/api/models/{NAME}"):
-            status, body = 200, json.dumps({"id": NAME, "sha": commit}).encode()
+            status = 200
+            body = json.dumps({"id": NAME, "sha": commit}).encode()
         hub.after_answer(self.path)
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))

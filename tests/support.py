@@ -121,7 +121,8 @@ def expected(oracle, text, text_pair=None, **options):
 
 
 def assert_same(ours, oracle, text, text_pair=None, **options):
-    actual, wanted = plain(ours(text, text_pair, **options)), expected(oracle, text, text_pair, **options)
+    actual = plain(ours(text, text_pair, **options))
+    wanted = expected(oracle, text, text_pair, **options)
     assert actual.keys() == wanted.keys()
     for name in wanted:
         for row, (got, want) in enumerate(zip(actual[name], wanted[name], strict=True)):

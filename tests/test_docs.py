@@ -79,7 +79,8 @@ def test_links_lead_somewhere():
 
 def test_signatures_are_those_of_the_code():
     """Every `name(arguments)` whose arguments are all plain names or defaults."""
-    text, checked = " ".join(" ".join(page.read_text(encoding="utf-8").split()) for page in PAGES[1:]), set()
+    text = " ".join(" ".join(page.read_text(encoding="utf-8").split()) for page in PAGES[1:])
+    checked = set()
     for name, arguments in re.findall(r"`(?!tp\.)([\w.]+)\(([^`]*)\)`", text):
         owner, *rest = ["Tokenizer", "__call__"] if name == "tokenizer" else name.split(".")
         if owner not in tp.__all__:

@@ -68,7 +68,8 @@ def test_cutting_later_equals_truncating(tmp_path, name, outputs, pairs):
     stored.map(lambda row: (row, row["input_ids"] + 1000)).save(str(tmp_path))
     for length in (4, 11, 300):
         batches = tp.batch(tf.data.Dataset.load(str(tmp_path)), 99, collator=tp.Collator(layer, max_length=length))
-        (features, labels), wanted = next(iter(batches)), layer(*texts, max_length=length)
+        features, labels = next(iter(batches))
+        wanted = layer(*texts, max_length=length)
         assert plain(features) == plain(wanted)
         assert plain(labels) == plain(tf.where(wanted["attention_mask"] > 0, wanted["input_ids"] + 1000, -100))
 
@@ -140,7 +141,8 @@ def test_collator_mistakes():
 def test_feeds_from_a_datasets_dataset(row_format):
     dataset = datasets.Dataset.from_dict({"text": TEXTS, "label": list(range(len(TEXTS)))})
     dataset = dataset.map(lambda rows: reference(BERT)(rows["text"]), batched=True, remove_columns="text")
-    dataset, collator = dataset.with_format(row_format), tp.Collator(tokenizer(BERT))
+    dataset = dataset.with_format(row_format)
+    collator = tp.Collator(tokenizer(BERT))
     wanted = plain(tokenizer(BERT)(TEXTS[:4])) | {"label": [0, 1, 2, 3]}
     assert plain(collator([dataset[row] for row in range(4)])) == plain(collator(dataset[:4])) == wanted
     assert plain(next(iter(dataset.to_tf_dataset(batch_size=4, collate_fn=collator)))) == wanted
@@ -158,7 +160,8 @@ class ShiftsRight:
 @pytest.mark.parametrize("name", [T5, BERT])
 @pytest.mark.parametrize("multiple", [None, 8])
 def test_seq2seq_equals_the_references_collator(name, multiple):
-    oracle, layer = reference(name), tokenizer(name)
+    oracle = reference(name)
+    layer = tokenizer(name)
     cut = dict(oracle(PLAIN_TEXTS, max_length=13, truncation=True))
     cut["labels"] = oracle(text_target=TEXTS[1:], max_length=5, truncation=True)["input_ids"]
     wanted = transformers.DataCollatorForSeq2Seq(

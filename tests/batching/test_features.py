@@ -51,7 +51,8 @@ def test_declaring_mistakes():
 
 @pytest.mark.parametrize("kind", [tp.Collator, tp.Seq2SeqCollator])
 def test_every_feature_needs_a_row_for_each_example(kind):
-    collator, ids = kind(tokenizer(BERT)), tf.ragged.constant([[101, 102], [101]])
+    collator = kind(tokenizer(BERT))
+    ids = tf.ragged.constant([[101, 102], [101]])
     with pytest.raises(ValueError, match="It has 3 rows, and input_ids has 2"):
         collator({"input_ids": ids}, [[1], [2], [3]])
     signature = [tf.RaggedTensorSpec([None, None], tf.int32), tf.TensorSpec([None], tf.int32)]

@@ -94,7 +94,8 @@ def test_masker_follows_berts_shares():
     original, ids, labels = (
         values.numpy() for values in (encoding["input_ids"], masked["input_ids"], masked["labels"])
     )
-    chosen, special = labels != -100, np.isin(original, [0, 101, 102])
+    chosen = labels != -100
+    special = np.isin(original, [0, 101, 102])
     assert not chosen[special].any()
     assert (ids == original)[~chosen].all()
     assert (labels == original)[chosen].all()

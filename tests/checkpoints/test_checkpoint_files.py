@@ -18,7 +18,8 @@ from tensorpiece.tokenizer.spec_layer import definition_of
 
 def test_an_output_layer_that_differs_is_untied(tmp_path):
     path = write_checkpoint(tmp_path, "bert", MASKED) / "model.safetensors"
-    tied, weights = tp.MaskedLM.from_pretrained(tmp_path), safetensors.numpy.load_file(path)
+    tied = tp.MaskedLM.from_pretrained(tmp_path)
+    weights = safetensors.numpy.load_file(path)
     own = {"cls.predictions.decoder.weight": weights["bert.embeddings.word_embeddings.weight"] * 2}
     safetensors.numpy.save_file(
         weights | own | {"cls.predictions.decoder.bias": weights["cls.predictions.bias"] * 2}, path

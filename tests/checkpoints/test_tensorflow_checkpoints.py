@@ -35,7 +35,8 @@ def tokenizer():
 
 
 def assert_same_logits(name, folder, recorded, **options):
-    kind, ids = KINDS.get(name.split()[1], tp.Encoder), np.array(recorded["ids"])
+    kind = KINDS.get(name.split()[1], tp.Encoder)
+    ids = np.array(recorded["ids"])
     outputs = kind.from_pretrained(folder, **options)(
         {"input_ids": ids, "attention_mask": ids != 1, "decoder_input_ids": ids[:, :3]}
     )

@@ -105,7 +105,8 @@ def test_a_model_with_no_head_is_not_exported(run, tmp_path, task, message):
 
 @pytest.mark.slow
 def test_generate_and_its_export_agree_with_the_model(run, tmp_path):
-    folder, flags = checkpoint("t5", GENERATION), ["--num-beams", 2, "--max-new-tokens", 5]
+    folder = checkpoint("t5", GENERATION)
+    flags = ["--num-beams", 2, "--max-new-tokens", 5]
     wanted = tp.TextGenerator.from_pretrained(folder).infer(["a cat", "b"], num_beams=2, max_new_tokens=5)
     status, output, _ = run("generate", folder, "a cat", "b", "--json", *flags)
     assert (status, [json.loads(line)["text"] for line in output.splitlines()]) == (0, wanted["text"].tolist())

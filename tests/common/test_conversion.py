@@ -88,7 +88,8 @@ def test_a_dataframe_with_rows_of_unequal_length():
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "uint32", "uint64", "int8", "int16"])
 def test_a_fill_widens_the_type(dtype):
     rows = [np.array([101, 7, 102], dtype), np.array([101, 102], dtype)]
-    examples, layer = [{"input_ids": row, "labels": row} for row in rows], tokenizer(BERT)
+    examples = [{"input_ids": row, "labels": row} for row in rows]
+    layer = tokenizer(BERT)
     wanted = [[101, 7, 102], [101, 102, -100]]
     assert plain(tp.Collator(layer)(examples)["labels"]) == plain(tp.pad(rows, -100)[0]) == wanted
     assert plain(tp.Seq2SeqCollator(layer, decoder_start_token_id=300)(examples)) == {

@@ -103,10 +103,8 @@ def test_what_fit_does():
 
 
 def test_metrics():
-    source, copy = (
-        keras.metrics.MeanMetricWrapper(abs, name="score"),
-        keras.metrics.MeanMetricWrapper(keras.ops.subtract, name="copy"),
-    )
+    source = keras.metrics.MeanMetricWrapper(abs, name="score")
+    copy = keras.metrics.MeanMetricWrapper(keras.ops.subtract, name="copy")
     assert internals.wrapped_function(source) is abs
     internals.mark_higher_as_better(source)
     internals.copy_direction(source, copy)

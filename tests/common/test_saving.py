@@ -107,7 +107,8 @@ def assert_served_alone(exports, wanted, only_ops_of=()):
 @pytest.mark.any_keras
 @pytest.mark.parametrize("case", CASES)
 def test_copies_keep_every_option(case):
-    model, texts = model_of(case), tf.constant(TEXTS)
+    model = model_of(case)
+    texts = tf.constant(TEXTS)
     wanted = plain(CASES[case](texts))
     from_json = keras.Model.from_config(json.loads(json.dumps(model.get_config())))
     clone = keras.models.clone_model(model)
@@ -123,7 +124,8 @@ def test_copies_keep_every_option(case):
 @pytest.mark.slow
 @pytest.mark.any_keras
 def test_saved_files_work_in_a_new_process(tmp_path):
-    wanted, exports = {}, tmp_path / "exports"
+    wanted = {}
+    exports = tmp_path / "exports"
     for case in CASES:
         model = model_of(case)
         wanted[case] = plain(model(tf.constant(TEXTS)))
@@ -136,7 +138,8 @@ def test_saved_files_work_in_a_new_process(tmp_path):
 
 @pytest.mark.slow
 def test_own_exports_work_in_a_new_process(tmp_path):
-    wanted, exports = {}, tmp_path / "exports"
+    wanted = {}
+    exports = tmp_path / "exports"
     for case, name in (("alone", BERT), ("alone_t5", T5)):
         tokenizer(name).export(exports / case)
         loaded = tf.saved_model.load(exports / case)
@@ -292,7 +295,8 @@ def test_a_nested_class_that_is_not_registered():
 def test_nothing_outlives_its_layers():
     layer = tp.Tokenizer.from_config(tp.Tokenizer.from_vocab([*SPECIALS, "short", "##lived"]).get_config())
     layer.decode(layer(["a"], text_target=["b"])["input_ids"])
-    runner, spec = weakref.ref(layer._runner), weakref.ref(layer._runner.spec)
+    runner = weakref.ref(layer._runner)
+    spec = weakref.ref(layer._runner.spec)
     del layer
     for _ in range(3):
         gc.collect()

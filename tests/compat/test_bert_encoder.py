@@ -46,7 +46,8 @@ def test_encoder_has_the_checkpoints_weights():
 
 def test_padding_on_the_left_changes_no_state(encoder):
     left = tp.BertEncoder.from_pretrained(TINY, padding_side="left", name="left")
-    batch, alone = left(["a", "a much longer text"]), encoder("a")
+    batch = left(["a", "a much longer text"])
+    alone = encoder("a")
     np.testing.assert_allclose(batch["last_hidden_state"][0, -3:], alone["last_hidden_state"], atol=1e-4)
     np.testing.assert_allclose(batch["pooler_output"][0], alone["pooler_output"], atol=1e-4)
     assert left.name == "left"
@@ -57,7 +58,8 @@ def test_encoder_adopts_the_backbones_limit(encoder):
 
 
 def test_a_partly_frozen_encoder_resumes_training(tmp_path):
-    text, encoder = keras.Input((), dtype="string"), tp.BertEncoder.from_pretrained(checkpoint=TINY)
+    text = keras.Input((), dtype="string")
+    encoder = tp.BertEncoder.from_pretrained(checkpoint=TINY)
     encoder.backbone.token_embedding.trainable = False
     encoder.backbone.transformer_layers[1].weights[0].trainable = False
     model = keras.Model(text, encoder(text)["pooler_output"])

@@ -59,7 +59,8 @@ def test_states_and_gradients(family):
 @pytest.mark.sweep
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_layout_gives_the_same_numbers(family):
-    encoder, wanted = tp.Encoder.from_pretrained(checkpoint(family)), NUMBERS[f"{family}//states"][-1]
+    encoder = tp.Encoder.from_pretrained(checkpoint(family))
+    wanted = NUMBERS[f"{family}//states"][-1]
     left = encoder.tokenizer(*PAIRS, padding_side="left")
     padded = tp.Encoder.from_config(encoder.get_config() | {"padding_free": False})
     padded.set_weights(encoder.get_weights())
@@ -211,13 +212,12 @@ print(json.dumps([served.numpy().tolist(), model(texts).numpy().tolist()]))
 @pytest.mark.slow
 @pytest.mark.any_keras
 def test_a_partly_frozen_model_resumes_and_exports(tmp_path):
-    text, encoder = keras.Input((), dtype="string"), tp.Encoder.from_pretrained(TINY, dropout=0)
+    text = keras.Input((), dtype="string")
+    encoder = tp.Encoder.from_pretrained(TINY, dropout=0)
     encoder.freeze(1)
-    model, texts, before = (
-        keras.Model(text, encoder(text)["pooler_output"]),
-        tf.constant(["a cat", "b"]),
-        encoder.get_weights(),
-    )
+    model = keras.Model(text, encoder(text)["pooler_output"])
+    texts = tf.constant(["a cat", "b"])
+    before = encoder.get_weights()
     model.compile("adam", "mse")
     model.train_on_batch(texts, tf.zeros([2, 128]))
     changed = {
@@ -258,8 +258,10 @@ def test_freezing_every_layer():
 
 
 def test_adams_step_on_a_repeated_token():
-    text, encoder = keras.Input((), dtype="string"), tp.Encoder.from_pretrained(checkpoint(), dropout=0)
-    model, before = keras.Model(text, encoder(text)["pooler_output"]), encoder.get_weights()
+    text = keras.Input((), dtype="string")
+    encoder = tp.Encoder.from_pretrained(checkpoint(), dropout=0)
+    model = keras.Model(text, encoder(text)["pooler_output"])
+    before = encoder.get_weights()
     model.compile(keras.optimizers.Adam(1e-3), "mse")
     model.train_on_batch(tf.constant(["a " * 40] * 8), np.ones((8, 8)))
     steps = [np.abs(new - old).max() for new, old in zip(encoder.get_weights()[:3], before, strict=False)]

@@ -32,7 +32,8 @@ def test_texts_of_any_length_have_at_most_twelve_shapes(longest):
 @pytest.mark.slow
 @pytest.mark.any_keras
 def test_int8_is_saved_exported_and_not_trained(tmp_path):
-    model, labels = load(tp.TextClassifier), [0] * len(TEXTS)
+    model = load(tp.TextClassifier)
+    labels = [0] * len(TEXTS)
     model.enable_lora(2)
     model.compile(keras.optimizers.Adam(0.05))
     model.fit(TEXTS, labels, verbose=0)
@@ -65,8 +66,10 @@ def stored_sizes(model, folder):
 
 @pytest.mark.slow
 def test_minilm_in_int8(tmp_path):
-    model, texts = tp.TextEmbedder.from_pretrained(MINILM), [*FACTS["texts"], FACTS["long_text"]]
-    floats, float_sizes = model.infer(texts)["embedding"], stored_sizes(model, tmp_path / "floats")
+    model = tp.TextEmbedder.from_pretrained(MINILM)
+    texts = [*FACTS["texts"], FACTS["long_text"]]
+    floats = model.infer(texts)["embedding"]
+    float_sizes = stored_sizes(model, tmp_path / "floats")
     model.quantize("int8")
     cosines = (model.infer(texts)["embedding"] * floats).sum(1)
     # An empty text is only `[CLS]` and `[SEP]`, whose states have the largest outliers.
@@ -76,6 +79,7 @@ def test_minilm_in_int8(tmp_path):
 
 @pytest.mark.slow
 def test_t5_translates_in_int8():
-    model, wanted = tp.TextGenerator.from_pretrained(T5), FACTS["generated"][T5]
+    model = tp.TextGenerator.from_pretrained(T5)
+    wanted = FACTS["generated"][T5]
     model.quantize("int8")
     assert model.infer(wanted["prompts"][0])["text"] == wanted["text"][0]

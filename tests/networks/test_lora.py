@@ -46,7 +46,8 @@ def test_other_adapters_are_refused_by_name(change, tmp_path):
 @pytest.mark.any_keras
 def test_training_saving_and_merging(tmp_path):
     model = load(tp.TextClassifier)
-    before, frozen = model.infer(tiny.SOURCES), model.encoder.get_weights()
+    before = model.infer(tiny.SOURCES)
+    frozen = model.encoder.get_weights()
     model.enable_lora(2, alpha=5)
     assert_answers_equal(model.infer(tiny.SOURCES), before)
     model.compile(keras.optimizers.Adam(0.05))

@@ -26,11 +26,10 @@ ENCODERS = [
     "sentence-transformers/all-mpnet-base-v2",
     "albert/albert-base-v2",
 ]
-CLASSIFIER, RERANKER = (
-    "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
-    "cross-encoder/ms-marco-MiniLM-L6-v2",
-)
-TAGGER, ANSWERER = "dslim/bert-base-NER", "distilbert/distilbert-base-cased-distilled-squad"
+CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+TAGGER = "dslim/bert-base-NER"
+ANSWERER = "distilbert/distilbert-base-cased-distilled-squad"
 DECLINER = "deepset/roberta-base-squad2"
 
 
@@ -44,10 +43,8 @@ def tiny_network(folder, family, task):
     inputs = tokenizer(tiny.TEXTS, ["it"] * len(tiny.TEXTS), padding=True, return_tensors="pt")
     if family == "bart":
         inputs["use_cache"] = False
-    outputs, is_real = (
-        model(**inputs, output_hidden_states=True, output_attentions=True),
-        inputs["attention_mask"].bool(),
-    )
+    outputs = model(**inputs, output_hidden_states=True, output_attentions=True)
+    is_real = inputs["attention_mask"].bool()
     if task == "QuestionAnswering":
         return shapes, {"logits": torch.stack([outputs.start_logits, outputs.end_logits], -1)[is_real]}
     if task:
@@ -66,7 +63,8 @@ def tiny_network(folder, family, task):
 
 def real_states(name):
     """A sample of each token's state, and how far float32 alone takes PyTorch from its own float64."""
-    model, tokenizer = transformers.AutoModel.from_pretrained(name), transformers.AutoTokenizer.from_pretrained(name)
+    model = transformers.AutoModel.from_pretrained(name)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     inputs = [tokenizer(text, return_tensors="pt") for text in [*TEXTS, LONG_TEXT]]
     single, double = (
         torch.cat([model.to(dtype)(**row).last_hidden_state[0] for row in inputs])
@@ -118,7 +116,8 @@ def answers():
 
 
 def main():
-    arrays, facts = {}, {"texts": TEXTS, "long_text": LONG_TEXT, "questions": QUESTIONS, "shapes": {}}
+    arrays = {}
+    facts = {"texts": TEXTS, "long_text": LONG_TEXT, "questions": QUESTIONS, "shapes": {}}
     with tempfile.TemporaryDirectory() as folder:
         for family in tiny.ENCODERS:
             for task in ("", *tiny.TASKS):

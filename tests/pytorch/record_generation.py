@@ -42,7 +42,8 @@ def training_batch(model, tokenizer):
 
 def losses_of(model, loss, steps=20):
     model.eval()  # No dropout.
-    optimizer, losses = torch.optim.Adam(model.parameters(), 1e-3, eps=1e-9), []
+    optimizer = torch.optim.Adam(model.parameters(), 1e-3, eps=1e-9)
+    losses = []
     for _ in range(steps):
         optimizer.zero_grad()
         value = loss()

@@ -13,7 +13,8 @@ def head_losses(folder, task):
     batch = transformers.BertTokenizer.from_pretrained(folder / "bert")(
         tiny.SOURCES, tiny.TARGETS, padding=True, return_tensors="pt"
     )
-    ids, is_padding = batch["input_ids"], batch["attention_mask"] == 0
+    ids = batch["input_ids"]
+    is_padding = batch["attention_mask"] == 0
 
     def answer_loss():
         # Padding has no states here, so it takes no share of the probability.
@@ -40,7 +41,8 @@ def embedder_losses(folder, loss_class, sides, scores):
 
 def record(folder, facts, arrays):
     facts["losses"] |= {task: head_losses(folder, task) for task in tiny.TASKS}
-    losses, pairs = st.sentence_transformer.losses, [tiny.SOURCES, tiny.TARGETS]
+    losses = st.sentence_transformer.losses
+    pairs = [tiny.SOURCES, tiny.TARGETS]
     negatives = [tiny.TEXTS[:4], tiny.TEXTS[2:]]
     facts["losses"]["negatives"] = embedder_losses(folder, losses.MultipleNegativesRankingLoss, pairs + negatives, None)
     facts["losses"]["scores"] = embedder_losses(folder, losses.CoSENTLoss, pairs, torch.tensor([0.1, 0.9, 0.5, 0.5]))

@@ -24,12 +24,11 @@ import tensorpiece as tp
 from tensorpiece.tasks.tokenized_texts import TokenizedTexts
 from tensorpiece.tasks.windows import entity_windows
 
-SENTIMENT, RERANKER = (
-    "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
-    "cross-encoder/ms-marco-MiniLM-L6-v2",
-)
+SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 SQUAD = "distilbert/distilbert-base-cased-distilled-squad"
-TEXTS, ANSWERS = FACTS["texts"], FACTS["answers"]
+TEXTS = FACTS["texts"]
+ANSWERS = FACTS["answers"]
 FILLER = "It rained all day and nothing else happened. "
 
 
@@ -185,7 +184,8 @@ def test_schemes_that_close_an_entity(end, single, tmp_path):
 @pytest.mark.parametrize(("problem", "activation"), [(None, tf.nn.softmax), ("multi_label_classification", tf.sigmoid)])
 def test_top_k(problem, activation, tmp_path):
     model = load(tp.TextClassifier, problem_type=problem)
-    answers, scores = model.infer(tiny.TEXTS, top_k=2), activation(model(tiny.TEXTS)).numpy()
+    answers = model.infer(tiny.TEXTS, top_k=2)
+    scores = activation(model(tiny.TEXTS)).numpy()
     assert answers["labels"].tolist() == np.array(model.labels)[np.argsort(-scores)[:, :2]].tolist()
     close(answers["scores"], -np.sort(-scores)[:, :2])
     model.export(tmp_path, top_k=2)
@@ -195,7 +195,8 @@ def test_top_k(problem, activation, tmp_path):
 
 @pytest.mark.slow
 def test_a_question_with_no_answer(tmp_path):
-    name, questions = "deepset/roberta-base-squad2", [*FACTS["questions"], "Who won the match?"]
+    name = "deepset/roberta-base-squad2"
+    questions = [*FACTS["questions"], "Who won the match?"]
     model = tp.QuestionAnswerer.from_pretrained(name)
     answers = model.infer(questions, TEXTS[0], handle_impossible_answer=True)
     assert answers["answer"].tolist() == [row["answer"] for row in ANSWERS[name]]
@@ -228,7 +229,8 @@ def test_zero_shot(family, multi_label):
     model = tp.ZeroShotClassifier.from_pretrained(
         nli_checkpoint(family), ["cat", "long", "b"], "it is {}.", multi_label
     )
-    answers, wanted = model.infer(tiny.SOURCES), FACTS["zero_shot"][family][multi_label]
+    answers = model.infer(tiny.SOURCES)
+    wanted = FACTS["zero_shot"][family][multi_label]
     assert answers["labels"].tolist() == [row["labels"] for row in wanted]
     assert answers["label"].tolist() == [row["labels"][0] for row in wanted]
     close(answers["scores"], [row["scores"] for row in wanted])

@@ -57,7 +57,8 @@ def test_heads_give_pytorchs_logits_and_are_written_back(family, tmp_path):
                 if family == "bert"
                 else model.encoder.tokenizer(*PAIRS, padding_side="left")
             )
-            logits, wanted = model(tokens).numpy(), NUMBERS[f"{family}/{task}/logits"]
+            logits = model(tokens).numpy()
+            wanted = NUMBERS[f"{family}/{task}/logits"]
             logits = logits if task == SEQUENCE else real(logits, tokens["attention_mask"])
             np.testing.assert_allclose(logits[: len(wanted)], wanted, atol=3e-5)
         model.save_pretrained(tmp_path / task)
@@ -136,10 +137,8 @@ print(json.dumps([answers, state, len(model.trainable_weights)], default=lambda 
 )
 def test_trains_saves_and_serves(kind, tmp_path):
     keras.utils.set_random_seed(0)
-    model, (x, y) = (
-        load(kind, "bart" if kind is tp.TextGenerator else "roberta", extra_special_tokens=["<new>"]),
-        DATA[kind],
-    )
+    model = load(kind, "bart" if kind is tp.TextGenerator else "roberta", extra_special_tokens=["<new>"])
+    x, y = DATA[kind]
     model.encoder.freeze(1)
     model.compile(keras.optimizers.Adam(0.02))
     history = model.fit(x, y, epochs=25, verbose=0).history
@@ -167,7 +166,8 @@ def test_trains_saves_and_serves(kind, tmp_path):
 @pytest.mark.sweep
 @pytest.mark.parametrize("kind", [kind for kind in TASKS if kind is not tp.MaskedLM])
 def test_data_in_any_form_gives_the_same_loss(kind):
-    model, (x, y) = load(kind), DATA[kind]
+    model = load(kind)
+    x, y = DATA[kind]
     model.compile()
     as_tensors = lambda part: tuple(map(tf.constant, part)) if isinstance(part, tuple) else tf.ragged.constant(part)  # noqa: E731
     examples = tf.data.Dataset.from_tensor_slices((as_tensors(x), as_tensors(y)))
@@ -207,7 +207,8 @@ def test_data_in_any_form_gives_the_same_loss(kind):
 
 @pytest.mark.slow
 def test_mixed_precision_serves_float32():
-    model, (x, y) = load(tp.TokenClassifier, dtype="mixed_float16"), DATA[tp.TokenClassifier]
+    model = load(tp.TokenClassifier, dtype="mixed_float16")
+    x, y = DATA[tp.TokenClassifier]
     model.compile()
     assert np.isfinite(model.fit(x, y, verbose=0).history["loss"]).all()
     assert model.infer(TEXTS)["score"].dtype == model(TEXTS).dtype == np.float32
@@ -270,7 +271,8 @@ def test_an_unknown_label_in_a_dataset_is_shown():
 
 
 def test_the_arguments_of_fit_and_compile():
-    model, (x, y) = load(tp.TextClassifier), DATA[tp.TextClassifier]
+    model = load(tp.TextClassifier)
+    x, y = DATA[tp.TextClassifier]
     with pytest.raises(ValueError, match="from_logits=True"):
         model.compile(loss=keras.losses.SparseCategoricalCrossentropy())
     model.compile(keras.optimizers.SGD(0.0), "sparse_categorical_crossentropy", metrics=["accuracy"])
@@ -292,7 +294,8 @@ def test_the_arguments_of_fit_and_compile():
 def test_several_labels_and_regression():
     model = load(tp.TextClassifier, problem_type="multi_label_classification")
     model.compile()
-    logits, hot = model(["a", "b"]), [[1, 0, 1], [0, 0, 0]]
+    logits = model(["a", "b"])
+    hot = [[1, 0, 1], [0, 0, 0]]
     wanted = float(keras.losses.BinaryCrossentropy(from_logits=True)(tf.constant(hot), logits))
     for labels in (hot, [["O", "I-X"], []], [[0, 2], []]):
         assert model.evaluate(["a", "b"], labels, verbose=0)[0] == pytest.approx(wanted)

@@ -14,7 +14,8 @@ from tensorpiece.model.datasets import in_memory as read
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*head is new")
 
-TEXTS, NAMES = ["a b", "c", "d e f", "g"], ["O", "B-X", "I-X", "O"]
+TEXTS = ["a b", "c", "d e f", "g"]
+NAMES = ["O", "B-X", "I-X", "O"]
 OTHERS = ["h", "i j", "k", "l"]
 
 
@@ -158,7 +159,8 @@ def test_numerals_and_integers_as_labels(tmp_path):
 
 
 def test_the_label_arguments_of_transformers():
-    folder, original = checkpoint("bert", SEQUENCE), load(tp.TextClassifier)
+    folder = checkpoint("bert", SEQUENCE)
+    original = load(tp.TextClassifier)
     renamed = tp.TextClassifier.from_pretrained(folder, num_labels=3, id2label={0: "a", 1: "b", 2: "c"})
     assert renamed.labels == ["a", "b", "c"]
     close(renamed(TEXTS), original(TEXTS))
@@ -211,7 +213,8 @@ def test_a_tuple_holds_columns_and_a_list_holds_rows(classifier, embedder):
 
 
 def test_pairs_are_never_scored_as_single_texts(classifier):
-    wanted, columns = classifier(TEXTS, OTHERS), (pd.Series(TEXTS), pd.Series(OTHERS))
+    wanted = classifier(TEXTS, OTHERS)
+    columns = (pd.Series(TEXTS), pd.Series(OTHERS))
     close(classifier.predict_on_batch(columns), wanted)
     close(classifier(columns), wanted)
     close(classifier.infer(list(zip(TEXTS, OTHERS, strict=True)))["logits"], wanted)
@@ -226,7 +229,8 @@ def test_pairs_are_never_scored_as_single_texts(classifier):
 
 
 def test_scores_and_negatives_beside_pairs(embedder):
-    scores, pairs = [0.1, 1, 0.4, 0], {"anchor": TEXTS, "positive": OTHERS}
+    scores = [0.1, 1, 0.4, 0]
+    pairs = {"anchor": TEXTS, "positive": OTHERS}
     wanted = loss(embedder, (TEXTS, OTHERS), scores).expected
     assert wanted != loss(embedder, pairs)
     for data in (

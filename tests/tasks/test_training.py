@@ -35,7 +35,8 @@ def test_losses_are_pytorchs(task):
     kinds = {SEQUENCE: tp.TextClassifier, TOKEN: tp.TokenClassifier, ANSWER: tp.QuestionAnswerer, MASKED: tp.MaskedLM}
     model = load(kinds.get(task, tp.TextEmbedder), max_length=None)
     tokens = model.tokenizer(*PAIRS)
-    ids, is_real = tokens["input_ids"], tokens["attention_mask"] > 0
+    ids = tokens["input_ids"]
+    is_real = tokens["attention_mask"] > 0
     data = {
         SEQUENCE: (PAIRS, [0, 1, 2, 1]),
         TOKEN: (tokens, tf.where(is_real, ids % 3, -100)),
@@ -61,7 +62,8 @@ def test_the_default_optimizer(tmp_path):
     model.compile()
     model.save(tmp_path / "model.keras")
     model = keras.saving.load_model(tmp_path / "model.keras")
-    optimizer, before = model.optimizer, model.get_weights()
+    optimizer = model.optimizer
+    before = model.get_weights()
     assert isinstance(optimizer, keras.optimizers.AdamW)
     assert (float(optimizer.learning_rate), optimizer.global_clipnorm) == (pytest.approx(5e-5), 1)
     optimizer.learning_rate = 1
@@ -71,7 +73,9 @@ def test_the_default_optimizer(tmp_path):
 
 
 def test_fit_traces_its_step_once_and_sees_each_batch_once(monkeypatch):
-    model, traces, batches = load(tp.TextClassifier), [], []
+    model = load(tp.TextClassifier)
+    traces = []
+    batches = []
     train_step = model.train_step
     monkeypatch.setattr(model, "train_step", lambda data: traces.append(data) or train_step(data))
     model.compile(keras.optimizers.Adam(0.0))
@@ -240,7 +244,8 @@ def spread_out(model):
 @pytest.mark.parametrize("count", [2, 3])
 def test_scores_for_texts(count):
     keras.utils.set_random_seed(0)
-    model, labels = spread_out(load(tp.TextClassifier, labels=count)), np.arange(60) % count
+    model = spread_out(load(tp.TextClassifier, labels=count))
+    labels = np.arange(60) % count
     probabilities = tf.nn.softmax(model(TEXTS)).numpy()
     chosen = probabilities.argmax(1)
     own = [keras.metrics.F1Score("macro", name="keras_f1"), keras.metrics.Recall(name="keras_recall")]
@@ -257,7 +262,8 @@ def test_scores_for_texts(count):
 
 def test_scores_and_losses_for_several_labels():
     model = spread_out(load(tp.TextClassifier, problem_type="multi_label_classification"))
-    labels, logits = np.random.RandomState(0).randint(0, 2, (60, 3)), model(TEXTS).numpy()
+    labels = np.random.RandomState(0).randint(0, 2, (60, 3))
+    logits = model(TEXTS).numpy()
     found = results(model, TEXTS, labels, loss="bce", metrics=["f1", "acc", keras.metrics.Precision(name="precision")])
     assert found.pop("loss") == pytest.approx(float(keras.losses.BinaryCrossentropy(from_logits=True)(labels, logits)))
     f1 = sklearn.metrics.f1_score(labels, logits > 0, average="macro")

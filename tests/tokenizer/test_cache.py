@@ -11,7 +11,8 @@ from support import SPECIALS, bert_reference, plain
 
 import tensorpiece as tp
 
-CASED, LOWERED = [2, 5, 3], [2, 6, 3]
+CASED = [2, 5, 3]
+LOWERED = [2, 6, 3]
 FILES = {
     "config.json": '{"model_type": "bert"}',
     "tokenizer_config.json": '{"do_lower_case": false}',
@@ -91,7 +92,8 @@ def test_all_files_are_of_one_commit(hub):
 
 @pytest.mark.parametrize("restored", [False, True])
 def test_a_file_edited_during_a_load(folder, monkeypatch, restored):
-    load, config = transformers.AutoTokenizer.from_pretrained, folder / "tokenizer_config.json"
+    load = transformers.AutoTokenizer.from_pretrained
+    config = folder / "tokenizer_config.json"
 
     def load_amid_edits(*arguments, **options):
         config.write_text('{"do_lower_case": true}' if restored else FILES["tokenizer_config.json"])

@@ -9,7 +9,8 @@ from support import BERT, MPNET, T5, plain, reference, tokenizer
 
 import tensorpiece as tp
 
-HELLO, WORLD = [101, 7592, 102], [101, 2088, 102]
+HELLO = [101, 7592, 102]
+WORLD = [101, 2088, 102]
 
 
 def ids(text, *args, **options):
@@ -83,7 +84,8 @@ def test_static_shapes(shape, batch):
 @pytest.mark.parametrize("name", [BERT, T5])
 def test_dataset_map_before_and_after_batching(name):
     texts = [f"text number {number} " * (number % 5) for number in range(64)]
-    dataset, wanted = tf.data.Dataset.from_tensor_slices(texts), reference(name)(texts)["input_ids"]
+    dataset = tf.data.Dataset.from_tensor_slices(texts)
+    wanted = reference(name)(texts)["input_ids"]
     mapped = dataset.map(tokenizer(name), num_parallel_calls=tf.data.AUTOTUNE)
     assert [plain(row["input_ids"]) for row in mapped] == wanted
     batched = dataset.batch(16).map(lambda text: tokenizer(name)(text, padding=False), num_parallel_calls=4)

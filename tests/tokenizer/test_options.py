@@ -81,7 +81,8 @@ def test_options_at_construction_and_per_call(options):
 @pytest.mark.parametrize("name", [BERT, MPNET, XLMR])
 @pytest.mark.parametrize("side", ["right", "left"])
 def test_windows(name, side):
-    ours, oracle = tokenizer(name), reference(name)
+    ours = tokenizer(name)
+    oracle = reference(name)
     options = {"return_overflowing_tokens": True, "truncation_side": side, "stride": 1, **EVERYTHING}
     for max_length in (8, 9, 11):
         assert_same(ours, oracle, TEXTS, max_length=max_length, **options)
@@ -129,7 +130,8 @@ def test_words_come_as_a_list_a_ragged_batch_or_a_dense_one():
 
 @pytest.mark.parametrize("name", [BERT, T5])
 def test_targets(name):
-    ours, oracle = tokenizer(name), reference(name)
+    ours = tokenizer(name)
+    oracle = reference(name)
     outputs = plain(ours(TEXTS, text_target=TEXTS[::-1], max_length=9, max_target_length=6, padding="max_length"))
     targets = oracle(text_target=TEXTS[::-1], max_length=6, truncation=True)["input_ids"]
     assert outputs.pop("labels") == [row + [-100] * (6 - len(row)) for row in targets]

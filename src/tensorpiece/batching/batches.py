@@ -52,7 +52,8 @@ def batch(
     [[0, -1], [0, 1]]
     """
     require_dataset(dataset)
-    batch_size, max_tokens = integer("batch_size", batch_size), optional_integer("max_tokens", max_tokens)
+    batch_size = integer("batch_size", batch_size)
+    max_tokens = optional_integer("max_tokens", max_tokens)
     if max_tokens and drop_remainder:
         raise ValueError("`drop_remainder` fixes the batch size, and `max_tokens` varies it. Use one of them.")
     if collator is not None:

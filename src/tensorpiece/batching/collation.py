@@ -61,7 +61,8 @@ class Collation:
         may_be_pairs: bool = True,
     ) -> None:
         """`real` is the part of each stored row that is not padding."""
-        self._side, self._real = options.padding_side, real
+        self._side = options.padding_side
+        self._real = real
         self._stored_lengths = lengths_of(flatten(features["input_ids"])[1])
         self._static_shape = [features["input_ids"].shape[0], rounded_up(sizing.pad_to, sizing.multiple_of)]
         # Positions count from a row's first real token.
@@ -182,11 +183,13 @@ def _pad_is_a_token(spec: Spec) -> bool:
 
 def _less_pad_tokens(spec: Spec, ids: tf.Tensor, splits: tf.Tensor, leading: bool) -> Span:
     """Where the end token also pads, the first of a trailing run is real: `7 end end` is `7 end`."""
-    ids, pad_id = tf.cast(ids, tf.int64), spec.roles["pad"]
+    ids = tf.cast(ids, tf.int64)
+    pad_id = spec.roles["pad"]
     real = _between_padding(tf.equal(ids, pad_id) | tf.equal(ids, IGNORED_LABEL), splits, leading)
     head, tail = spec.template.single.runs
     is_pad = tf.concat([tf.equal(ids, pad_id), [False]], 0)
-    starts, ends = real.starts, real.starts + real.lengths
+    starts = real.starts
+    ends = real.starts + real.lengths
     if pad_id in (spec.roles.get("eos"), spec.roles.get("sep"), *tail):
         ends += tf.cast((ends < lengths_of(splits)) & gather(is_pad, splits[:-1] + ends), tf.int32)
     if pad_id in head:
@@ -195,7 +198,8 @@ def _less_pad_tokens(spec: Spec, ids: tf.Tensor, splits: tf.Tensor, leading: boo
 
 
 def _between_padding(is_padding: tf.Tensor, splits: tf.Tensor, leading: bool) -> Span:
-    real_before, owners = totals_before(tf.cast(~is_padding, tf.int32)), row_ids(splits)
+    real_before = totals_before(tf.cast(~is_padding, tf.int32))
+    owners = row_ids(splits)
     is_trailing = tf.equal(real_before[:-1], gather(real_before, gather(splits, owners + 1)))
     is_leading = tf.equal(real_before[1:], gather(real_before, gather(splits, owners))) & ~is_trailing & leading
     return Span(row_sums(is_leading, splits), row_sums(~is_leading & ~is_trailing, splits))

@@ -30,7 +30,8 @@ class BaseCollator(VersionedLayer):
 
     def _sizing(self, name: str, length: int | None, default: int | None) -> Sizing:
         """Only a length given to the collator cuts. The tokenizer's is just a width to pad to."""
-        spec, options = definition_of(self.tokenizer).spec, definition_of(self.tokenizer).options
+        spec = definition_of(self.tokenizer).spec
+        options = definition_of(self.tokenizer).options
         length = optional_integer(name, length)
         require_room(name, length, spec.template.frame(False, options.add_special_tokens).special_count)
         if self._padding == "longest":
@@ -68,7 +69,8 @@ class BaseCollator(VersionedLayer):
         raise NotImplementedError
 
     def _sources(self, sizing: Sizing, features: dict[str, Any]) -> Features:
-        spec, options = definition_of(self.tokenizer).spec, definition_of(self.tokenizer).options
+        spec = definition_of(self.tokenizer).spec
+        options = definition_of(self.tokenizer).options
         collation = Collation(spec, options, sizing, features, real_inputs(spec, options, features))
         return Features(collation, features["input_ids"], self._declared)
 

@@ -23,7 +23,8 @@ class Declared:
     """The features that the user said belong to each example, or to each token."""
 
     def __init__(self, per_example: Any, per_token: Any) -> None:
-        self.per_example, self.per_token = _names("per_example", per_example), _names("per_token", per_token)
+        self.per_example = _names("per_example", per_example)
+        self.per_token = _names("per_token", per_token)
         if both := set(self.per_example) & {*self.per_token, *TOKEN_OUTPUTS}:
             raise ValueError(f"`per_example` names {sorted(both)}, which have one entry for each token.")
 
@@ -60,7 +61,8 @@ class Features:
         return {name: self.of_nest((*path, name), item, label_fill, answers.get(name)) for name, item in nest.items()}
 
     def _one(self, path: tuple[str, ...], value: Any, label_fill: int | None, moved: Any) -> Any:
-        name, value = path[-1], self.with_a_row_each(path[-1], value)
+        name = path[-1]
+        value = self.with_a_row_each(path[-1], value)
         is_label = label_fill is not None and value.dtype != tf.string
         fill = label_fill if is_label else 0
 
@@ -118,7 +120,8 @@ class Features:
         if not tf.is_tensor(value) or not value.shape.rank:
             return value
         problem = f"`{name}` must have one row for each row of input_ids."
-        rows, wanted = value.shape[0], self._input_ids.shape[0]
+        rows = value.shape[0]
+        wanted = self._input_ids.shape[0]
         if rows is not None and wanted is not None:
             if rows != wanted:
                 raise ValueError(f"{problem} It has {rows} rows, and input_ids has {wanted}.")

@@ -74,7 +74,8 @@ def _starts_within_cap(widths: tf.Tensor, batch_size: int, max_tokens: int) -> t
     )
 
     def add_example(batch: tuple[tf.Tensor, tf.Tensor], width: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        rows, widest = batch[0] + 1, tf.maximum(batch[1], width)
+        rows = batch[0] + 1
+        widest = tf.maximum(batch[1], width)
         fits = (rows <= batch_size) & (widest <= max_tokens // rows)
         return tf.where(fits, rows, 1), tf.where(fits, widest, width)
 

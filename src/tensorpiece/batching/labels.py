@@ -52,7 +52,8 @@ def align_labels(
         "word_ids and labels must have the same number of rows. For windows, gather the labels by "
         "overflow_to_sample_mapping first.",
     )
-    words, owners = tf.cast(words, tf.int32), row_ids(splits)
+    words = tf.cast(words, tf.int32)
+    owners = row_ids(splits)
     words = checked(
         words,
         tf.reduce_all(words < gather(lengths_of(label_splits), owners)),
@@ -89,13 +90,15 @@ def word_predictions(word_ids: Any, predictions: Any, word_counts: Any = None) -
     word_ids = as_tensor(word_ids)
     words, splits = _flat_rows("word_ids", word_ids, word_ids)
     values, value_splits = _flat_rows("predictions", as_tensor(predictions), word_ids, trailing=True)
-    words, owners = tf.cast(words, tf.int32), row_ids(splits)
+    words = tf.cast(words, tf.int32)
+    owners = row_ids(splits)
     problem = "predictions must have a row for each row of word_ids, and an entry for each token."
     value_splits = checked(value_splits, tf.equal(tf.size(value_splits), tf.size(splits)), problem)
     value_splits = checked(value_splits, tf.reduce_all(lengths_of(value_splits) >= lengths_of(splits)), problem)
 
     firsts = true_indices(_opens_word(words, splits) & (words >= 0))
-    rows, words = gather(owners, firsts), gather(words, firsts)
+    rows = gather(owners, firsts)
+    words = gather(words, firsts)
     counts = tf.maximum(tf.math.unsorted_segment_max(words + 1, rows, tf.size(splits) - 1), 0)
     if word_counts is not None:
         given = tf.reshape(tf.cast(as_tensor(word_counts), tf.int32), [-1])
@@ -157,7 +160,8 @@ def answer_positions(encoding: Mapping[str, Any], start: Any, end: Any) -> tuple
         value = checked(value, tf.equal(tf.size(value), count), f"`{name}` needs one number for each example.")
         return gather(value, samples)[:, None]
 
-    start, end = for_each_row("start", start), for_each_row("end", end)
+    start = for_each_row("start", start)
+    end = for_each_row("end", end)
     overlaps = in_second & (ends > start) & (starts < end) & (start < end) & (start >= 0)
     needed = (overlaps, in_second & (starts <= start), in_second & (ends >= end))
     is_inside = tf.reduce_all([tf.reduce_any(condition, axis=1) for condition in needed], axis=0)

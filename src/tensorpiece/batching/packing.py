@@ -42,7 +42,8 @@ def pack(
     [[1, 2, 0, 3], [4, 5, 0]]
     """
     require_dataset(dataset)
-    length, is_bare = integer("length", length), not isinstance(dataset.element_spec, Mapping)
+    length = integer("length", length)
+    is_bare = not isinstance(dataset.element_spec, Mapping)
     given = () if separator is None else separator if isinstance(separator, Iterable) else [separator]
     separators = [integer("separator", token_id, least=0) for token_id in given]
     examples = _examples(

@@ -116,7 +116,8 @@ class Seq2SeqCollator(BaseCollator):
     def _targets(self, name: str, labels: Any) -> Collation:
         if not tf.is_tensor(labels) or labels.shape.rank != 2 or not labels.dtype.is_integer:
             raise ValueError(f"`{name}` must be a batch of target ids, as `text_target=` makes. Received: {labels}")
-        spec, options = definition_of(self.tokenizer).spec, self._target_options
+        spec = definition_of(self.tokenizer).spec
+        options = self._target_options
         real = real_targets(spec, options, labels)
         return Collation(spec, options, self._target, {"input_ids": labels}, real, may_be_pairs=False)
 
@@ -132,7 +133,8 @@ class Seq2SeqCollator(BaseCollator):
         return dict(zip(_DECODER_NAMES, (ids, mask), strict=True))
 
     def _width(self, features: Mapping[str, Any], y: Any) -> tf.Tensor:
-        width, labels = self._source.width(real_length(features)), features.get("labels", y)
+        width = self._source.width(real_length(features))
+        labels = features.get("labels", y)
         return tf.maximum(width, self._target.width(tf.size(labels))) if tf.is_tensor(labels) else width
 
     def _settings(self) -> dict[str, Any]:

@@ -63,7 +63,8 @@ def _name(path: Path, paths: list[Path]) -> str:
 
 def _summary(count: Counter[int]) -> dict[str, float]:
     lengths, frequencies = np.array(sorted(count.items())).T
-    total, reached = int(frequencies.sum()), np.cumsum(frequencies) * 100
+    total = int(frequencies.sum())
+    reached = np.cumsum(frequencies) * 100
     percentiles = {f"p{share}": int(lengths[np.searchsorted(reached, share * total)]) for share in _PERCENTILES}
     return {
         "count": total,

@@ -58,7 +58,8 @@ def _kind_of(rows: Rows, template: Template, add_special_tokens: bool) -> _Kind:
     the type ids `0 0 0 1 1`, and the special-token mask `1 0 1 0 1`. The ids alone leave it in doubt.
     """
     fields, splits = rows
-    single, pair = template.single, template.pair
+    single = template.single
+    pair = template.pair
     never = tf.zeros_like(splits[1:], tf.bool)
 
     def counts_as_pair(special_counts: tf.Tensor) -> tf.Tensor:
@@ -69,7 +70,8 @@ def _kind_of(rows: Rows, template: Template, add_special_tokens: bool) -> _Kind:
         second_length = row_sums(fields["sequence_ids"] > 0, splits)
         return _Kind(specials > 0, (second_length > 0) | counts_as_pair(specials), second_length, never)
 
-    ids, mask = fields["input_ids"], fields.get("special_tokens_mask")
+    ids = fields["input_ids"]
+    mask = fields.get("special_tokens_mask")
     if mask is not None:
         is_framed = row_sums(mask, splits) > 0
     else:
@@ -90,7 +92,8 @@ def _kind_of(rows: Rows, template: Template, add_special_tokens: bool) -> _Kind:
         after_middle = row_sums((mask < 1) & (seen > len(pair.runs[0])), splits)
         return _Kind(is_framed, is_pair, tf.where(is_pair, after_middle, 0), never)
 
-    owners, positions = row_ids(splits), tf.range(splits[-1])
+    owners = row_ids(splits)
+    positions = tf.range(splits[-1])
     fits = positions >= gather(splits, owners) + len(pair.runs[0])
     fits &= positions + len(pair.runs[1] + pair.runs[2]) <= gather(splits, owners + 1)
     has_middle = row_sums(fits & _run_starts_at(ids, positions, pair.runs[1]), splits) > 0
@@ -98,7 +101,8 @@ def _kind_of(rows: Rows, template: Template, add_special_tokens: bool) -> _Kind:
 
 
 def _has_ends(ids: tf.Tensor, splits: tf.Tensor, runs: tuple[tuple[int, ...], ...]) -> tf.Tensor:
-    head, tail = runs[0], runs[-1]
+    head = runs[0]
+    tail = runs[-1]
     has_room = lengths_of(splits) >= sum(map(len, runs))
     return has_room & _run_starts_at(ids, splits[:-1], head) & _run_starts_at(ids, splits[1:] - len(tail), tail)
 

@@ -26,7 +26,8 @@ class TokenAccuracy(keras.metrics.Mean):
         mark_higher_as_better(self)
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
-        y_true, y_pred = ops.convert_to_tensor(y_true), ops.convert_to_tensor(y_pred)
+        y_true = ops.convert_to_tensor(y_true)
+        y_pred = ops.convert_to_tensor(y_pred)
         if len(y_true.shape) == len(y_pred.shape) and y_true.shape[-1] not in (None, 1):  # One-hot or soft labels.
             y_true = ops.argmax(y_true, axis=-1)
         predicted = ops.argmax(y_pred, axis=-1)

@@ -51,7 +51,8 @@ def as_tensor(value: Any, if_empty: tf.DType = tf.int32) -> tf.Tensor | tf.Ragge
 
 def widened(values: Any, fill: Any) -> Any:
     """`values`, in a wider type if theirs can't hold the number `fill`: uint16 beside -100 becomes int32."""
-    dtype, number = values.dtype, tf.get_static_value(fill) if tf.is_tensor(fill) else fill
+    dtype = values.dtype
+    number = tf.get_static_value(fill) if tf.is_tensor(fill) else fill
     if not isinstance(number, int | float | np.number):
         return values
     if dtype.is_floating and float(dtype.max) < abs(float(number)) < float("inf"):

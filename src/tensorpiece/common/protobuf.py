@@ -3,7 +3,8 @@
 
 def field(number: int, payload: bytes) -> bytes:
     """A length-delimited protobuf field."""
-    header, size = [number << 3 | 2], len(payload)
+    header = [number << 3 | 2]
+    size = len(payload)
     while size > 0x7F:
         header.append(size & 0x7F | 0x80)
         size >>= 7

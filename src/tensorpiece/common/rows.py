@@ -72,7 +72,8 @@ def splice(fields: dict[str, tf.Tensor], places: tf.Tensor, new: Rows, chosen_ro
 
     With the entries `7 8 9`, the place 1 and the row `1 2`, the values are `7 1 2 9` and the splits `0 1 3 4`.
     """
-    count, places = tf.shape(next(iter(fields.values())))[0], places[:, None]
+    count = tf.shape(next(iter(fields.values())))[0]
+    places = places[:, None]
     indices, splits = spans(
         tf.tensor_scatter_nd_update(tf.range(count), places, count + gather(new.splits, chosen_rows)),
         tf.tensor_scatter_nd_update(tf.ones([count], tf.int32), places, gather(lengths_of(new.splits), chosen_rows)),

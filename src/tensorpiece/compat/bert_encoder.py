@@ -45,7 +45,8 @@ class BertEncoder(TextNetwork):
             )
         if not options.padding:
             raise ValueError("BertEncoder needs dense ids. Drop `padding=False`.")
-        self.tokenizer, self.backbone = within_positions(tokenizer, backbone.max_sequence_length), backbone
+        self.tokenizer = within_positions(tokenizer, backbone.max_sequence_length)
+        self.backbone = backbone
         self._is_bert = "segment_ids" in backbone.input
         self._pooler = pooler and self._is_bert
         if not self.trainable:
@@ -78,7 +79,8 @@ class BertEncoder(TextNetwork):
         if self._is_bert:
             inputs["segment_ids"] = tokens["token_type_ids"] if "token_type_ids" in tokens else tf.zeros_like(ids)
 
-        shape, positions = tf.shape(ids), self.backbone.max_sequence_length
+        shape = tf.shape(ids)
+        positions = self.backbone.max_sequence_length
         flat_shape = [tf.reduce_prod(shape[:-1]), checked(shape[-1], shape[-1] <= positions, too_long(positions))]
         flat = {name: tf.reshape(tf.cast(value, tf.int32), flat_shape) for name, value in inputs.items()}
         # The backbone counts positions from a row's start and pools there, so padding on the left is rolled away.

@@ -49,7 +49,8 @@ def encode(
         starts, lengths = (tf.reshape(values, [2, tf.size(values) // 2]) for values in whole[0])
         whole = [Span(starts[index], lengths[index]) for index in range(2)]
     kept = truncate(whole, budget, options.truncation, options.truncation_side) if truncates else whole
-    per_row, text_types = {}, None
+    per_row = {}
+    text_types = None
     if options.return_overflowing_tokens:
         kept, numbers, per_row[SAMPLE_MAPPING] = windows(whole, kept, options.stride, options.truncation_side)
         if not (spec.template.retypes_windows and options.add_special_tokens):

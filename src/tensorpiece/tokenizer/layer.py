@@ -118,7 +118,8 @@ class Tokenizer(SpecLayer):
             outputs = self._runner.portable.encode(resolved, [each for each in (text, text_pair) if each is not None])
             return chosen_output(outputs, call_arguments.get("output") or self._output_name)
         if text is None and text_pair is None and text_target is not None:
-            text, text_target = text_target, None
+            text = text_target
+            text_target = None
             options["max_length"] = resolved.for_targets().max_length
         if text is None:
             raise TypeError("`text` must hold strings. Received None.")

@@ -77,11 +77,14 @@ def dropped_and_isolated(settings: Settings) -> tuple[Ranges, Ranges]:
     """The characters that a pre-tokenizer drops, and those of which it makes a word each."""
     import tokenizers
 
-    pre_tokenizer, characters = _reference(pre_tokenizer=settings).pre_tokenizer, all_characters()
+    pre_tokenizer = _reference(pre_tokenizer=settings).pre_tokenizer
+    characters = all_characters()
     text = tokenizers.PreTokenizedString(characters)
     pre_tokenizer.pre_tokenize(text)
     raw = characters.encode()
-    dropped, isolated, position = "", "", 0
+    dropped = ""
+    isolated = ""
+    position = 0
     for word, (start, end), _ in text.get_splits(offset_type="byte"):
         dropped += raw[position:start].decode()
         position = end

@@ -76,7 +76,8 @@ def flatten_texts(text: tf.Tensor | tf.RaggedTensor, as_words: bool) -> tuple[Fl
     if as_words:
         words, splits, shape = flatten_rows(text)
         return FlatTexts(words, splits), shape
-    shape, rank = tf.shape(text), static_batch_shape(text, False).rank
+    shape = tf.shape(text)
+    rank = static_batch_shape(text, False).rank
     if rank is None:
         is_column = tf.equal(tf.size(shape), 2) & tf.reduce_all(tf.equal(shape[1:], 1))
         rank = tf.size(shape) - tf.cast(is_column, tf.int32)

@@ -28,7 +28,9 @@ class SpecLayer(TakesText, VersionedLayer):
         super().__init__(**kwargs)
         spec, options = definition
         options.check(spec)
-        self._spec, self._options, self._runner = spec, options, runner_for(spec)
+        self._spec = spec
+        self._options = options
+        self._runner = runner_for(spec)
 
     pad_token_id = _role_id("pad")
     unk_token_id = _role_id("unk")

@@ -28,7 +28,8 @@ def unpack(packed: str) -> Spec:
     spec = _UNPACKED.get(_digest(packed))
     if spec is None:
         spec = build(Spec, decompress(packed))
-        _UNPACKED[_digest(packed)], _PACKED[spec] = spec, packed
+        _UNPACKED[_digest(packed)] = spec
+        _PACKED[spec] = packed
     return spec
 
 
@@ -43,7 +44,8 @@ def _fields_of(record: Any) -> dict[str, Any]:
 
 def build(kind: Any, value: Any) -> Any:
     """Makes the annotated type `kind` from its JSON form, checking each type on the way."""
-    origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    origin = typing.get_origin(kind)
+    parts = typing.get_args(kind)
     if origin is types.UnionType:
         return None if value is None else build(parts[0], value)
     if kind in KINDS:

@@ -117,7 +117,8 @@ def test_a_decoder_as_an_embedder():
 
 
 def test_sampling(tmp_path):
-    model, (settings, wanted) = generator("t5"), FACTS["sampling"].values()
+    model = generator("t5")
+    settings, wanted = FACTS["sampling"].values()
     tokens = model.infer(tiny.SOURCES[:1] * 4000, batch_size=4000, seed=0, **settings)["token_ids"][:, 0]
     shares = np.bincount(tokens, minlength=len(wanted)) / len(tokens)
     assert np.array_equal(shares > 0, np.array(wanted) > 0)

@@ -32,7 +32,8 @@ PARTS += ["<mask>", "[MASK]", "</s>", "<|endoftext|>", "<|im_end|>", " the"]
 @pytest.mark.sweep
 @pytest.mark.parametrize("name", [*BPE, ALBERT])
 def test_checkpoint(name):
-    ours, oracle = tp.Tokenizer.from_pretrained(name), reference(name)
+    ours = tp.Tokenizer.from_pretrained(name)
+    oracle = reference(name)
     texts = [*TEXTS, "``quoted'' '''", "def f():\n    return  1\n\n\n", "I'll we've DON'T 's'sx"]
     assert_same(ours, oracle, texts, padding=False)
     assert_same(ours, oracle, texts, texts[::-1], padding=False, max_length=41, **EVERYTHING)
@@ -86,7 +87,8 @@ def test_a_prefix_space_with_words_and_windows():
 @pytest.mark.parametrize("name", [ROBERTA, MODERN, ALBERT])
 @pytest.mark.parametrize("side", ["right", "left"])
 def test_cuts_are_exact(name, side):
-    choose, parts = random.Random(0), [part for part in PARTS if name != ALBERT or len(part) > 1 or not part.isalnum()]
+    choose = random.Random(0)
+    parts = [part for part in PARTS if name != ALBERT or len(part) > 1 or not part.isalnum()]
     runs = (choose.choice(parts) * choose.choice([1, 1, 2, 3, 7, 40, 300]) for _ in itertools.count())
     texts = ["".join(itertools.islice(runs, choose.choice([3, 30, 90]))) for _ in range(100)]
     texts += ["a b" + space * 5000 + "<mask>[MASK] c" for space in " \n\u3000"]

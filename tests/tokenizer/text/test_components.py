@@ -123,7 +123,8 @@ def random_tokenizer(choose):
     splitting = choose.sample(list(PRE_TOKENIZERS), choose.choice([0, 1, 1, 2, 3]))
     if choose.random() < 0.3:
         splitting = [name for name in splitting if "Bytes" not in name] + choose.choices(list(PRE_TOKENIZERS)[-4:])
-    kind, processor = choose.choice(["BPE", "BPE", "BPE", "WordPiece", "Unigram"]), choose.choice(PROCESSORS)
+    kind = choose.choice(["BPE", "BPE", "BPE", "WordPiece", "Unigram"])
+    processor = choose.choice(PROCESSORS)
     print(kind, normalizing, splitting, processor)
     if kind == "BPE":
         settings = {"fuse_unk": choose.random() < 0.3, "ignore_merges": choose.random() < 0.3}
@@ -180,7 +181,8 @@ def test_random_mixes(seed):
     backend = random_tokenizer(choose)
     if seed % 2 and not isinstance(backend.model, models.WordPiece):
         backend = with_byte_fallback(backend, choose)
-    ours, oracle = tp.Tokenizer.from_tokenizer(backend, padding=False), oracle_of(backend)
+    ours = tp.Tokenizer.from_tokenizer(backend, padding=False)
+    oracle = oracle_of(backend)
     parts = [*PARTS, "<x>", "c c"]
     texts = random_texts(choose, 300, parts)
     side = {"padding": False, "truncation_side": choose.choice(["left", "right"])}

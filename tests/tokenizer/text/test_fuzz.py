@@ -56,7 +56,8 @@ def add_random_tokens(choose, oracle):
     contents = []
     for _ in range(choose.randint(0, 12)):
         flags = {flag: choose.random() < 0.3 for flag in ("single_word", "lstrip", "rstrip", "special")}
-        content, normalized = word(choose, 3), choose.random() < 0.5
+        content = word(choose, 3)
+        normalized = choose.random() < 0.5
         pattern = normalizer.normalize_str(content) if normalized and normalizer else content
         # The reference panics where stripping takes all of a neighbouring token.
         if pattern.strip() and pattern not in contents:
@@ -74,7 +75,8 @@ def check_random_texts(choose, oracle, fragments, outputs, is_portable=False):
     texts = [text.decode("utf-8", "replace") for text in raw]
     common = {"padding": False, "split_special_tokens": choose.random() < 0.3}
     for options in (outputs, {"max_length": 7, "truncation_side": choose.choice(["left", "right"])}):
-        actual, wanted = plain(ours(raw, **common, **options)), expected(oracle, texts, **common, **options)
+        actual = plain(ours(raw, **common, **options))
+        wanted = expected(oracle, texts, **common, **options)
         for row, text in enumerate(texts):
             assert {k: v[row] for k, v in actual.items()} == {k: v[row] for k, v in wanted.items()}, ascii(text)
         if is_portable:

@@ -38,7 +38,8 @@ CHARACTERS = [chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE0
 @pytest.mark.sweep
 @pytest.mark.parametrize("name", WORDPIECE + UNIGRAM)
 def test_checkpoint(name):
-    ours, oracle = tp.Tokenizer.from_pretrained(name), reference(name)
+    ours = tp.Tokenizer.from_pretrained(name)
+    oracle = reference(name)
     assert_same(ours, oracle, TEXTS)
     assert_same(ours, oracle, TEXTS, TEXTS[::-1], max_length=41, **EVERYTHING)
     assert ours.vocab_size == len(oracle)

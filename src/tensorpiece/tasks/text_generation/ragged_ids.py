@@ -27,7 +27,9 @@ def side_by_side(*parts: tf.RaggedTensor | Sequence[int]) -> tf.RaggedTensor:
     `[9]` and the rows `1 2` and `3` have the values `9 1 2 3`. The spans that start at `0 1` and `0 3` are gathered.
     """
     row_count = next(part for part in parts if isinstance(part, tf.RaggedTensor)).nrows(tf.int32)
-    values, starts, lengths = [], [], []
+    values = []
+    starts = []
+    lengths = []
     values_before = tf.constant(0)
     for part in parts:
         if isinstance(part, tf.RaggedTensor):

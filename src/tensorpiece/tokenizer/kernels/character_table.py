@@ -74,7 +74,8 @@ class _Trie:
 
     def __init__(self, values: list[int], invalid: int) -> None:
         self._first_inner = 256 + -(-len(values) // 256) * 256
-        self._values, self._invalid = values, invalid
+        self._values = values
+        self._invalid = invalid
         self._inner_bases: dict[bytes, int] = {}
 
     @staticmethod

@@ -15,7 +15,8 @@ LONGEST_TOKEN_BYTES = 256
 # The builder uses this byte itself, and the kernel crashes on a vocabulary that has it as a token.
 _RESERVED_BYTE = b"\x11"
 # Valid UTF-8 has neither of these. A trie can't hold NUL.
-_RESERVED_STAND_IN, _NUL_STAND_IN = b"\xff", b"\xfd"
+_RESERVED_STAND_IN = b"\xff"
+_NUL_STAND_IN = b"\xfd"
 
 
 class Matches(NamedTuple):

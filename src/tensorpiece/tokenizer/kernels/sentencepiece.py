@@ -14,7 +14,8 @@ from tensorpiece.tokenizer.kernels.longest_match import Matches
 # On this grid float32 sums are exact up to 256, so equal sums tie as they do in the reference's float64.
 _SCORE_GRID = 2.0**-16
 _UNKNOWN_PIECE = 2
-_UNIGRAM, _BPE = 1, 2
+_UNIGRAM = 1
+_BPE = 2
 
 
 class SentencePiece:

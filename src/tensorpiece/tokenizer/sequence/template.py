@@ -28,9 +28,11 @@ def apply_template(
     """
     # A row is a few spans of one source, which has the frame's special tokens and then all others. With the source
     # `CLS SEP a b c` and the texts `a b` and `c`, the spans start at `0 2 1, 0 4 1` and have `1 2 1, 1 1 1` tokens.
-    count, parts = frame.special_count, 2 * len(texts) + 1
+    count = frame.special_count
+    parts = 2 * len(texts) + 1
     run_lengths = np.array([size for run in frame.runs for size in (len(run), 0)][:parts], np.int32)
-    starts, lengths = np.cumsum(run_lengths, dtype=np.int32) - run_lengths, run_lengths
+    starts = np.cumsum(run_lengths, dtype=np.int32) - run_lengths
+    lengths = run_lengths
     starts[1::2] = count
     for text, column in zip(texts, np.eye(parts, dtype=np.int32)[1::2], strict=True):
         starts = tf.add(starts, tf.expand_dims(text.starts, 1) * column)

@@ -72,7 +72,8 @@ def windows(texts: list[Span], kept: list[Span], stride: int, side: str) -> Over
 
     spans = []
     for text, first, number in zip(texts, kept, numbers, strict=True):
-        whole, size = gather(text.lengths, samples), gather(first.lengths, samples)
+        whole = gather(text.lengths, samples)
+        size = gather(first.lengths, samples)
         skipped = number * tf.maximum(size - stride, 0)
         # A text that keeps nothing overflows whole, into one more row.
         lengths = tf.where(size > 0, tf.minimum(size, whole - skipped), number * whole)

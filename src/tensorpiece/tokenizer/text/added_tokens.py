@@ -88,7 +88,9 @@ class AddedTokens(Step):
         joined = tf.strings.join([tf.strings.reduce_join(texts, separator=_END_OF_TEXT), _END_OF_TEXT])
         text_starts = totals_before(tf.strings.length(texts) + 1)
         found, splits = self._accepted(joined, self._find(joined, text_starts), wanted)
-        index, starts, ends = found["index"], found["start"], found["end"]
+        index = found["index"]
+        starts = found["start"]
+        ends = found["end"]
         rows = row_ids(splits)
         gaps_before = tf.range(tf.size(index)) + rows
         first_gaps = splits + tf.range(tf.size(splits))
@@ -115,13 +117,15 @@ class AddedTokens(Step):
 
     def _find(self, joined: tf.Tensor, text_starts: tf.Tensor) -> Rows:
         """In `a[X]b|c|`, with the texts at `0 6 8`: `[X]` starts at 1 and ends at 4, and the splits are `0 1 1`."""
-        region_starts, region_ends = text_starts[:-1], text_starts[1:]
+        region_starts = text_starts[:-1]
+        region_ends = text_starts[1:]
         if self._region:
             region_starts, region_ends = patterns.find_all(joined, self._region)
         found = self._kernel(joined, region_starts, region_ends)
         hits = true_indices(found.indices < self._count)
         origins = gather(region_starts, tf.searchsorted(found.splits, hits, side="right") - 1)
-        starts, ends = origins + gather(found.starts, hits), origins + gather(found.ends, hits)
+        starts = origins + gather(found.starts, hits)
+        ends = origins + gather(found.ends, hits)
         fields = {"index": gather(found.indices, hits), "start": starts, "end": ends}
         return Rows(fields, tf.searchsorted(starts, text_starts))
 
@@ -131,10 +135,8 @@ class AddedTokens(Step):
             found = select(found, ~gather(self._flags["special"], found.fields["index"]))
         if "single_word" in self._flags:
             index, starts, ends = (found.fields[name] for name in ("index", "start", "end"))
-            before, after = (
-                slices(joined, tf.maximum(starts - 4, 0), starts),
-                slices(joined, ends, ends + 4),
-            )
+            before = slices(joined, tf.maximum(starts - 4, 0), starts)
+            after = slices(joined, ends, ends + 4)
             touches_word = tf.strings.regex_full_match(before, rf"\C*{self._word_character}")
             touches_word |= tf.strings.regex_full_match(after, rf"{self._word_character}\C*")
             found = select(found, ~(touches_word & gather(self._flags["single_word"], index)))

@@ -15,8 +15,10 @@ from tensorpiece.tokenizer.spec import CODE_POINTS, Ranges, to_ranges
 from tensorpiece.tokenizer.text.splitting import EDGE, OTHER
 
 # Beside `EDGE` and `OTHER`, the labels of a match's first character and of its later ones.
-MATCH_START, MATCH_REST = OTHER + 1, OTHER + 2
-_OPENING, _CLOSING = 0x7E, 0x7F
+MATCH_START = OTHER + 1
+MATCH_REST = OTHER + 2
+_OPENING = 0x7E
+_CLOSING = 0x7F
 MOST_CLASSES = _OPENING
 
 

@@ -42,7 +42,8 @@ class Progress(NamedTuple):
 class Cutter:
     def __init__(self, reach: Reach, opens_word: np.ndarray | None) -> None:
         """`opens_word` is by id. Without it, tokens must have that field."""
-        self._reach, self._margin = reach, reach.words
+        self._reach = reach
+        self._margin = reach.words
         self._opens_word = None if opens_word is None else constant(opens_word)
 
     def is_worthwhile(self, sizes: tf.Tensor, truncation: Truncation) -> tf.Tensor:
@@ -51,7 +52,8 @@ class Cutter:
 
     def first_attempt(self, tokenize: Tokenize, texts: tf.Tensor, truncation: Truncation, most_bytes: int) -> Progress:
         """Cuts the texts if that pays, and tokenizes them unless they still have more than `most_bytes` in all."""
-        sizes, length = tf.strings.length(texts), self._first_length(truncation)
+        sizes = tf.strings.length(texts)
+        length = self._first_length(truncation)
         needs_cuts = self.is_worthwhile(sizes, truncation) | (tf.reduce_sum(sizes) > most_bytes)
 
         def plan() -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
@@ -78,10 +80,12 @@ class Cutter:
         sizes = tf.strings.length(texts)
 
         def attempt(progress: Progress, is_cut: tf.Tensor) -> tuple[Progress, tf.Tensor]:
-            length, pending = tf.reduce_max(progress.lengths), progress.lengths > 0
+            length = tf.reduce_max(progress.lengths)
+            pending = progress.lengths > 0
             cut_now = pending & (sizes > 2 * length)
             parts = _parts(texts, tf.where(cut_now, length, tf.where(pending, sizes, 0)), truncation)
-            tokens, is_cut = _choose(pending, tokenize(parts), progress.tokens), tf.where(pending, cut_now, is_cut)
+            tokens = _choose(pending, tokenize(parts), progress.tokens)
+            is_cut = tf.where(pending, cut_now, is_cut)
             doubtful = cut_now & self._reach.is_in_doubt(parts, truncation.side)
             doubtful |= self._unproven(tokens, is_cut, truncation)
             return Progress(tokens, tf.where(doubtful, _grown(length), 0)), is_cut

@@ -13,7 +13,8 @@ from tensorpiece.tokenizer.text.decoders.sequence import BYTE_TOKEN, ByteFallbac
 
 class Decoding:
     def __init__(self, spec: Spec) -> None:
-        spellings, self._decoders = spec.spellings(), spec.decoders
+        spellings = spec.spellings()
+        self._decoders = spec.decoders
         self._size = len(spellings)
         # For each id, its text at the start of a row and then elsewhere.
         forms = [(token or "").encode() for token in spellings for _ in range(2)]

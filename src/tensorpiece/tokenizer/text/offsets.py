@@ -54,7 +54,9 @@ class Offsets:
     def _trimmed(
         self, fields: dict[str, tf.Tensor], starts: tf.Tensor, ends: tf.Tensor, spares_space: tf.Tensor | bool
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        ids, left, right = fields["ids"], fields["grown_left"], fields["grown_right"]
+        ids = fields["ids"]
+        left = fields["grown_left"]
+        right = fields["grown_right"]
         is_blank = gather(self._is_blank, ids)
         leading = gather(self._leading, ids) + left + is_blank * right
         trailing = gather(self._trailing, ids) + right + is_blank * left

@@ -11,7 +11,9 @@ class Prefixer(Rewriter):
     """An empty text gets no prefix. With `once`, nor does one that has it, and with `first_only`, any but the first."""
 
     def __init__(self, prefix: str, once: bool, first_only: bool = False) -> None:
-        self._prefix, self._once, self.needs_heads = prefix.encode(), once, first_only
+        self._prefix = prefix.encode()
+        self._once = once
+        self.needs_heads = first_only
 
     def rewrite(self, texts: Texts, with_sources: bool) -> Rewritten:
         head = tf.strings.substr(texts.strings, 0, len(self._prefix))

@@ -62,7 +62,8 @@ class Reach:
         return tf.reduce_any(doubts, axis=0) if doubts[1:] else doubts[0]
 
     def _may_have_added_tokens(self, texts: tf.Tensor) -> list[tf.Tensor]:
-        raw, normalized = self._pipeline.raw_tokens, self._pipeline.normalized_tokens
+        raw = self._pipeline.raw_tokens
+        normalized = self._pipeline.normalized_tokens
         hints = [patterns.found_in(texts, raw.hint)] if raw else []
         if normalized:
             for step in self._pipeline.steps[bool(raw) : self._pipeline.steps.index(normalized)]:

@@ -36,8 +36,12 @@ class Router:
 
     def __init__(self, tokenize: Traced, tokenize_cut: Traced, cutter: Cutter, limits: Limits, cores: int) -> None:
         """`tokenize_cut` may give `opens_word` too, which only the proof of a cut needs."""
-        self._tokenize, self._tokenize_cut, self._cutter, self._limits = tokenize, tokenize_cut, cutter, limits
-        self._halve, self._large_bytes = cores > 1, large_batch_bytes(cores)
+        self._tokenize = tokenize
+        self._tokenize_cut = tokenize_cut
+        self._cutter = cutter
+        self._limits = limits
+        self._halve = cores > 1
+        self._large_bytes = large_batch_bytes(cores)
         self._larger_routes = cache(self._trace_larger_routes)
 
     def __call__(self, texts: tf.Tensor, truncation: Truncation | None, row_of: RowOf) -> Rows:

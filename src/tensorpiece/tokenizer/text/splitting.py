@@ -25,7 +25,8 @@ from tensorpiece.tokenizer.text.steps import Restore, Step, Texts
 from tensorpiece.tokenizer.text.tokens import Wanted, shift
 
 # The class between two texts and beyond both ends, and that of any character with no class of its own.
-EDGE, OTHER = 0, 1
+EDGE = 0
+OTHER = 1
 
 
 class Segments(NamedTuple):
@@ -44,7 +45,8 @@ class Neighbourhood:
     """
 
     def __init__(self, rule: Callable[..., int], class_count: int, before: int, after: int) -> None:
-        self._count, self._padding = class_count, [[before, after]]
+        self._count = class_count
+        self._padding = [[before, after]]
         self._width = before + 1 + after
         self._table = constant([rule(*near) for near in itertools.product(range(class_count), repeat=self._width)])
 

@@ -46,7 +46,8 @@ class Rewriter(Step):
         raise NotImplementedError
 
     def __call__(self, texts: Texts, wanted: Wanted) -> tuple[Texts, Restore]:
-        rewritten, heads = self.rewrite(texts, wanted.offsets), texts.heads
+        rewritten = self.rewrite(texts, wanted.offsets)
+        heads = texts.heads
         if heads is not None and wanted.offsets:
             heads = row_sums(rewritten.sources < gather(heads, row_ids(rewritten.splits)), rewritten.splits)
         return Texts(rewritten.texts, heads), lambda tokens: trace_back(tokens, rewritten)

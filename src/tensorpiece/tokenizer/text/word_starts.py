@@ -16,7 +16,8 @@ from tensorpiece.tokenizer.text.tokens import Wanted
 
 class WordStarts:
     def __init__(self, spec: Spec, pipeline: Pipeline) -> None:
-        self._pipeline, self._bytes = pipeline, None
+        self._pipeline = pipeline
+        self._bytes = None
         opens_word = pipeline.model.opens_word
         match spec.pre_tokenizers, spec.model:
             case _ if opens_word is not None:
@@ -39,7 +40,8 @@ class WordStarts:
         if self._bytes is None:
             return is_marked | opens_row
         # A word need not start with a space, so the text between added tokens is spelled out and split again.
-        opens_text, spelled = opens_row | is_marked | previous(is_marked), gather(self._bytes, ids)
+        opens_text = opens_row | is_marked | previous(is_marked)
+        spelled = gather(self._bytes, ids)
         splits = tf.concat([true_indices(opens_text), tf.shape(ids)], 0)
         bounds = totals_before(tf.strings.length(spelled))
         again = self._pipeline(join_rows(spelled, splits), Wanted(words=True), offset_unit=UNTRIMMED_BYTES)

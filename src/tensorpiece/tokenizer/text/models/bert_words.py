@@ -20,9 +20,11 @@ class BertWords(WordTokenizer):
     def __init__(self, spec: Spec, splitting: BertPreTokenizer, unknown_id: int, prefix: str, limit: int) -> None:
         self.opens_word = spec.ids_where(lambda token: token == prefix or not token.startswith(prefix))
         alphabet = Alphabet(spec.tokens, splitting.whitespace, splitting.punctuation, _spaced_out(spec))
-        self.steps, self.alphabet = [], alphabet.table_after
+        self.steps = []
+        self.alphabet = alphabet.table_after
         tokens = alphabet.vocabulary(prefix, limit)
-        self._unknown_id, self._limit = unknown_id, limit
+        self._unknown_id = unknown_id
+        self._limit = limit
         # The reference's word limit counts characters, and the kernel's counts bytes. The first kernel gives
         # up on some words that the reference accepts, and those few go to the second.
         self._text_kernel = WordMatcher(tokens, unknown_id, self._limit, split=True)

@@ -47,7 +47,8 @@ class BPE(Model):
             if settings[name]:
                 raise unsupported(f"a BPE model with {name}={settings[name]!r}")
         merges = {(left, right): rank for rank, (left, right) in enumerate(settings["merges"])}
-        unknown, vocabulary = settings["unk_token"], settings["vocab"]
+        unknown = settings["unk_token"]
+        vocabulary = settings["vocab"]
         if unknown is not None and unknown not in vocabulary:
             raise unsupported(f"a BPE model whose unk_token {unknown!r} is not in its vocabulary")
         if any(unknown in pair for pair in merges):
@@ -88,7 +89,9 @@ def _can_fall_back(vocabulary: dict[str, int], merges: dict[tuple[str, str], int
 
 
 def _last_merge(token: str, merges: dict[tuple[str, str], int]) -> int:
-    symbols, rank, none = list(token), 0 if token else _NEVER_MADE, len(merges)
+    symbols = list(token)
+    rank = 0 if token else _NEVER_MADE
+    none = len(merges)
     while len(symbols) > 1:
         ranks = [merges.get(pair, none) for pair in itertools.pairwise(symbols)]
         if (rank := min(ranks)) == none:
@@ -101,7 +104,8 @@ def _last_merge(token: str, merges: dict[tuple[str, str], int]) -> int:
 class MergedWords(SegmentTokenizer):
     def __init__(self, spec: Spec, model: BPE) -> None:
         super().__init__(spec)
-        self._model, self._tokens = model, spec.tokens
+        self._model = model
+        self._tokens = spec.tokens
         self.steps = steps_of(spec.pre_tokenizers)
         # Bytes are spelled late, and only those that the kernel gets.
         self._speller = self.steps.pop() if self.steps and isinstance(self.steps[-1], ByteSpeller) else None
@@ -173,7 +177,8 @@ class MergedWords(SegmentTokenizer):
         if self._has_fallback:
             tokens = self._with_bytes(tokens, spelled.texts)
         elif self._filter:
-            placeholder, unknown_id = len(self._tokens), self._model.unknown_id
+            placeholder = len(self._tokens)
+            unknown_id = self._model.unknown_id
             tokens = fuse_unknown(tokens, placeholder) if self._model.fuses_unknown else tokens
             ids = tokens.fields["ids"]
             tokens.fields["ids"] = tf.where(

@@ -52,7 +52,8 @@ class SegmentTokenizer(WordTokenizer):
             return WholeSegments(self.single_tokens())
 
     def __call__(self, texts: tf.Tensor, wanted: Wanted) -> Rows:
-        segments, only_places = self.segments(texts, wanted), wanted._replace(words=False)
+        segments = self.segments(texts, wanted)
+        only_places = wanted._replace(words=False)
         ids, is_whole = self.whole_segments(segments.strings)
         whole = {"ids": ids}
         if wanted.offsets:

@@ -75,7 +75,8 @@ class _UnigramTokenizer(SegmentTokenizer):
         super().__init__(spec)
         self._byte_ids = byte_ids(spec.tokens) if isinstance(model, UnigramWithBytes) else None
         self._unknown_token = spec.tokens[model.unknown_id] or ""
-        self._pieces, self._unknown_id = [token for token in spec.tokens if token], model.unknown_id
+        self._pieces = [token for token in spec.tokens if token]
+        self._unknown_id = model.unknown_id
         self._kernel = unigram_kernel(spec.tokens, model.scores)
         # Unknown tokens fuse with each other, so a cut needs a known character on each side.
         known = [ord(piece) for piece in self._pieces if len(piece) == 1 and piece.isascii()]
@@ -106,7 +107,8 @@ class _UnigramTokenizer(SegmentTokenizer):
         origins = gather(totals_before(tf.strings.length(words)), gather(row_ids(tokens.splits), places))
         firsts, lasts = (origins + gather(tokens.fields[name], places) for name in ("first", "last"))
         runs = slices(tf.strings.reduce_join(words), firsts, lasts + 1)
-        ids, splits = gather(self._byte_ids, bytes_of_all(runs)), totals_before(tf.strings.length(runs))
+        ids = gather(self._byte_ids, bytes_of_all(runs))
+        splits = totals_before(tf.strings.length(runs))
         can_be_spelled = tf.equal(row_sums(tf.equal(ids, NO_BYTE_TOKEN), splits), 0)
         chosen = true_indices(can_be_spelled & tf.not_equal(runs, self._unknown_token))
         return with_bytes(tokens, gather(places, chosen), ids, splits, chosen)
@@ -123,7 +125,8 @@ class AnyWords(_UnigramTokenizer):
     def __init__(self, spec: Spec, model: Unigram) -> None:
         super().__init__(spec, model)
         self.steps = steps_of(spec.pre_tokenizers)
-        self._splitter, self._cuts = last_splitter(self.steps), constant(self._can_cut.ravel())
+        self._splitter = last_splitter(self.steps)
+        self._cuts = constant(self._can_cut.ravel())
 
     def segments(self, texts: tf.Tensor, wanted: Wanted) -> Segments:
         return self._splitter.segments(texts, self._cuts)
@@ -143,8 +146,10 @@ class MarkedWords(_UnigramTokenizer):
         self._marker = marker
         # A word marker in the text starts a word, as white space does.
         respelling = dict.fromkeys(from_ranges(spaces.whitespace), " ") | {ord(marker): " " + marker}
-        self.steps, self.alphabet = [], lambda table: CharacterTable(fused(table, respelling))
-        self._can_cut[ord(" ")], self._can_cut[:, ord(" ")] = False, True
+        self.steps = []
+        self.alphabet = lambda table: CharacterTable(fused(table, respelling))
+        self._can_cut[ord(" ")] = False
+        self._can_cut[:, ord(" ")] = True
         self._cuts = constant(self._can_cut.ravel())
         self.opens_word = spec.ids_where(lambda token: token.startswith(marker))
 

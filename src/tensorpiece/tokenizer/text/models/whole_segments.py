@@ -15,7 +15,8 @@ class WholeSegments:
     """A hash table of plain tensors. A segment that loses its slot to an earlier one is just not found."""
 
     def __init__(self, ids: Mapping[bytes, int]) -> None:
-        segments, numbers = np.array(list(ids), object), np.array(list(ids.values()), np.int32)
+        segments = np.array(list(ids), object)
+        numbers = np.array(list(ids.values()), np.int32)
         self._slot_count = _SLOTS_PER_SEGMENT * len(segments) + 1
         # Empty slots point to the empty string, which no segment is.
         no_id = numbers.max(initial=0) + 1
@@ -24,7 +25,8 @@ class WholeSegments:
         slots, firsts = np.unique(self._slots(tf.constant(segments, tf.string)), return_index=True)
         ids_by_slot = np.full(self._slot_count, no_id, np.int32)
         ids_by_slot[slots] = numbers[firsts]
-        self._ids, self._spellings = constant(ids_by_slot), constant(spellings, tf.string)
+        self._ids = constant(ids_by_slot)
+        self._spellings = constant(spellings, tf.string)
         self.missed = {segment: ids[segment] for segment in np.delete(segments, firsts)}
 
     def __call__(self, segments: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

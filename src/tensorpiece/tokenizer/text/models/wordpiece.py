@@ -30,7 +30,8 @@ class WordPiece(Model):
 
     @classmethod
     def read(cls, settings: Settings) -> Self:
-        unknown, prefix = settings["unk_token"], settings["continuing_subword_prefix"]
+        unknown = settings["unk_token"]
+        prefix = settings["continuing_subword_prefix"]
         if unknown not in settings["vocab"]:
             raise ValueError(
                 f"The unknown token {unknown!r} is not in the vocabulary. Name the right one with `unk_token=...`."
@@ -58,9 +59,11 @@ class AnyWords(WordTokenizer):
 
     def __init__(self, spec: Spec, model: WordPiece) -> None:
         self.steps = steps_of(spec.pre_tokenizers)
-        self._splitter, self._limit = last_splitter(self.steps), model.max_word_length
+        self._splitter = last_splitter(self.steps)
+        self._limit = model.max_word_length
         alphabet = WordAlphabet(spec.tokens, model.prefix, self._limit)
-        self._respelling, self._unknown_word = ByTable(alphabet.table), alphabet.unknown_word
+        self._respelling = ByTable(alphabet.table)
+        self._unknown_word = alphabet.unknown_word
         self._kernel = WordMatcher(alphabet.tokens, len(alphabet.ids), 4 * self._limit, split=False)
         self._ids = constant(np.array([*alphabet.ids, model.unknown_id], np.int32))
 

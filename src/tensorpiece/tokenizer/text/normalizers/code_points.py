@@ -62,7 +62,8 @@ class Lookup:
     def __init__(self, table: Mapping[str, int]) -> None:
         entries = sorted((sum(ord(char) << 21 * i for i, char in enumerate(key)), n) for key, n in table.items())
         keys, values = zip(*entries, (2**63 - 1, 0), strict=True)
-        self._keys, self._values = constant(keys, tf.int64), constant(values, tf.int32)
+        self._keys = constant(keys, tf.int64)
+        self._values = constant(values, tf.int32)
 
     def __call__(self, *codes: tf.Tensor) -> tf.Tensor:
         keys = tf.add_n([tf.cast(code, tf.int64) * 2 ** (21 * i) for i, code in enumerate(codes)])

@@ -31,7 +31,8 @@ class Composition(MappingNormalizer):
 
     @classmethod
     def read(cls, settings: Settings) -> Self:
-        compose, canonical = probing.normalizer({"type": "NFC"}), probing.character_map({"type": "NFD"}).replaced
+        compose = probing.normalizer({"type": "NFC"})
+        canonical = probing.character_map({"type": "NFD"}).replaced
         composable = {char: parts for char, parts in canonical.items() if compose(parts) == char}
         pairs = {compose(parts[:-1]) + parts[-1]: char for char, parts in composable.items()}
         chains = {pair[0] for pair in pairs} & {pair[1] for pair in pairs}

@@ -85,7 +85,8 @@ class MarkSorter(RareRewriter):
         """`é` and a dot below become `e`, dot, acute. These use up `1 1 0` old characters."""
         decomposed, sources, splits = self._decomposition.apply_with_sources(texts)
         chars = code_points.decode(decomposed)
-        opens_text, classes = tf.equal(chars.starts, 0), self._classes(chars.codes)
+        opens_text = tf.equal(chars.starts, 0)
+        classes = self._classes(chars.codes)
         runs = tf.cumsum(tf.cast(opens_text | tf.equal(classes, 0), tf.int64))
         order = tf.argsort(runs * 256 + tf.cast(classes, tf.int64), stable=True)
         sources = gather(sources, gather(splits, chars.rows) + chars.starts)

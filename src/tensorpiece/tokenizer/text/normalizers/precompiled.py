@@ -56,10 +56,8 @@ class Precompiled(MappingNormalizer):
 
     @classmethod
     def read(cls, settings: Settings) -> Self:
-        characters, keys = (
-            probing.character_map(settings),
-            _short_keys(base64.b64decode(settings["precompiled_charsmap"])),
-        )
+        characters = probing.character_map(settings)
+        keys = _short_keys(base64.b64decode(settings["precompiled_charsmap"]))
         return cls(characters, _clusters(probing.normalizer(settings), characters, keys))
 
     def steps(self) -> list[Any]:
@@ -71,7 +69,8 @@ class ClusterComposer(RareRewriter):
     """Reduces each short grapheme cluster that the normalizer knows to the one character it stands for."""
 
     def __init__(self, clusters: Clusters, table: Table) -> None:
-        self._clusters, self._mapped = clusters, to_ranges(table)
+        self._clusters = clusters
+        self._mapped = to_ranges(table)
         self._composed = code_points.Lookup({key: ord(char) for key, char in clusters.composed.items()})
         bases = {code for code in table if code < 0x10000} - set(from_ranges(clusters.controls))
         first, second = (code_points.any_of(key[i] for key in clusters.composed) for i in (0, 1))
@@ -80,7 +79,8 @@ class ClusterComposer(RareRewriter):
         self.raw_hint = rf"{extender}|{second}|\r\n"
 
     def rewrite_all(self, texts: tf.Tensor) -> Rewritten:
-        chars, within = code_points.decode(texts), code_points.within
+        chars = code_points.decode(texts)
+        within = code_points.within
         codes = chars.codes
         is_control = within(self._clusters.controls, codes)
         joins = within(self._clusters.extenders, codes) & ~previous(is_control)
@@ -92,7 +92,8 @@ class ClusterComposer(RareRewriter):
         opens_short = ~joins & (gather(sizes, clusters) <= _LONGEST_CLUSTER)
 
         marks = tf.pad(tf.where(joins, codes, 0), [[0, 2]])
-        of_two, of_three = self._composed(codes, marks[1:-1]), self._composed(codes, marks[1:-1], marks[2:])
+        of_two = self._composed(codes, marks[1:-1])
+        of_three = self._composed(codes, marks[1:-1], marks[2:])
         composed = tf.where(opens_short, tf.where(of_two > 0, of_two, of_three), 0)
         swallows_marks = (composed > 0) | (opens_short & within(self._mapped, codes))
         is_swallowed = joins & gather(swallows_marks, gather(true_indices(~joins), clusters))
@@ -105,7 +106,9 @@ def _short_keys(charsmap: bytes) -> list[str]:
     size = int.from_bytes(charsmap[:4], "little")
     units = np.frombuffer(charsmap, "<u4", size // 4, offset=4).astype(np.int64)
     labels = np.arange(1, 256)
-    nodes, paths, keys = np.zeros(1, np.int64), [b""], []
+    nodes = np.zeros(1, np.int64)
+    paths = [b""]
+    keys = []
     for _ in range(_LONGEST_CLUSTER):
         offsets = (units[nodes] >> 10) << ((units[nodes] & 0x200) >> 6)
         children = (nodes ^ offsets)[:, None] ^ labels
@@ -126,7 +129,8 @@ def _clusters(normalize: Normalize, characters: CharacterMap, keys: list[str]) -
     codes = [code for code in (*range(0x80, 0x20000), *range(0xE0000, 0xE1000)) if code not in SURROGATES]
     after = normalize_each(normalize, [base + _ACUTE + chr(code) for code in codes])
     before = normalize_each(normalize, [chr(code) + base + _ACUTE for code in codes])
-    extenders, prefixes = set(), set()
+    extenders = set()
+    prefixes = set()
     for code, text_after, text_before in zip(codes, after, before, strict=True):
         alone = table.get(code, chr(code))
         if text_after != swallowed + alone:

@@ -17,7 +17,8 @@ from tensorpiece.tokenizer.text.tokens import Rewritten
 _BLANK_REGEXES = (" {2,}", r"\s{2,}|[\n\r\t]", r"\s+", r"\n", r"[\n\r\t]")
 _OTHER_REGEXES = ("^▁+$", r"\A▁", r"\A +| +\z", " +▁", r" +\z")
 # Valid UTF-8 has neither of these bytes.
-_OPENING, _CLOSING = 0xFE, 0xFF
+_OPENING = 0xFE
+_CLOSING = 0xFF
 
 
 @dataclass(frozen=True)

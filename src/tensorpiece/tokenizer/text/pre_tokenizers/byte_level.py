@@ -20,7 +20,8 @@ from tensorpiece.tokenizer.text.tokens import Rewritten
 _UNPRINTABLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
 # For each byte, its character: itself in Latin-1 if that is printable, or else the next free one from U+0100.
 ALPHABET = "".join(chr(0x100 + _UNPRINTABLE.index(byte) if byte in _UNPRINTABLE else byte) for byte in range(256))
-_LETTERS, _TO_LATIN_1 = frozenset(ALPHABET), {ord(char): byte for byte, char in enumerate(ALPHABET)}
+_LETTERS = frozenset(ALPHABET)
+_TO_LATIN_1 = {ord(char): byte for byte, char in enumerate(ALPHABET)}
 
 
 def bytes_of(token: str) -> bytes | None:

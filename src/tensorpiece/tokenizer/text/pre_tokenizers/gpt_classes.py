@@ -11,7 +11,9 @@ from tensorpiece.tokenizer.text.splitting import OTHER
 
 APOSTROPHE, NUMBER, WHITE, SPACE, NEWLINE, LETTER, _STMD, _RV, _E, _L = range(OTHER + 1, OTHER + 11)
 CLASS_COUNT = _L + 1
-SYMBOLS, WHITES, LETTERS = (OTHER, APOSTROPHE), (WHITE, SPACE, NEWLINE), (LETTER, _STMD, _RV, _E, _L)
+SYMBOLS = (OTHER, APOSTROPHE)
+WHITES = (WHITE, SPACE, NEWLINE)
+LETTERS = (LETTER, _STMD, _RV, _E, _L)
 
 
 @dataclass(frozen=True)

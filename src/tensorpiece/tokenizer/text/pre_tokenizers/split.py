@@ -68,7 +68,8 @@ class Split(PreTokenizer):
     def _opens(self, classes: tf.Tensor) -> tf.Tensor:
         near_rule, opening_rule = _rules()
         opens = near_rule(classes)
-        is_number, is_newline = tf.equal(classes, NUMBER), tf.equal(classes, NEWLINE)
+        is_number = tf.equal(classes, NUMBER)
+        is_newline = tf.equal(classes, NEWLINE)
         opens |= is_number & tf.equal((tf.range(tf.size(classes)) - _run_starts(is_number)) % self.most_digits, 0)
 
         # White space after a line break starts a word if a symbol took that break, or if no other break follows.

@@ -7,7 +7,8 @@ from tensorpiece.tokenizer import probing
 from tensorpiece.tokenizer.spec import PreTokenizer, Ranges, Settings, require_ranges
 from tensorpiece.tokenizer.text.splitting import Splitter
 
-_SPACE, _WORD = 2, 3
+_SPACE = 2
+_WORD = 3
 
 
 @dataclass(frozen=True)
