@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tensorpiece.batching.collation import real_length
 from tensorpiece.batching.collator_base import BaseCollator, packed
-from tensorpiece.batching.features import Declared
+from tensorpiece.batching.features import DeclaredFeatures
 from tensorpiece.common.arguments import integer
 from tensorpiece.common.graph import plain_python
 from tensorpiece.tokenizer.layer import Tokenizer
@@ -52,7 +52,7 @@ class Collator(BaseCollator):
         per_token: Sequence[str] = (),
         **kwargs: Any,
     ) -> None:
-        super().__init__(tokenizer, padding, pad_to_multiple_of, Declared(per_example, per_token), **kwargs)
+        super().__init__(tokenizer, padding, pad_to_multiple_of, DeclaredFeatures(per_example, per_token), **kwargs)
         self._source = self._sizing("max_length", max_length, tokenizer.max_length)
         self._label_pad_id = integer("label_pad_id", label_pad_id, least=None)
 

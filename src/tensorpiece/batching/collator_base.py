@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from tensorpiece.batching.collation import Collation, Sizing, real_inputs
-from tensorpiece.batching.features import Declared, Features
+from tensorpiece.batching.features import DeclaredFeatures, Features
 from tensorpiece.common.arguments import one_of, optional_integer
 from tensorpiece.common.features import as_column, as_features
 from tensorpiece.common.graph import plain_python
@@ -19,7 +19,12 @@ from tensorpiece.tokenizer.spec_layer import definition_of
 
 class BaseCollator(VersionedLayer):
     def __init__(
-        self, tokenizer: Tokenizer, padding: Any, pad_to_multiple_of: int | None, declared: Declared, **kwargs: Any
+        self,
+        tokenizer: Tokenizer,
+        padding: Any,
+        pad_to_multiple_of: int | None,
+        declared: DeclaredFeatures,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.tokenizer = require_tokenizer(tokenizer)

@@ -19,7 +19,7 @@ LABEL_NAMES = ("labels", "label", "label_ids")
 _ANSWER_NAMES = ("start_positions", "end_positions")
 
 
-class Declared:
+class DeclaredFeatures:
     """The features that the user said belong to each example, or to each token."""
 
     def __init__(self, per_example: Any, per_token: Any) -> None:
@@ -39,7 +39,7 @@ class Declared:
 class Features:
     """Collates the features that go with one batch of ids."""
 
-    def __init__(self, collation: Collation, input_ids: Any, declared: Declared) -> None:
+    def __init__(self, collation: Collation, input_ids: Any, declared: DeclaredFeatures) -> None:
         self._collation = collation
         self._input_ids = input_ids
         self._declared = declared

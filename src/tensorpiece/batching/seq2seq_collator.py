@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tensorpiece.batching.collation import Collation, real_decoder_inputs, real_length, real_targets, shifted_right
 from tensorpiece.batching.collator_base import BaseCollator, packed
-from tensorpiece.batching.features import Declared, Features
+from tensorpiece.batching.features import DeclaredFeatures, Features
 from tensorpiece.common.arguments import optional_integer
 from tensorpiece.common.columns import required
 from tensorpiece.common.graph import plain_python
@@ -60,7 +60,7 @@ class Seq2SeqCollator(BaseCollator):
         per_token: Sequence[str] = (),
         **kwargs: Any,
     ) -> None:
-        super().__init__(tokenizer, padding, pad_to_multiple_of, Declared(per_example, per_token), **kwargs)
+        super().__init__(tokenizer, padding, pad_to_multiple_of, DeclaredFeatures(per_example, per_token), **kwargs)
         self._target_options = definition_of(tokenizer).options.for_targets()
         self._source = self._sizing("max_source_length", max_source_length, tokenizer.max_length)
         self._target = self._sizing("max_target_length", max_target_length, self._target_options.max_length)

@@ -16,7 +16,7 @@ from tensorpiece.common.graph import as_one_op, checked
 from tensorpiece.common.internals import is_compiling
 from tensorpiece.networks import lora
 from tensorpiece.networks.blocks.base import Block, Scope
-from tensorpiece.networks.blocks.context import NO_DROPOUT, NO_RECORDER, Context, Dropout, Recorder
+from tensorpiece.networks.blocks.context import NO_DROPOUT, NO_RECORDER, Context, DropoutFunction, Recorder
 from tensorpiece.networks.blocks.layouts import Layout, Packed, Padded
 from tensorpiece.networks.compiled import CompiledEncoder, chunk_sizes
 from tensorpiece.networks.config import Json, unimplemented
@@ -83,12 +83,12 @@ class Backbone:
         self._export_branch: Callable[[Callable[[], Tensor]], Callable[[], Tensor]] | None = None
         self._compiled = functools.lru_cache(2)(self._compile)
 
-    def dropout(self, mode: Mode) -> Dropout:
+    def dropout(self, mode: Mode) -> DropoutFunction:
         if not mode.training:
             return NO_DROPOUT
         for name, value in self.network.untrainable_settings.items():
             raise ValueError(f"{unimplemented(name, value)} It acts only in training: set it to 0 in config.json.")
-        return Dropout(self.seeds)
+        return DropoutFunction(self.seeds)
 
     def states(self, tokens: Tokens, mode: Mode, recorder: Recorder = NO_RECORDER) -> Tensor:
         """The last `[rows, length, width]` states. Padding has zeros."""

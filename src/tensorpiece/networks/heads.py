@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorpiece.networks.blocks.activations import ACTIVATIONS
 from tensorpiece.networks.blocks.base import Block, Scope
-from tensorpiece.networks.blocks.context import Dropout
+from tensorpiece.networks.blocks.context import DropoutFunction
 from tensorpiece.networks.blocks.embedding import Embedding
 from tensorpiece.networks.blocks.linear import Bias, Linear
 from tensorpiece.networks.blocks.norms import LayerNorm
@@ -91,7 +91,7 @@ class Head:
                 if not self._tied:  # transformers then doesn't tie the output layer's bias to the head's either.
                     yield from ((other, part) for other in weight_map.other_names_of(name))
 
-    def __call__(self, states: Tensor, dropout: Dropout) -> Tensor:
+    def __call__(self, states: Tensor, dropout: DropoutFunction) -> Tensor:
         """`[..., width]` -> `[..., outputs]` logits, in 32 bits."""
         states = dropout(states, self.settings.early_dropout)
         if self._dense is not None:

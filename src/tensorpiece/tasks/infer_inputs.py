@@ -15,12 +15,12 @@ from tensorpiece.model.reading import has_several_columns
 from tensorpiece.tasks.parser import TaskParser
 
 
-class Texts(NamedTuple):
+class InferInputs(NamedTuple):
     columns: dict[str, Column]  # Equally long.
     is_single: bool  # The answers then have no batch axis.
 
 
-def texts_to_infer(parser: TaskParser, **given: Any) -> Texts:
+def texts_to_infer(parser: TaskParser, **given: Any) -> InferInputs:
     """If only the first is given, it may be any data that `predict` takes. Otherwise a single text goes with many."""
     form = parser.form
     first, *others = given.values()
@@ -48,15 +48,15 @@ def texts_to_infer(parser: TaskParser, **given: Any) -> Texts:
         sizes = tf.stack([tf.size(column) for column in columns.values()])
         count = tf.where(tf.equal(sizes[0], 1), sizes[-1], sizes[0])
         count = checked(count, tf.reduce_all(tf.equal(sizes, count) | tf.equal(sizes, 1)), problem, sizes)
-        return Texts({name: tf.broadcast_to(column, [count]) for name, column in columns.items()}, is_single)
+        return InferInputs({name: tf.broadcast_to(column, [count]) for name, column in columns.items()}, is_single)
     count = next((count for count in counts if count != 1), 1)
-    return Texts(
+    return InferInputs(
         {name: each if each.shape == [count] else tf.broadcast_to(each, [count]) for name, each in columns.items()},
         is_single,
     )
 
 
-def _of_table(parser: TaskParser, data: Any) -> Texts:
+def _of_table(parser: TaskParser, data: Any) -> InferInputs:
     is_single = False
     if isinstance(data, tf.data.Dataset):
         inputs = _of_dataset(parser, data)
@@ -78,7 +78,7 @@ def _of_table(parser: TaskParser, data: Any) -> Texts:
     columns = {
         name: inputs[name] if name == "words" else parser.form.one_text_each(name, inputs[name]) for name in names
     }
-    return Texts(columns, is_single)
+    return InferInputs(columns, is_single)
 
 
 def _is_one_text(value: Any) -> bool:

@@ -12,7 +12,7 @@ from tensorpiece.common.graph import checked
 from tensorpiece.common.internals import NOT_INLINED
 from tensorpiece.encoder.layer import Encoder, backbone_of
 from tensorpiece.networks.backbone import Mode, Tokens
-from tensorpiece.tasks.infer_inputs import Texts
+from tensorpiece.tasks.infer_inputs import InferInputs
 from tensorpiece.tasks.inference import Answers, Served, a_few_rows_at_a_time, in_parts, run_by_length
 from tensorpiece.tokenizer.portable.text_bytes import TextBytes
 from tensorpiece.tokenizer.spec_layer import definition_of
@@ -60,7 +60,7 @@ class Server:
         self._limits = Limits(options.max_text_bytes, options.max_batch_bytes)
         self._traced = functools.lru_cache(_MOST_TRACES)(self._trace)
 
-    def infer(self, request: Request, texts: Texts, batch_size: int, settings: Settings | None = None) -> Answers:
+    def infer(self, request: Request, texts: InferInputs, batch_size: int, settings: Settings | None = None) -> Answers:
         """NumPy arrays, or in a graph tensors."""
         columns = list(texts.columns.values())
         if tf.executing_eagerly():

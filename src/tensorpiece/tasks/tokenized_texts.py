@@ -28,7 +28,7 @@ _SCRIPTS_WITHOUT_SPACES = (
     (0xFF61, 0xFF9F),
     (0x20000, 0x3FFFF),
 )
-# A tokenizer's options that give each text's own tokens and nothing else, whatever the user has set.
+# The options that give all tokens of each text, with no special tokens or padding, whatever the user has set.
 WHOLE_TEXTS = {
     "padding": False,
     "truncation": False,

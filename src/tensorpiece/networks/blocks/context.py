@@ -12,7 +12,7 @@ from tensorpiece.networks.tensors import Tensor
 T = TypeVar("T")
 
 
-class Dropout(NamedTuple):
+class DropoutFunction(NamedTuple):
     seeds: keras.random.SeedGenerator | None = None  # None outside training.
 
     def __call__(self, values: Tensor, rate: float) -> Tensor:
@@ -21,7 +21,7 @@ class Dropout(NamedTuple):
         return keras.random.dropout(values, rate, seed=self.seeds)
 
 
-NO_DROPOUT = Dropout()
+NO_DROPOUT = DropoutFunction()
 
 
 class Recorder:
@@ -43,7 +43,7 @@ NO_RECORDER = Recorder()
 class Context:
     layout: Layout
     positions: Tensor  # `[tokens]`
-    dropout: Dropout = NO_DROPOUT
+    dropout: DropoutFunction = NO_DROPOUT
     # For cross-attention: for each of the layout's groups, which keys of the memory its queries see.
     memory_masks: list[Tensor] = field(default_factory=list)
     recorder: Recorder = NO_RECORDER

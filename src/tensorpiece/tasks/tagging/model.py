@@ -19,7 +19,7 @@ from tensorpiece.networks.weight_store import Reader
 from tensorpiece.tasks import stored_heads
 from tensorpiece.tasks.base import TaskModel
 from tensorpiece.tasks.classes import LabelSet, labels_as_meaning
-from tensorpiece.tasks.infer_inputs import Texts, texts_to_infer
+from tensorpiece.tasks.infer_inputs import InferInputs, texts_to_infer
 from tensorpiece.tasks.inference import Answers, Served
 from tensorpiece.tasks.serving import Request, network_outputs
 from tensorpiece.tasks.tagging.objective import tagging_objective
@@ -86,7 +86,7 @@ class TokenClassifier(TaskModel):
             is_single = words.shape.rank == 1 and words.shape[0] != 0
             if words.shape.rank == 1:
                 words = words[None] if is_single else tf.zeros([0, 0], tf.string)
-            texts = Texts({"words": checked_words(words)}, is_single)
+            texts = InferInputs({"words": checked_words(words)}, is_single)
         if is_split_into_words and "words" not in texts.columns:
             raise ValueError("`is_split_into_words=True` needs a list of words for each text. Received whole texts.")
         request = self._request(["text"], jit_compile)._replace(takes_words="words" in texts.columns)

@@ -30,7 +30,7 @@ class _Spelling(dict[int, str]):
         return _UNKNOWN_CHARACTER
 
 
-class Alphabet:
+class KernelAlphabet:
     def __init__(self, tokens: Sequence[str | None], spaces: Ranges, marks: Ranges, spaced_out: set[int]) -> None:
         self._tokens = tokens
         whitespace, punctuation, ideographs = (set(from_ranges(ranges)) for ranges in (spaces, marks, _IDEOGRAPHS))

@@ -8,13 +8,13 @@ import tensorflow as tf
 from tensorpiece.common.rows import gather
 from tensorpiece.tokenizer.options import Options
 from tensorpiece.tokenizer.outputs import token_fills
-from tensorpiece.tokenizer.portable.words import Pieces
+from tensorpiece.tokenizer.portable.words import PieceRows
 from tensorpiece.tokenizer.sequence.truncation import Span
 from tensorpiece.tokenizer.spec import Frame, Spec
 
 
 def padded_outputs(
-    spec: Spec, options: Options, frame: Frame, pieces: Pieces, whole: list[Span], kept: list[Span]
+    spec: Spec, options: Options, frame: Frame, pieces: PieceRows, whole: list[Span], kept: list[Span]
 ) -> dict[str, tf.Tensor]:
     """Each position gets an index into one source: the padding, the frame's special tokens, and all `pieces`.
 

@@ -18,7 +18,7 @@ _WORD = 4
 _CLASS_UNIT = 8
 
 
-class Normalizer:
+class LetterNormalizer:
     def __init__(self, spec: Spec, characters: Characters, splitting: BertPreTokenizer) -> None:
         table = characters.table() | dict.fromkeys(SURROGATES, "")
         raw = [token for token in spec.added_tokens if not token.normalized]

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from tensorpiece.tokenizer.options import Options, require_pad_token
 from tensorpiece.tokenizer.portable.layout import padded_outputs
-from tensorpiece.tokenizer.portable.normalizing import Normalizer
+from tensorpiece.tokenizer.portable.normalizing import LetterNormalizer
 from tensorpiece.tokenizer.portable.text_bytes import TextBytes, code_points
 from tensorpiece.tokenizer.portable.words import WordPieces
 from tensorpiece.tokenizer.sequence.truncation import Span, truncate
@@ -30,7 +30,7 @@ class PortableTokenizer:
                 found = [type(part).__name__ for part in (*spec.normalizers, *spec.pre_tokenizers, spec.model)]
                 raise not_portable(f"a tokenizer of {', '.join(found)}: it covers WordPiece with BERT's normalizer")
         self._spec = spec
-        self._normalizer = Normalizer(spec, characters, splitting)
+        self._normalizer = LetterNormalizer(spec, characters, splitting)
         self._word_pieces = WordPieces(spec, model, self._normalizer)
 
     def encode(self, options: Options, texts: list[TextBytes]) -> dict[str, tf.Tensor]:

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tensorpiece.common.rows import gather, previous, totals_before, true_indices
-from tensorpiece.tokenizer.portable.normalizing import PUNCTUATION, SPACE, Normalizer
+from tensorpiece.tokenizer.portable.normalizing import PUNCTUATION, SPACE, LetterNormalizer
 from tensorpiece.tokenizer.portable.trie import NO_MATCH, Trie, reached
 from tensorpiece.tokenizer.sequence.truncation import Span
 from tensorpiece.tokenizer.spec import Spec
@@ -15,7 +15,7 @@ from tensorpiece.tokenizer.text.models.wordpiece import WordPiece
 _END_ID = -2
 
 
-class Pieces(NamedTuple):
+class PieceRows(NamedTuple):
     ids: tf.Tensor  # Of all texts. What lies between two texts is no token.
     words: tf.Tensor  # The number of each token's word, counted through all texts.
     texts: Span
@@ -25,7 +25,7 @@ class WordPieces:
     """A symbol is twice a letter, plus 1 if it starts a word. So one trie holds `ab` and `##ab`, as `a'b` and `ab`,
     and no match reaches into the next word."""
 
-    def __init__(self, spec: Spec, model: WordPiece, normalizer: Normalizer) -> None:
+    def __init__(self, spec: Spec, model: WordPiece, normalizer: LetterNormalizer) -> None:
         alphabet = normalizer.alphabet
         self._model = model
         # Whether a letter is dropped, and whether it parts words. Those that stand for no character are words.
@@ -46,7 +46,7 @@ class WordPieces:
                 entries[(2 * letters[0] + (not continues), *(2 * letter for letter in letters[1:]))] = token_id
         self._trie = Trie(entries, 2 * alphabet.size)
 
-    def __call__(self, letters: tf.Tensor) -> Pieces:
+    def __call__(self, letters: tf.Tensor) -> PieceRows:
         parts_words = gather(self._parts_words, letters)
         opens = tf.maximum(parts_words, tf.concat([[1], parts_words], 0)[:-1])
         kept = true_indices(gather(self._is_kept, letters) > 0)
@@ -70,4 +70,4 @@ class WordPieces:
 
         text_ends = true_indices(tf.equal(ids, _END_ID))
         text_starts = previous(text_ends + 1)
-        return Pieces(ids, gather(words, tokens), Span(text_starts, text_ends - text_starts))
+        return PieceRows(ids, gather(words, tokens), Span(text_starts, text_ends - text_starts))

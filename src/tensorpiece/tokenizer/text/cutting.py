@@ -101,7 +101,7 @@ class Cutter:
         counts = lengths_of(tokens.splits)
         wanted = tf.minimum(counts, truncation.budget)
         if truncation.compares_pairs:
-            # A cut text must prove itself the longer one, which it can't while the other is cut too.
+            # To know which text of a pair is longer, one of them must be tokenized whole.
             others = tf.roll(tf.where(is_cut, tf.int32.max, counts), tf.size(counts) // 2, 0)
             wanted = tf.where(
                 truncation.budget % 2 > 0, tf.minimum(counts, tf.maximum(others, truncation.budget)), wanted

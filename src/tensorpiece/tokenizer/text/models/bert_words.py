@@ -6,7 +6,7 @@ import tensorflow as tf
 from tensorpiece.common.graph import branch, constant
 from tensorpiece.common.rows import Rows, gather, row_ids, splice, totals_before, true_indices
 from tensorpiece.tokenizer.kernels.longest_match import Matches, WordMatcher
-from tensorpiece.tokenizer.kernels.wordpiece_alphabet import Alphabet
+from tensorpiece.tokenizer.kernels.wordpiece_alphabet import KernelAlphabet
 from tensorpiece.tokenizer.spec import Spec, from_ranges
 from tensorpiece.tokenizer.text.normalizers.characters import Characters
 from tensorpiece.tokenizer.text.pre_tokenizers.bert import BertPreTokenizer
@@ -19,7 +19,7 @@ class BertWords(WordTokenizer):
 
     def __init__(self, spec: Spec, splitting: BertPreTokenizer, unknown_id: int, prefix: str, limit: int) -> None:
         self.opens_word = spec.ids_where(lambda token: token == prefix or not token.startswith(prefix))
-        alphabet = Alphabet(spec.tokens, splitting.whitespace, splitting.punctuation, _spaced_out(spec))
+        alphabet = KernelAlphabet(spec.tokens, splitting.whitespace, splitting.punctuation, _spaced_out(spec))
         self.steps = []
         self.alphabet = alphabet.table_after
         tokens = alphabet.vocabulary(prefix, limit)

@@ -60,7 +60,7 @@ class Unigram(Model):
         match spec.pre_tokenizers:
             case [WhitespaceSplit() as spaces, Metaspace(marker, "always", True)] if not marker.isspace():
                 return MarkedWords(spec, self, spaces, marker)
-        return AnyWords(spec, self)
+        return AnyUnigramWords(spec, self)
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ class _UnigramTokenizer(SegmentTokenizer):
         return dict(zip(segments.numpy()[whole], fields["ids"].numpy()[splits.numpy()[whole]], strict=True))
 
 
-class AnyWords(_UnigramTokenizer):
+class AnyUnigramWords(_UnigramTokenizer):
     def __init__(self, spec: Spec, model: Unigram) -> None:
         super().__init__(spec, model)
         self.steps = steps_of(spec.pre_tokenizers)

@@ -51,10 +51,10 @@ class WordPiece(Model):
         match spec.pre_tokenizers:
             case [BertPreTokenizer() as splitting]:
                 return BertWords(spec, splitting, self.unknown_id, self.prefix, self.max_word_length)
-        return AnyWords(spec, self)
+        return AnyWordPieceWords(spec, self)
 
 
-class AnyWords(WordTokenizer):
+class AnyWordPieceWords(WordTokenizer):
     """WordPiece after any pre-tokenizers. The kernel gets one word a row."""
 
     def __init__(self, spec: Spec, model: WordPiece) -> None:
