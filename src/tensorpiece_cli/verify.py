@@ -145,8 +145,10 @@ def _exported(arguments: argparse.Namespace) -> Check:
 
     def differences(texts: list[str]) -> list[str]:
         got = _by_text({name: values.tolist() for name, values in outputs_of(texts).items()}, len(texts))
-        wanted = _by_text(reference(*[prepared(texts)] * len(runtime.input_names), **options), len(texts))
-        return _describe_all(got, wanted, reference)
+        distinct = list(dict.fromkeys(texts))  # The large batch repeats a few texts, and the reference is slow.
+        encodings = reference(*[prepared(distinct)] * len(runtime.input_names), **options)
+        wanted = dict(zip(distinct, _by_text(encodings, len(distinct)), strict=True))
+        return _describe_all(got, [wanted[text] for text in texts], reference)
 
     return Check(differences, large_bytes=min(_LARGE_BYTES, recorded.get("max_batch_bytes", 2**30) // 2))
 
