@@ -1,4 +1,4 @@
-"""Trains each task model on two logical devices, and on one. argv[1] has each class's checkpoint as JSON.
+"""Trains the task models named in argv[2:] on two logical devices, and on one. argv[1] has their checkpoints as JSON.
 
 For each it prints how far the weights moved, how far the two results are apart, and the scores of both.
 """
@@ -47,7 +47,7 @@ def trained(name):
 
 
 results = {}
-for name in DATA:
+for name in sys.argv[2:]:
     with strategy.scope():
         _, on_two, scores_on_two = trained(name)
     before, on_one, scores = trained(name)

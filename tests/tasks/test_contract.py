@@ -215,11 +215,20 @@ def test_mixed_precision_serves_float32():
 
 
 @pytest.mark.slow
-def test_each_trains_to_the_same_weights_on_two_replicas(tmp_path):
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("TextClassifier", "TextEmbedder", "TextEmbedder with scores"),
+        ("TokenClassifier", "QuestionAnswerer"),
+        ("MaskedLM", "TextGenerator"),
+    ],
+    ids=lambda names: names[0],
+)
+def test_each_trains_to_the_same_weights_on_two_replicas(names):
     folders = {kind.__name__: str(checkpoint("distilbert", task)) for kind, task in WITH_ENCODERS.items()}
     folders["TextGenerator"] = str(checkpoint("t5", "Generation"))
-    results = run_python((ROOT / "tests" / "programs" / "mirrored_tasks.py").read_text(), json.dumps(folders), tmp_path)
-    assert len(results) == 7
+    results = run_python((ROOT / "tests" / "programs" / "mirrored_tasks.py").read_text(), json.dumps(folders), *names)
+    assert tuple(results) == names
     for name, (change, difference, scores) in results.items():
         assert difference < 1e-5 < change / 100, name
         assert scores[0] == pytest.approx(scores[1], rel=1e-4), name
