@@ -73,7 +73,9 @@ class Router:
 
         def uncut(texts: tf.Tensor) -> Rows:
             fits = tf.reduce_sum(tf.strings.length(texts)) <= self._large_bytes
-            return tf.cond(fits, lambda: at_once(texts), lambda: chunks(texts))
+            # A `Session` that lowers a loop inside a branch sometimes mixes up their frames.
+            chunks_as_one_op = traced(chunks, TEXTS, inline=False)
+            return tf.cond(fits, lambda: at_once(texts), lambda: chunks_as_one_op(texts))
 
         if truncation is None:
             return (traced(uncut if self._halve else chunks, TEXTS, inline=False),)
