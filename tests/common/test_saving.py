@@ -17,6 +17,7 @@ from serving import Served, assert_stock_serving_runs
 from support import BERT, MODERN, MPNET, ROOT, SPECIALS, T5, TEXTS, TINY, plain, reference, run_python, tokenizer
 
 import tensorpiece as tp
+from tensorpiece.common.configs import FORMAT_VERSION
 
 FIXTURES = ROOT / "tests" / "fixtures"
 OPTIONS = {"max_length": 12, "padding": "max_length", "padding_side": "left", "truncation_side": "left"}
@@ -265,9 +266,9 @@ def test_damaged_config(damage):
 def test_config_from_a_newer_format():
     config = tp.Collator(tokenizer(BERT)).get_config()
     with pytest.raises(ValueError, match="Upgrade tensorpiece"):
-        tp.Tokenizer.from_config(config["tokenizer"]["config"] | {"format_version": 5})
+        tp.Tokenizer.from_config(config["tokenizer"]["config"] | {"format_version": FORMAT_VERSION + 1})
     with pytest.raises(ValueError, match="Upgrade tensorpiece"):
-        tp.Collator.from_config(config | {"format_version": 5})
+        tp.Collator.from_config(config | {"format_version": FORMAT_VERSION + 1})
 
 
 @pytest.mark.parametrize(

@@ -104,4 +104,9 @@ def _generator_from_format_3(settings: Json, encoder: Json) -> Json:
     }
 
 
-MIGRATIONS = {1: _from_format_1, 2: _from_format_2, 3: _from_format_3}
+def _from_format_4(config: Json) -> Json:
+    """Format 5 adds layers, and a tokenizer's digest among the weights. The configs of format 4 hold as they are."""
+    return config
+
+
+MIGRATIONS = {1: _from_format_1, 2: _from_format_2, 3: _from_format_3, 4: _from_format_4}
