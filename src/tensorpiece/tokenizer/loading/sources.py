@@ -1,7 +1,7 @@
 """Has transformers load a checkpoint or a bare vocabulary, and reads the result."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from tensorpiece.common import files
@@ -13,7 +13,7 @@ from tensorpiece.tokenizer.loading.transformers_library import import_transforme
 from tensorpiece.tokenizer.loading.vocabulary import VocabularySource, missing_token, read_vocabulary
 
 BERT_TOKENS = {f"{role}_token": f"[{role.upper()}]" for role in ("pad", "unk", "cls", "sep", "mask")}
-VOCABULARY_ARGUMENTS = (*BERT_TOKENS, "strip_accents", "tokenize_chinese_chars")
+VOCABULARY_ARGUMENTS = (*BERT_TOKENS, "strip_accents", "tokenize_chinese_chars", "extra_special_tokens")
 PRETRAINED_ARGUMENTS = (
     *HUB_ARGUMENTS,
     *ROLE_ARGUMENTS,
@@ -109,7 +109,7 @@ def read_bare_vocabulary(
     """A BERT tokenizer. A special token is left out if it is None, or is the default, absent and not `needed`."""
     transformers = import_transformers()
     vocabulary = read_vocabulary(source)
-    arguments = dict(arguments)
+    arguments = arguments | {"extra_special_tokens": extra_special_tokens(arguments)}
     for argument, default in BERT_TOKENS.items():
         token = arguments.get(argument, default)
         if token not in vocabulary and (token is not None or argument == "unk_token"):
@@ -120,6 +120,18 @@ def read_bare_vocabulary(
     # transformers would make up ids for a template's missing tokens.
     tokenizer.backend_tokenizer.post_processor = _bert_processor(tokenizer.cls_token_id, tokenizer.sep_token_id)
     return read_reference(tokenizer)
+
+
+def extra_special_tokens(arguments: Mapping[str, Any]) -> list[str]:
+    tokens = arguments.get("extra_special_tokens")
+    if tokens is None:
+        return []
+    if not isinstance(tokens, list | tuple) or not all(isinstance(token, str) and token.strip() for token in tokens):
+        raise TypeError(
+            f'`extra_special_tokens` must be a list of strings that aren\'t blank, such as ["[start]"]. '
+            f"Received: {tokens!r:.80}"
+        )
+    return list(tokens)
 
 
 def _bert_processor(cls_id: int | None, sep_id: int | None) -> Any:

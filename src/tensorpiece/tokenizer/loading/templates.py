@@ -1,4 +1,4 @@
-"""Reads the reference's post-processor."""
+"""Reads and writes the reference's post-processor."""
 
 import dataclasses
 
@@ -54,3 +54,25 @@ def _frame(pieces: list[Settings], table: Settings, expected_texts: str) -> Fram
             runs.append(())
             run_types.append(())
     return Frame(tuple(runs), tuple(run_types), tuple(text["type_id"] for text in texts))
+
+
+def template_processor(single: Frame, pair: Frame, tokens: list[str | None]) -> Settings:
+    """The post-processor of a tokenizer.json that puts these special tokens around texts. `tokens` spells each id."""
+
+    def pieces(frame: Frame) -> list[Settings]:
+        listed: list[Settings] = []
+        for place, (run, types) in enumerate(zip(frame.runs, frame.run_types, strict=True)):
+            for token_id, type_id in zip(run, types, strict=True):
+                listed.append({"SpecialToken": {"id": tokens[token_id], "type_id": type_id}})
+            if place < len(frame.text_types):
+                listed.append({"Sequence": {"id": "AB"[place], "type_id": frame.text_types[place]}})
+        return listed
+
+    ids = sorted({token_id for frame in (single, pair) for run in frame.runs for token_id in run})
+    special_tokens = {tokens[each]: {"id": tokens[each], "ids": [each], "tokens": [tokens[each]]} for each in ids}
+    return {
+        "type": "TemplateProcessing",
+        "single": pieces(single),
+        "pair": pieces(pair),
+        "special_tokens": special_tokens,
+    }
