@@ -16,6 +16,10 @@ from tensorpiece.compat.tf_bert_tokenizer import TFBertTokenizer
 from tensorpiece.encoder.layer import Encoder
 from tensorpiece.model.base import Model
 from tensorpiece.model.optimizer import create_optimizer
+from tensorpiece.model.sequential import Sequential
+from tensorpiece.padding.keep_mask import KeepMask
+from tensorpiece.padding.pooling import Pooling
+from tensorpiece.padding.token_embedding import TokenEmbedding
 from tensorpiece.pickling import name_classes_after_the_package
 from tensorpiece.tasks.answering.model import QuestionAnswerer
 from tensorpiece.tasks.classification.model import TextClassifier
@@ -33,17 +37,21 @@ __all__ = [
     "BertEncoder",
     "Collator",
     "Encoder",
+    "KeepMask",
     "MaskedLM",
     "Masker",
     "Model",
+    "Pooling",
     "QuestionAnswerer",
     "Seq2SeqCollator",
+    "Sequential",
     "TFBertTokenizer",
     "TextClassifier",
     "TextEmbedder",
     "TextGenerator",
     "TokenAccuracy",
     "TokenClassifier",
+    "TokenEmbedding",
     "Tokenizer",
     "ZeroShotClassifier",
     "align_labels",

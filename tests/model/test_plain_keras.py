@@ -91,7 +91,7 @@ def test_hidden_states_carry_a_mask_unless_an_earlier_format_had_none():
     layer = encoder(output_hidden_states=True)
     pool = keras.layers.GlobalAveragePooling1D()
     close(pool(layer(TEXTS)["hidden_states"][0])[0], pool(layer(TEXTS[:1])["hidden_states"][0])[0])
-    new = ("keras_mask", "output", "output_attentions", "pretrained")
+    new = ("keras_mask", "output", "output_attentions", "pretrained", "token_outputs")
     stored = {name: value for name, value in layer.get_config().items() if name not in new} | {"format_version": 3}
     assert tp.Encoder.from_config(stored).get_config()["keras_mask"] is False
 

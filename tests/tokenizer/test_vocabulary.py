@@ -1,9 +1,13 @@
 """Looking tokens up, training a vocabulary, and writing one for transformers."""
 
+import h5py
+import keras
+import numpy as np
 import pytest
 import tensorflow as tf
+import tokenizers
 import transformers
-from support import ALBERT, BERT, GPT2, SPECIALS, T5, TEXTS, assert_same, plain, reference, tokenizer
+from support import ALBERT, BERT, GPT2, ROOT, SPECIALS, T5, TEXTS, assert_same, plain, reference, run_python, tokenizer
 
 import tensorpiece as tp
 
@@ -34,6 +38,109 @@ def test_a_vocabulary_from_a_corpus(tmp_path):
     assert trained.convert_ids_to_tokens(list(range(5))) == SPECIALS
     trained.save_pretrained(tmp_path)
     assert_same(trained, transformers.AutoTokenizer.from_pretrained(tmp_path), TEXTS + CORPUS)
+
+
+def manual():
+    return (ROOT / "LICENSE").read_text(encoding="utf-8").splitlines()
+
+
+def test_a_corpus_gives_the_same_ids_in_any_order_and_as_a_stream():
+    wanted = tp.Tokenizer.from_corpus(manual(), vocab_size=600).get_vocab()
+    assert len(wanted) == 600
+    assert tp.Tokenizer.from_corpus(reversed(manual()), vocab_size=600).get_vocab() == wanted
+
+
+@pytest.mark.slow
+def test_a_corpus_gives_the_same_ids_in_another_process():
+    script = """
+import json, sys, tensorpiece as tp
+print(json.dumps(tp.Tokenizer.from_corpus(open(sys.argv[1], encoding="utf-8"), vocab_size=600).get_vocab()))"""
+    wanted = tp.Tokenizer.from_corpus(manual(), vocab_size=600).get_vocab()
+    assert run_python(script, ROOT / "LICENSE", PYTHONHASHSEED="7") == wanted
+
+
+def test_texts_are_about_as_short_as_with_the_trainer_of_the_reference():
+    theirs = tokenizers.Tokenizer(tokenizers.models.WordPiece())
+    theirs.normalizer = tokenizers.normalizers.BertNormalizer()
+    theirs.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+    trainer = tokenizers.trainers.WordPieceTrainer(vocab_size=400, special_tokens=SPECIALS, show_progress=False)
+    theirs.train_from_iterator(manual(), trainer)
+    ours = tp.Tokenizer.from_corpus(manual(), vocab_size=400).get_vocab()
+    text = " ".join(manual())
+    their_length = len(theirs.encode(text))
+    theirs.model = tokenizers.models.WordPiece(ours)
+    assert len(theirs.encode(text)) <= 1.05 * their_length
+
+
+def test_markers_in_a_corpus_get_ids(tmp_path):
+    corpus = [f"[start] {text}<e|d>" for text in CORPUS]
+    trained = tp.Tokenizer.from_corpus(corpus, vocab_size=60, extra_special_tokens=["[start]", "<e|d>"])
+    assert trained.vocab_size <= 60
+    assert "[" not in trained.get_vocab()
+    ids = plain(trained("[start] tea<e|d>")["input_ids"])
+    assert (ids[1], ids[-2]) == (5, 6)
+    assert trained.decode(ids, skip_special_tokens=True) == b"tea"
+    trained.save_pretrained(tmp_path)
+    assert transformers.AutoTokenizer.from_pretrained(tmp_path)("[start] tea<e|d>")["input_ids"] == ids
+    with pytest.raises(TypeError, match="must be a list of strings"):
+        tp.Tokenizer.from_corpus(corpus, extra_special_tokens="[start]")
+
+
+class Bag(keras.Model):
+    """Keras reaches its tokenizer by several paths, and stores it at only one."""
+
+    def __init__(self, words):
+        super().__init__()
+        self.tokenizer = tp.Tokenizer.from_vocab([*SPECIALS, *words])
+        self.steps = [self.tokenizer]
+        self.embedding = tp.TokenEmbedding(self.tokenizer.vocab_size, 2)
+        self.built = True
+
+    def call(self, text):
+        return keras.ops.sum(self.embedding(self.tokenizer(text)), (1, 2))
+
+
+def functional_bag(words):
+    bag = Bag(words)
+    text = keras.Input((), dtype="string")
+    return keras.Model(text, bag.call(text))
+
+
+@pytest.mark.any_keras
+@pytest.mark.parametrize("make", [Bag, functional_bag])
+def test_weights_of_another_vocabulary_are_refused(make, tmp_path):
+    path = tmp_path / "bag.weights.h5"
+    saved, same, other = make("ab"), make("ab"), make("ba")
+    saved.save_weights(path)
+    same.load_weights(path)
+    np.testing.assert_array_equal(same.weights[0], saved.weights[0])
+    with pytest.raises(ValueError, match="another vocabulary"):
+        other.load_weights(path)
+
+    with h5py.File(path, "r+") as file:  # As earlier formats wrote it.
+        names = []
+        file.visit(names.append)
+        (digest,) = (name for name in names if name.endswith("/vocabulary"))
+        del file[digest]
+    other.load_weights(path)
+    np.testing.assert_array_equal(other.weights[0], saved.weights[0])
+
+
+def test_a_backup_of_another_vocabulary_is_refused(tmp_path):
+    def interrupt(epoch, logs):
+        if epoch:
+            raise InterruptedError
+
+    def fit(words):
+        model = functional_bag(words)
+        model.compile("sgd", "mse", run_eagerly=True)
+        callbacks = [keras.callbacks.BackupAndRestore(tmp_path), keras.callbacks.LambdaCallback(interrupt)]
+        model.fit(tf.constant(["a", "b"]), np.zeros(2), epochs=2, callbacks=callbacks, verbose=0)
+
+    with pytest.raises(InterruptedError):
+        fit("ab")
+    with pytest.raises(ValueError, match="another vocabulary"):
+        fit("ba")
 
 
 @pytest.mark.sweep

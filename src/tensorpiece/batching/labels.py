@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from tensorpiece.common.arguments import one_of
 from tensorpiece.common.conversion import as_tensor, widened
 from tensorpiece.common.graph import checked, plain_python
+from tensorpiece.common.layer import VersionedLayer
 from tensorpiece.common.rows import (
     flatten,
     gather,
@@ -83,10 +85,14 @@ def word_predictions(word_ids: Any, predictions: Any, word_counts: Any = None) -
     Returns:
         `[words, ...]` for one example, and a ragged `[batch, (words), ...]` for a batch. A word with no token,
         or whose tokens were cut, gets -100 (or "" among strings), so that the others keep their places.
+        On the `KerasTensor`s of a Functional model a batch is dense, so that it can be exported: the same value
+        fills the end of a shorter row.
 
     >>> word_predictions([-1, 0, 1, 1, -1], [9, 0, 2, 1, 9]).numpy().tolist()
     [0, 2]
     """
+    if any(isinstance(value, keras.KerasTensor) for value in (word_ids, predictions, word_counts)):
+        return WordPredictions()(word_ids, predictions, word_counts)
     word_ids = as_tensor(word_ids)
     words, splits = _flat_rows("word_ids", word_ids, word_ids)
     values, value_splits = _flat_rows("predictions", as_tensor(predictions), word_ids, trailing=True)
@@ -112,11 +118,32 @@ def word_predictions(word_ids: Any, predictions: Any, word_counts: Any = None) -
         "A row counts its words twice, as a pair does. Set one text's word_ids to -1, using sequence_ids.",
     )
     values = widened(values, IGNORED_LABEL)
-    missing = as_fill("" if values.dtype == tf.string else IGNORED_LABEL, values.dtype)
     chosen = gather(values, firsts - gather(splits, rows) + gather(value_splits, rows))
-    blank = tf.fill(tf.concat([[word_splits[-1]], tf.shape(values)[1:]], 0), missing)
+    blank = tf.fill(tf.concat([[word_splits[-1]], tf.shape(values)[1:]], 0), _missing(values.dtype))
     result = tf.ensure_shape(tf.tensor_scatter_nd_update(blank, places[:, None], chosen), [None, *values.shape[1:]])
     return to_ragged(result, word_splits) if word_ids.shape.rank == 2 else result
+
+
+def _missing(dtype: tf.DType) -> tf.Tensor:
+    return as_fill("" if dtype == tf.string else IGNORED_LABEL, dtype)
+
+
+@keras.saving.register_keras_serializable(package="tensorpiece")
+class WordPredictions(VersionedLayer):
+    """`word_predictions` in a Functional model."""
+
+    @plain_python
+    def call(self, word_ids: tf.Tensor, predictions: tf.Tensor, word_counts: tf.Tensor | None = None) -> tf.Tensor:
+        words = word_predictions(word_ids, predictions, word_counts)
+        return words.to_tensor(_missing(words.dtype)) if isinstance(words, tf.RaggedTensor) else words
+
+    def compute_output_spec(
+        self, word_ids: keras.KerasTensor, predictions: keras.KerasTensor, word_counts: keras.KerasTensor | None = None
+    ) -> keras.KerasTensor:
+        return self._trace_output_spec(word_ids, predictions, word_counts)
+
+    def _settings(self) -> dict[str, Any]:
+        return {}
 
 
 @plain_python

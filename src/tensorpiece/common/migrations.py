@@ -105,7 +105,9 @@ def _generator_from_format_3(settings: Json, encoder: Json) -> Json:
 
 
 def _from_format_4(config: Json) -> Json:
-    """Format 5 adds layers, and a tokenizer's digest among the weights. The configs of format 4 hold as they are."""
+    # A Functional model finds an encoder's outputs by their positions, so a stored one must get no further outputs.
+    if "config_json" in config:
+        return config | {"token_outputs": False}
     return config
 
 

@@ -161,7 +161,7 @@ class TFBertTokenizer(SpecLayer):
         if _holds_pairs(text, text_pair):
             inputs = dict(zip(("text", "text_pair"), tf.unstack(text, 2, axis=1), strict=True))
         options = _updated(self._options, kwargs)
-        outputs = self._runner.encode(options, {name: _as_vector(value) for name, value in inputs.items()})
+        outputs = self._encode(options, {name: _as_vector(value) for name, value in inputs.items()})
         return {name: tf.cast(outputs[name], tf.int64) for name in _KEYS if name in outputs}
 
     def compute_output_spec(self, text: Any, text_pair: Any = None, **kwargs: Any) -> dict[str, keras.KerasTensor]:

@@ -11,8 +11,13 @@ from keras import ops
 from tensorpiece.common.features import as_column, as_features
 from tensorpiece.common.internals import get_keras_mask
 from tensorpiece.networks.tensors import Tensor
+from tensorpiece.tokenizer.encoding import SAMPLE_MAPPING
+from tensorpiece.tokenizer.options import Options
+from tensorpiece.tokenizer.outputs import TOKEN_OUTPUTS
+from tensorpiece.tokenizer.padding_probe import active_probe
 
 NETWORK_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+_FILLS = {name: output.fill for name, output in TOKEN_OUTPUTS.items() if output.fill}
 # The names that other libraries have for those.
 _OTHER_NAMES = {
     "input_ids": "token_ids|input_word_ids",
@@ -47,14 +52,15 @@ def network_inputs(features: Mapping[str, Any], read: tuple[str, ...], layer_nam
     return as_column(layer_name, inputs) if keras.backend.backend() == "tensorflow" else inputs
 
 
-def dense_tokens(tokens: Mapping[str, Any], pad_id: int | None) -> dict[str, Tensor]:
-    """Ids, mask, types and any documents as int32. Ragged rows are padded on the right."""
+def dense_tokens(tokens: Mapping[str, Any], pad_id: int | None, others: tuple[str, ...] = ()) -> dict[str, Tensor]:
+    """Ids, mask, types, and any documents and `others` as int32. Ragged rows are padded on the right."""
     ids = tokens["input_ids"]
-    given = {name: tokens[name] for name in (*NETWORK_INPUTS, "document_ids") if name in tokens}
+    given = {name: tokens[name] for name in (*NETWORK_INPUTS, "document_ids", *others) if name in tokens}
     if isinstance(ids, tf.RaggedTensor):
         given.setdefault("attention_mask", tf.ones_like(ids))
         given = {
-            name: value.to_tensor() if isinstance(value, tf.RaggedTensor) else value for name, value in given.items()
+            name: value.to_tensor(_FILLS.get(name)) if isinstance(value, tf.RaggedTensor) else value
+            for name, value in given.items()
         }
     elif tf.is_tensor(ids) and ids.shape.rank is None:
         raise ValueError("An Encoder needs inputs of known rank. Set their shape with `tf.ensure_shape`.")
@@ -63,4 +69,7 @@ def dense_tokens(tokens: Mapping[str, Any], pad_id: int | None) -> dict[str, Ten
         given["attention_mask"] = ops.cast(ops.not_equal(given["input_ids"], -1 if pad_id is None else pad_id), "int32")
     if "token_type_ids" not in given:
         given["token_type_ids"] = ops.zeros_like(given["input_ids"])
+    if isinstance(ids, tf.RaggedTensor) and (probe := active_probe()) is not None:
+        per_token = {name: values for name, values in given.items() if name != SAMPLE_MAPPING}
+        return given | probe.resized(per_token, given["attention_mask"], _FILLS, Options())
     return given

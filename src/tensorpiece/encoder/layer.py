@@ -1,7 +1,6 @@
 """The `Encoder` layer."""
 
 import contextlib
-import hashlib
 import json
 import math
 import numbers
@@ -24,6 +23,7 @@ from tensorpiece.common.exporting import Destination
 from tensorpiece.common.graph import plain_python
 from tensorpiece.common.layer import LAYER_ARGUMENTS, Thaws, chosen_output
 from tensorpiece.common.variables import frozen_names, load_by_name, save_by_name
+from tensorpiece.encoder import from_scratch
 from tensorpiece.encoder.inputs import NETWORK_INPUTS, dense_tokens
 from tensorpiece.encoder.text_network import TextNetwork, require_positions, within_positions
 from tensorpiece.networks.backbone import Backbone, Mode
@@ -34,8 +34,9 @@ from tensorpiece.networks.network import NO_LIMIT, Parts
 from tensorpiece.networks.recording import LayerOutputs
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.networks.weight_store import Reader
+from tensorpiece.tokenizer.encoding import SAMPLE_MAPPING
 from tensorpiece.tokenizer.layer import Tokenizer, require_tokenizer
-from tensorpiece.tokenizer.spec_layer import definition_of
+from tensorpiece.tokenizer.spec_layer import definition_of, vocabulary_digest
 
 ENCODER_ARGUMENTS = ("dropout", "output_hidden_states", "output_attentions", "padding_free", "keras_mask", "output")
 
@@ -46,7 +47,8 @@ class Encoder(Thaws, TextNetwork):
 
     Make one with `from_pretrained`. Call it on a text, on a text and its pair, or on a tokenizer's output. It returns
     `last_hidden_state` `[..., length, width]`, which is zero at padding, `attention_mask` `[..., length]` and, where
-    the checkpoint has a pooler, `pooler_output` `[..., width]`. The states carry a Keras mask.
+    the checkpoint has a pooler, `pooler_output` `[..., width]`. The states carry a Keras mask. It also returns what
+    its tokenizer is asked for beyond the network's inputs, such as `word_ids` and `offset_mapping`.
 
     >>> Encoder.from_pretrained("google/bert_uncased_L-2_H-128_A-2")(["Hello world", "Hi"])["last_hidden_state"].shape
     TensorShape([2, 4, 128])
@@ -65,6 +67,7 @@ class Encoder(Thaws, TextNetwork):
         output: str | None = None,
         decoder: bool = False,
         read: Reader | None = None,
+        token_outputs: bool = True,
         **kwargs: Any,
     ) -> None:
         if not isinstance(origin, Origin):
@@ -78,7 +81,9 @@ class Encoder(Thaws, TextNetwork):
         self._output_hidden_states = one_of("output_hidden_states", output_hidden_states, (True, False))
         self._output_attentions = one_of("output_attentions", output_attentions, (True, False))
         outputs = ["last_hidden_state", "attention_mask", *["pooler_output"] * pooler, "hidden_states", "attentions"]
-        self._output_name = None if output is None else one_of("output", output, outputs)
+        self._token_outputs = token_outputs
+        self._passed_on = _beyond_network_inputs(tokenizer) if token_outputs else ()
+        self._output_name = None if output is None else one_of("output", output, [*outputs, *self._passed_on])
         backbone = Backbone(
             json.loads(origin.config_json),
             Parts(tokenizer.vocab_size, pooler, decoder),
@@ -93,9 +98,10 @@ class Encoder(Thaws, TextNetwork):
         tokenizer = within_positions(tokenizer, network.usual_length or 0 if has_own_limit else network.max_positions)
         if network.last_stack is network.body:  # BART's decoder reads the ids themselves, shifted by one.
             self._input_names = (*NETWORK_INPUTS, "inputs_embeds", "document_ids")
+        self._input_names = (*self._input_names, *self._passed_on)
         backbone.longest_row = tokenizer.max_length or 0
         # The tokenizer is hidden from Keras, which would refuse XLA for any model with one in it, even on ids.
-        self._untracked = SimpleNamespace(tokenizer=tokenizer, origin=origin)
+        self._untracked = SimpleNamespace(tokenizer=tokenizer, origin=origin, most_outputs=[])
         self._backbone = backbone
         # Keras finds variables through attributes.
         self._network = backbone.weights
@@ -123,6 +129,16 @@ class Encoder(Thaws, TextNetwork):
         """The network's settings under the names that transformers has, such as `config.hidden_size`."""
         network = self._backbone.network
         return ConfigView(json.loads(self._untracked.origin.config_json), network.config, network.embedding.rows)
+
+    @property
+    def output(self) -> Any:
+        """The symbolic outputs of the first call, or of a later one that asked for more.
+
+        When Keras makes a Functional model, it takes no call of a layer to have more outputs than these.
+        """
+        first = super().output
+        most = self._untracked.most_outputs
+        return most if len(most) > len(keras.tree.flatten(first)) else first
 
     @property
     def trainable(self) -> bool:
@@ -182,6 +198,7 @@ class Encoder(Thaws, TextNetwork):
             tokens = self._dense_tokens(text)
         else:
             tokens = self._tokenize(text, text_pair, keeps_row_axis)
+        passed_on = pop_arguments(tokens, self._passed_on)
         shape = ops.shape(tokens["input_ids"])
         row_shape = (math.prod(shape[:-1]), shape[-1])
         rows = {name: ops.reshape(values, (*row_shape, *values.shape[len(shape) :])) for name, values in tokens.items()}
@@ -193,7 +210,7 @@ class Encoder(Thaws, TextNetwork):
         states = backbone.states(rows, Mode(training=bool(training), padded=wants_attentions), recorder)
         states = ops.reshape(states, (*shape, width))
 
-        outputs = {"last_hidden_state": states, "attention_mask": tokens["attention_mask"]}
+        outputs = {"last_hidden_state": states, "attention_mask": tokens["attention_mask"], **passed_on}
         if backbone.network.pooler is not None:
             pooled = backbone.pooler_output(ops.reshape(states, (*row_shape, width)), rows["attention_mask"])
             outputs["pooler_output"] = ops.reshape(pooled, (*shape[:-1], width))
@@ -223,6 +240,8 @@ class Encoder(Thaws, TextNetwork):
         network = self._backbone.network
         dtype = self.compute_dtype
         outputs = self._output_spec(text, text_pair, network.width, dtype, network.pooler is not None)
+        tokens = text if isinstance(text, Mapping) else self.tokenizer.compute_output_spec(text, text_pair)
+        outputs |= {name: keras.KerasTensor(tokens[name].shape, "int32") for name in self._passed_on if name in tokens}
         *leading, length, width = outputs["last_hidden_state"].shape
         layers = network.last_stack.layers
         wants_states, wants_attentions = self._wanted(output_hidden_states, output_attentions)
@@ -232,7 +251,9 @@ class Encoder(Thaws, TextNetwork):
         if wants_attentions:
             shapes = [(*leading, layer.attention.heads.queries, length, length) for layer in layers]
             outputs["attentions"] = tuple(keras.KerasTensor(shape, dtype) for shape in shapes)
-        return chosen_output(outputs, self._output_name)
+        outputs = chosen_output(outputs, self._output_name)
+        self._untracked.most_outputs = max(self._untracked.most_outputs, keras.tree.flatten(outputs), key=len)
+        return outputs
 
     def _wanted(self, hidden_states: bool | None, attentions: bool | None) -> tuple[bool, bool]:
         """A call's arguments, or else the layer's."""
@@ -244,18 +265,18 @@ class Encoder(Thaws, TextNetwork):
 
     def _tokenize(self, text: Any, text_pair: Any = None, keeps_row_axis: bool = False) -> dict[str, Tensor]:
         tokens = self.tokenizer(text, text_pair, return_attention_mask=True, keeps_row_axis=keeps_row_axis)
-        return dense_tokens(tokens, self.tokenizer.pad_token_id)
+        return dense_tokens(tokens, self.tokenizer.pad_token_id, self._passed_on)
 
     def _dense_tokens(self, inputs: Mapping[str, Any]) -> dict[str, Tensor]:
         if "inputs_embeds" not in inputs:
-            return dense_tokens(inputs, self.tokenizer.pad_token_id)
+            return dense_tokens(inputs, self.tokenizer.pad_token_id, self._passed_on)
         network = self._backbone.network
         vectors = ops.convert_to_tensor(inputs["inputs_embeds"])
         if vectors.shape[-1] != network.embedding.width:
             raise ValueError(f"`inputs_embeds` must be {network.embedding.width} wide. Their shape: {vectors.shape}")
         # Only the positions are made from these ids. RoBERTa's don't count its pad id, which is below the first.
         ids = ops.full(ops.shape(vectors)[:-1], network.first_position, "int32")
-        return dense_tokens({**inputs, "input_ids": ids}, None) | {"inputs_embeds": vectors}
+        return dense_tokens({**inputs, "input_ids": ids}, None, self._passed_on) | {"inputs_embeds": vectors}
 
     def _trains_pretrained_weights(self) -> bool:
         is_loaded = self._untracked.origin.pretrained
@@ -278,8 +299,7 @@ class Encoder(Thaws, TextNetwork):
     def _meaning(self) -> dict[str, Any]:
         """What else weights of the same shapes must have in common with this encoder's, to give the same states."""
         lora = self._backbone.lora
-        vocabulary = json.dumps(definition_of(self.tokenizer).spec.token_strings()).encode()
-        return {"vocabulary": hashlib.sha256(vocabulary).hexdigest()[:16], "LoRA alpha": lora and lora.alpha}
+        return {"vocabulary": vocabulary_digest(definition_of(self.tokenizer).spec), "LoRA alpha": lora and lora.alpha}
 
     def _settings(self) -> dict[str, Any]:
         backbone = self._backbone
@@ -293,6 +313,7 @@ class Encoder(Thaws, TextNetwork):
             "padding_free": backbone.padding_free,
             "keras_mask": self._keras_mask,
             "output": self._output_name,
+            "token_outputs": self._token_outputs,
         }
         return self._untracked.origin.stored() | own | backbone.settings()
 
@@ -300,7 +321,7 @@ class Encoder(Thaws, TextNetwork):
     def _from_settings(cls, settings: dict[str, Any]) -> Self:
         origin = Origin(*map(settings.pop, STORED_FIELDS))
         lora, is_int8, frozen = map(settings.pop, ("lora", "int8", "frozen"))
-        own = {name: settings.pop(name) for name in ("pooler", "decoder", *ENCODER_ARGUMENTS)}
+        own = {name: settings.pop(name) for name in ("pooler", "decoder", "token_outputs", *ENCODER_ARGUMENTS)}
         layer = cls(origin=origin, **own, **settings)
         if lora is not None:
             layer._backbone.attach_lora(Lora(**lora))
@@ -308,6 +329,13 @@ class Encoder(Thaws, TextNetwork):
             layer._backbone.to_int8()
         layer._network.restore_frozen(frozen_names(frozen, list(layer._network.by_name())))
         return layer
+
+
+def _beyond_network_inputs(tokenizer: Tokenizer) -> tuple[str, ...]:
+    """The tokenizer's outputs that the network doesn't read, and that a head may need."""
+    options = definition_of(require_tokenizer(tokenizer)).options
+    names = tuple(name for name in options.output_names() if name not in NETWORK_INPUTS)
+    return (*names, SAMPLE_MAPPING) if options.return_overflowing_tokens else names
 
 
 EncoderType = TypeVar("EncoderType", bound=Encoder)
@@ -324,6 +352,7 @@ def load_encoder(
     arguments = pop_arguments(options, (*LAYER_ARGUMENTS, *ENCODER_ARGUMENTS))
     require_positions(options.get("max_length"), pretrained.network.max_positions)
     tokenizer = options.pop("tokenizer", None)
+    has_own_tokenizer = tokenizer is not None
     if tokenizer is None or isinstance(tokenizer, str | os.PathLike):
         checkpoint = pretrained.with_tokenizer
         own = {name: value for name, value in options.items() if name not in HUB_ARGUMENTS}
@@ -336,6 +365,11 @@ def load_encoder(
         known = {name: value for name, value in for_tokenizer.items() if value is not None}
         pretrained.config = pretrained.config | known | pretrained.overrides
     origin = origin_of(pretrained, options, generates=decoder)
+    if has_own_tokenizer and not pretrained.loads_weights:
+        origin = from_scratch.with_ids_of(tokenizer, origin, pretrained)
+        if decoder:
+            network = pretrained.network
+            tokenizer = from_scratch.for_generation(tokenizer, has_encoder=network.decoder is not network.body)
     return kind(tokenizer, origin, pooler, decoder=decoder, read=read, **arguments)
 
 

@@ -29,6 +29,11 @@ class TextNetwork(TakesText, VersionedLayer):
     _output_name: str | None = None
 
     def __init__(self, keras_mask: bool, **kwargs: Any) -> None:
+        if keras.backend.backend() == "torch":
+            raise ValueError(
+                "tensorpiece's networks don't run on Keras's torch backend. Set KERAS_BACKEND=tensorflow before "
+                "importing Keras."
+            )
         super().__init__(**kwargs)
         self._keras_mask = one_of("keras_mask", keras_mask, (True, False))
         self.supports_masking = True

@@ -79,7 +79,17 @@ class Tokenizer(SpecLayer):
     def from_corpus(
         cls, texts_or_dataset: Any, vocab_size: int = 30522, lowercase: bool = True, **options: Any
     ) -> Self:
-        """Trains a BERT vocabulary of at most `vocab_size` tokens. `options` are those of `from_vocab`."""
+        """Trains a BERT vocabulary. The same texts give the same ids, in any order and in any process.
+
+        Args:
+            texts_or_dataset: Any iterable of texts, or a `tf.data.Dataset` of them. It is read once, as a stream.
+            vocab_size: The most tokens, special ones included.
+            lowercase: Whether texts are lowercased.
+            **options: Those of `from_vocab`. `extra_special_tokens`, such as `["[start]"]`, get the ids after BERT's.
+
+        Raises:
+            ValueError: If the corpus has no words, or more characters than `vocab_size` has room for.
+        """
         from tensorpiece.tokenizer.loading import sources, training
 
         refuse_unknown(options, (*OPTION_NAMES, *cls._layer_arguments(), *sources.VOCABULARY_ARGUMENTS))
@@ -145,7 +155,7 @@ class Tokenizer(SpecLayer):
         keeps_row_axis: bool = False,
         **options: Any,
     ) -> Any:
-        outputs = self._runner.encode(*self._resolve(text, text_pair, text_target, options))
+        outputs = self._encode(*self._resolve(text, text_pair, text_target, options))
         if keeps_row_axis and text.shape[1:] == [1]:
             outputs = {name: tf.expand_dims(values, 1) for name, values in outputs.items()}
         return chosen_output(outputs, output or self._output_name)

@@ -1,0 +1,118 @@
+"""The `TokenEmbedding` layer."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras import ops
+
+from tensorpiece.common import internals
+from tensorpiece.common.arguments import integer, optional_integer
+from tensorpiece.common.features import as_column
+from tensorpiece.common.graph import checked, plain_python
+from tensorpiece.common.layer import VersionedLayer
+from tensorpiece.encoder.inputs import dense_tokens
+from tensorpiece.networks.tensors import Tensor
+from tensorpiece.padding.masks import zeroed
+
+
+@keras.saving.register_keras_serializable(package="tensorpiece")
+class TokenEmbedding(VersionedLayer):
+    """Turns a tokenizer's output into vectors that are zero at padding and carry a Keras mask.
+
+    The mask is the tokenizer's `attention_mask`, so it is right for any pad id.
+
+    Args:
+        input_dim: The number of ids, which is `tokenizer.vocab_size`.
+        output_dim: The width of a vector.
+        max_positions: Adds a learned vector for each position, up to this many. Positions count only real tokens,
+            so the padding may be on either side.
+
+    Call arguments:
+        tokens: A dict with `input_ids` and `attention_mask`, each `[..., length]`. Ragged ids need no mask, and are
+            padded on the right.
+
+    Returns:
+        `[..., length, output_dim]` vectors.
+
+    Raises:
+        tf.errors.InvalidArgumentError: If a row has more than `max_positions` tokens. XLA can't raise, so there the
+            further tokens get NaN.
+
+    Example:
+
+    >>> tokens = {"input_ids": [[7, 4, 1]], "attention_mask": [[1, 1, 0]]}
+    >>> TokenEmbedding(10, 2)(tokens).numpy()[0, 2].tolist()
+    [0.0, 0.0]
+    """
+
+    def __init__(self, input_dim: int, output_dim: int, max_positions: int | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.input_dim = integer("input_dim", input_dim)
+        self.output_dim = integer("output_dim", output_dim)
+        self.max_positions = optional_integer("max_positions", max_positions)
+        self.supports_jit = True
+        self.token_embedding = self._table("tokens", self.input_dim)
+        if self.max_positions is not None:
+            self.position_embedding = self._table("positions", self.max_positions)
+
+    def _table(self, name: str, rows: int) -> keras.layers.Embedding:
+        table = keras.layers.Embedding(rows, self.output_dim, dtype=self.dtype_policy, name=f"{self.name}_{name}")
+        table.build()
+        table.trainable = self.trainable
+        return table
+
+    @plain_python
+    def __call__(self, tokens: Mapping[str, Any], **kwargs: Any) -> Tensor:
+        if not isinstance(tokens, Mapping) or "input_ids" not in tokens:
+            received = f"the keys {list(tokens)}" if isinstance(tokens, Mapping) else type(tokens).__name__
+            raise TypeError(
+                f"A TokenEmbedding takes a tokenizer's whole dict, with `input_ids` and `attention_mask`. Received "
+                f"{received}. Call a tokenizer first, and make it without `output=`."
+            )
+        tokens = {name: tokens[name] for name in ("input_ids", "attention_mask") if name in tokens}
+        tokens = {name: each if hasattr(each, "shape") else as_column(name, each) for name, each in tokens.items()}
+        ids = tokens["input_ids"]
+        if "attention_mask" not in tokens and not (isinstance(ids, tf.RaggedTensor) or getattr(ids, "ragged", False)):
+            raise ValueError(
+                "A TokenEmbedding needs `attention_mask` to know the padding. Make the tokenizer with "
+                "`return_attention_mask=True`."
+            )
+        kwargs.pop("mask", None)  # `keras.Sequential` passes on the masks of the ids, which have none.
+        return super().__call__(tokens, **kwargs)
+
+    @plain_python
+    def call(self, tokens: Mapping[str, Tensor]) -> Tensor:
+        tokens = dense_tokens(tokens, None)
+        mask = ops.not_equal(tokens["attention_mask"], 0)
+        is_real = ops.cast(mask, "int32")
+        vectors = self.token_embedding(tokens["input_ids"] * is_real)  # A pad id needs no row.
+        if self.max_positions is not None:
+            # The mask 0 0 1 1 1 gives the positions 0 0 0 1 2.
+            vectors += self._position_vectors((ops.cumsum(is_real, axis=-1) - 1) * is_real)
+        vectors = zeroed(vectors, mask)
+        internals.set_keras_mask(vectors, mask)
+        return vectors
+
+    def _position_vectors(self, positions: Tensor) -> Tensor:
+        is_known = positions < self.max_positions
+        if internals.is_compiling():  # XLA drops assertions, and would repeat the last position.
+            return ops.where(ops.expand_dims(is_known, -1), self.position_embedding(positions), float("nan"))
+        problem = (
+            f"A text has more tokens than the `max_positions={self.max_positions}` of {self.name!r}. Raise that, or "
+            f"make the tokenizer with `max_length={self.max_positions}`."
+        )
+        return self.position_embedding(checked(positions, tf.reduce_all(is_known), problem))
+
+    def compute_output_spec(self, tokens: Mapping[str, keras.KerasTensor]) -> keras.KerasTensor:
+        return keras.KerasTensor((*tokens["input_ids"].shape, self.output_dim), self.compute_dtype)
+
+    def compute_mask(self, tokens: Mapping[str, Tensor], previous_mask: None = None) -> Tensor | None:
+        """For the making of a Functional model. On values, `call` has set the mask."""
+        if "attention_mask" not in tokens or getattr(tokens["attention_mask"], "ragged", False):
+            return None
+        return ops.not_equal(tokens["attention_mask"], 0)
+
+    def _settings(self) -> dict[str, Any]:
+        return {"input_dim": self.input_dim, "output_dim": self.output_dim, "max_positions": self.max_positions}
