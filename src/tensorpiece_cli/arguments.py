@@ -94,6 +94,8 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     export = command("export", "write the tokenizer, or with --task the whole model, as a SavedModel or one file")
     export.add_argument("folder", metavar="PATH", help="a folder, or with --format a file; also gs://...")
     export.add_argument("--format", choices=["tf_saved_model", "onnx", "litert"], help="default: tf_saved_model")
+    export.add_argument("--no-warmup", dest="warmup", action="store_false", default=None, help="write no warm-up")
+    export.add_argument("--default-signature", choices=["examples"], help="serving_default takes tf.Examples")
     export.add_argument("--portable", action="store_true", default=None, help="a SavedModel that needs no TF Text")
     about_task = "write the whole model. With no value, the task is the one that the checkpoint names"
     export.add_argument("--task", nargs="?", const="auto", choices=["auto", *TASKS], help=about_task)
@@ -140,7 +142,7 @@ def given(arguments: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]
 
 
 def require_free_folder(arguments: argparse.Namespace) -> None:
-    folder = arguments.folder
+    folder = os.path.expanduser(arguments.folder)
     files: Any = os.path
     entries_of: Any = os.listdir
     if "://" in folder:

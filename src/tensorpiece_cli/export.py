@@ -14,7 +14,7 @@ from tensorpiece_cli.arguments import (
     require_free_folder,
 )
 
-_FORMAT_OPTIONS = ("format", "portable")
+_FORMAT_OPTIONS = ("format", "portable", "warmup", "default_signature")
 
 
 def run(arguments: argparse.Namespace) -> int:

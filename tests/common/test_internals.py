@@ -35,10 +35,11 @@ def test_a_function_that_is_not_inlined():
     assert function.get_concrete_function().function_def.attr["_noinline"].b
 
 
-def test_a_loop_that_is_not_lowered():
-    function = tf.function(lambda: internals.loop_as_one_op(lambda step: step < 3, lambda step: [step + 1], [0]))
-    (loop,) = (op for op in function.get_concrete_function().graph.get_operations() if "While" in op.type)
-    assert (loop.get_attr("_lower_using_switch_merge"), function()) == (False, [3])
+@pytest.mark.parametrize("options", [{}, {"jit_compile": True}, {"experimental_attributes": internals.NOT_INLINED}])
+def test_a_call_that_is_never_inlined_is_found_at_any_depth(options):
+    inner = tf.function(lambda: tf.constant(1), **options)
+    outer = tf.function(lambda flag: tf.cond(flag, tf.function(lambda: inner()), lambda: 0))
+    assert internals.calls_what_is_never_inlined(outer.get_concrete_function(tf.constant(True))) == bool(options)
 
 
 def test_masks_and_the_symbolic_scope():

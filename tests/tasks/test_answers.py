@@ -245,6 +245,6 @@ def test_only_texts_that_are_too_long_get_short_windows():
     """Taggers miss entities at late positions. A text that fits stays whole, as in the pipeline."""
     tokenizer = tp.Tokenizer.from_pretrained("google-bert/bert-base-cased")
     windows = entity_windows(tokenizer, TokenizedTexts(tokenizer, tf.constant(["a " * 510, "a " * 511, "a"])))
-    lengths = tf.reduce_sum(windows.features["attention_mask"], 1).numpy() - 2
+    lengths = np.diff(windows.rows.splits) - 2
     assert (lengths[0], lengths[1:-1].max(), lengths[-1]) == (510, 160, 1)
     assert windows.tokens[windows.is_central].numpy().tolist() == list(range(510 + 511 + 1))

@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tensorpiece.common.graph import checked
+from tensorpiece.common.graph import checked, concat_loop
 
 # Sorting this many batches together leaves a few percent of padding, and keeps batches varied.
 _BATCHES_IN_A_POOL = 128
@@ -73,11 +73,11 @@ def _starts_within_cap(widths: tf.Tensor, batch_size: int, max_tokens: int) -> t
         tf.reduce_max(widths),
     )
 
-    def add_example(batch: tuple[tf.Tensor, tf.Tensor], width: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        rows = batch[0] + 1
-        widest = tf.maximum(batch[1], width)
-        fits = (rows <= batch_size) & (widest <= max_tokens // rows)
-        return tf.where(fits, rows, 1), tf.where(fits, widest, width)
+    def next_batch(start: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """With `max_tokens=8`, the widths `2 3 3 4` allow batches of `4 2 2 2` rows, so this batch takes two."""
+        allowed = max_tokens // tf.maximum(widths[start : start + batch_size], 1)
+        # A row either limits the batch that it is in, or ends the batch before itself.
+        sizes = tf.maximum(allowed, tf.range(tf.size(allowed)))
+        return start + tf.minimum(tf.reduce_min(sizes), tf.size(allowed)), start[None]
 
-    rows, _ = tf.scan(add_example, widths, (tf.constant(0), tf.constant(0)))
-    return tf.cast(tf.where(tf.equal(rows, 1))[:, 0], tf.int32)
+    return concat_loop(lambda start: start < tf.size(widths), next_batch, tf.constant(0))

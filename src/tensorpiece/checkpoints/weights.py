@@ -45,6 +45,7 @@ class StoredWeights(Mapping[str, np.ndarray]):
         """
         paths = weight_files(checkpoint, folder) if name is None else _named_files(checkpoint, name)
         if not paths:
+            checkpoint.refuse_tensorflow_1()
             raise ValueError(
                 f"{checkpoint.name} has no {folder}model.safetensors and no tf_model.h5. A pickle such as "
                 "pytorch_model.bin is never read, since it can run code. To convert one, load it with transformers on "

@@ -15,7 +15,7 @@ from tensorpiece.checkpoints.origin import Origin
 from tensorpiece.checkpoints.pretrained import Pretrained
 from tensorpiece.checkpoints.weights import WEIGHT_FILES
 from tensorpiece.common import files
-from tensorpiece.common.files import staged
+from tensorpiece.common.staging import staged
 from tensorpiece.networks import lora
 from tensorpiece.networks.backbone import Backbone
 from tensorpiece.networks.config import Json
@@ -73,7 +73,7 @@ def writing_checkpoint(folder: str | os.PathLike[str], contents: Contents) -> It
         name: value for name, value in json.loads(contents.origin.config_json).items() if name not in _STALE_FIELDS
     }
     config |= {"architectures": [network.architecture(contents.task)], "vocab_size": network.embedding.rows}
-    with staged(folder, STALE_FILES) as new:
+    with staged(folder, "config.json", STALE_FILES) as new:
         write_weights(new / "model.safetensors", weights)
         write_json(new / "config.json", config | {"dtype": "float32"} | dict(contents.head_config or {}))
         if contents.origin.generation_json is not None:
@@ -119,7 +119,7 @@ def writing_adapter(folder: str | os.PathLike[str], contents: Contents, base: st
     task_type = adapters.TASK_TYPES.get(contents.task) if contents.task else "FEATURE_EXTRACTION"
     if contents.task == GENERATION:
         task_type = "CAUSAL_LM" if network.decoder is network.body else "SEQ_2_SEQ_LM"
-    with staged(folder, STALE_FILES) as new:
+    with staged(folder, adapters.ADAPTER_CONFIG, STALE_FILES) as new:
         write_weights(
             new / adapters.ADAPTER_WEIGHTS, {adapters.KEY_PREFIX + name: value for name, value in weights.items()}
         )

@@ -13,6 +13,7 @@ import tensorflow as tf
 from huggingface_hub import errors
 
 from tensorpiece.common import files
+from tensorpiece.common.staging import require_whole
 
 HUB_ARGUMENTS = ("revision", "cache_dir", "token", "local_files_only", "force_download", "subfolder")
 # A checkpoint has at least one of these, and the Hub's answer for it names the commit.
@@ -32,7 +33,8 @@ class Checkpoint:
     """Tells a file that doesn't exist from one that couldn't be fetched, which transformers would just do without."""
 
     def __init__(self, name_or_folder: str | os.PathLike[str], arguments: Mapping[str, Any]) -> None:
-        self.name = os.fspath(name_or_folder)
+        self.name = files.resolved(name_or_folder)
+        require_whole(files.joined(self.name, arguments.get("subfolder") or ""))
         self.arguments = {key: arguments[key] for key in HUB_ARGUMENTS if arguments.get(key) is not None}
         self._copy = tempfile.TemporaryDirectory() if files.is_address(name_or_folder) else None
         self.location = self._copy.name if self._copy else self.name  # The name under which transformers finds it.
@@ -77,12 +79,22 @@ class Checkpoint:
         """The network's settings."""
         config = self.json("config.json")
         if not isinstance(config, dict):
+            self.refuse_tensorflow_1()
             raise ValueError(
                 f"{self.name} has no config.json, which describes the network. Copy it from the checkpoint, or "
                 "load the tokenizer alone with `Tokenizer.from_pretrained`."
             )
         # The oldest BERT checkpoints don't name their family.
         return config if "model_type" in config or "type_vocab_size" not in config else config | {"model_type": "bert"}
+
+    def refuse_tensorflow_1(self) -> None:
+        """For a checkpoint that lacks a file: Google's first BERT releases have other files."""
+        if indexes := [name for name in files.names_in(self.name) if ".ckpt" in name and name.endswith(".index")]:
+            raise ValueError(
+                f"{self.name} is a TensorFlow 1 checkpoint ({indexes[0]}), which tensorpiece doesn't read. Convert it "
+                "with transformers 4 on PyTorch: load it with `BertForPreTraining.from_pretrained(path_of_the_index, "
+                "from_tf=True, config=BertConfig.from_json_file(...))`, and call `save_pretrained`."
+            )
 
     def _copy_small_files(self) -> None:
         address = files.joined(self.name, self._subfolder).rstrip("/")

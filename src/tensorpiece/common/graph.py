@@ -1,15 +1,16 @@
-"""Constants, run-time checks and branches for graphs."""
+"""Constants, run-time checks, branches and loops for graphs."""
 
 import contextlib
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import tensorflow as tf
 
-from tensorpiece.common.internals import NOT_INLINED
+from tensorpiece.common.internals import NOT_INLINED, calls_what_is_never_inlined, is_in_xla_function
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 _MOST_EMBEDDED = 2**14
 _PASSED_OVER: weakref.WeakKeyDictionary[tf.Graph, list[tf.Tensor]] = weakref.WeakKeyDictionary()
@@ -41,29 +42,73 @@ def branch(condition: tf.Tensor, rare: Callable[[], T], usual: Callable[[], T]) 
     return tf.cond(condition, lambda: _function(rare, inline=False).get_concrete_function()(), usual)
 
 
-def as_one_op(function: Callable[[], T]) -> Callable[[], T]:
-    """For a large branch of `tf.cond`, on any device. See `branch`."""
-    return lambda: tf.function(function, autograph=False, experimental_attributes=NOT_INLINED).get_concrete_function()()
+def loop(condition: Callable[[T], tf.Tensor], body: Callable[[T], T], state: T, shapes: object = None) -> T:
+    """`tf.while_loop` on one nest of tensors. It returns the last state.
 
-
-def rare_loop(condition: Callable[[T], tf.Tensor], step: Callable[[T], T], state: T) -> T:
-    """`tf.while_loop` for a loop that usually makes no step, with `step` as one op. `state` is a nest of vectors.
-
-    It nests no deeper than a `branch`, where a loop inside a `branch` would add a level.
+    `shapes` has a `TensorShape` for each tensor of `state`. By default only the first axis may change its size.
     """
-    if (passed_over := _PASSED_OVER.get(tf.compat.v1.get_default_graph())) is not None:
-        passed_over.append(condition(state))
-        return state
+    return _loop(condition, lambda state: (body(state), ()), state, shapes, parallel_iterations=1)[0]
 
-    def step_as_one_op(state: T) -> list[T]:
-        return [_function(lambda: step(state), inline=False).get_concrete_function()()]
 
-    any_length = tf.nest.map_structure(lambda _: tf.TensorShape([None]), state)
-    return tf.while_loop(condition, step_as_one_op, [state], [any_length], parallel_iterations=1)[0]
+def concat_loop(
+    condition: Callable[[T], tf.Tensor], body: Callable[[T], tuple[T, U]], state: T, parallel_iterations: int = 1
+) -> U:
+    """A `loop` whose body also gives a nest of outputs. It returns those of all turns, joined on their first axis."""
+    return _loop(condition, body, state, None, parallel_iterations)[1]
+
+
+def _loop(
+    condition: Callable[[T], tf.Tensor],
+    body: Callable[[T], tuple[T, U]],
+    state: T,
+    shapes: object,
+    parallel_iterations: int,
+) -> tuple[T, U]:
+    """Every loop of this package is made here, so that all run in a `Session` and beside a GPU.
+
+    A `Session` lowers a loop into the ops of its body, each of which then runs on a device that has its kernel. It may
+    also inline the lowered loop into a caller. If the loop holds a call that is never inlined, that call then gets an
+    edge from outside the loop, and fails with "inputs from different frames". So such a loop stands alone in a function
+    that isn't inlined either. Other loops don't, since each such function is optimized again before the first request.
+    """
+    state = tf.nest.map_structure(tf.convert_to_tensor, state)
+    if shapes is None:
+        shapes = tf.nest.map_structure(_with_any_length, state)
+    if is_in_xla_function():  # XLA lowers nothing, and finds its constants best with no call in between.
+        return tf.while_loop(condition, lambda each: [body(each)[0]], [state], [shapes])[0], cast(U, ())
+    specs = tf.nest.map_structure(lambda value, shape: tf.TensorSpec(shape, value.dtype), state, shapes)
+    step = tf.function(body, autograph=False).get_concrete_function(specs)
+    _, outputs_like = step.structured_outputs
+
+    def turn(state: T, number: tf.Tensor, arrays: list[tf.TensorArray]) -> tuple[T, tf.Tensor, list[tf.TensorArray]]:
+        state, outputs = step(state)
+        arrays = [array.write(number, each) for array, each in zip(arrays, tf.nest.flatten(outputs), strict=True)]
+        return state, number + 1, arrays
+
+    def run() -> tuple[T, U]:
+        arrays = [
+            tf.TensorArray(each.dtype, 0, dynamic_size=True, infer_shape=False, element_shape=_with_any_length(each))
+            for each in tf.nest.flatten(outputs_like)
+        ]
+        all_shapes = (shapes, tf.TensorShape([]), [tf.TensorShape(None)] * len(arrays))
+        last, _, arrays = tf.while_loop(
+            lambda state, *_: condition(state), turn, (state, tf.constant(0), arrays), all_shapes, parallel_iterations
+        )
+        return last, tf.nest.pack_sequence_as(outputs_like, [array.concat() for array in arrays])
+
+    if not calls_what_is_never_inlined(step):
+        return run()
+    return tf.function(run, autograph=False, experimental_attributes=NOT_INLINED).get_concrete_function()()
+
+
+def _with_any_length(value: tf.Tensor) -> tf.TensorShape:
+    if not value.shape.rank:
+        return value.shape
+    return tf.TensorShape([None, *value.shape[1:]])
 
 
 def without_rare_branches(function: Callable[[], T]) -> tuple[T, tf.Tensor]:
-    """`function()` in the graph being traced, as if no rare branch or loop were taken, and whether one should be."""
+    """`function()` in the graph being traced, as if no rare branch were taken, and whether one should be."""
     graph = tf.compat.v1.get_default_graph()
     _PASSED_OVER[graph] = passed_over = [tf.constant(False)]
     try:

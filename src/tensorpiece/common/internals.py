@@ -15,6 +15,7 @@ from keras.src import backend as keras_backend
 from keras.src.backend.common import masking, symbolic_scope
 from keras.src.models import functional
 from keras.src.models import model as keras_model
+from keras.src.utils import io_utils
 from tensorflow.lite.python import convert_phase, schema_py_generated
 from tensorflow.lite.tools import flatbuffer_utils
 from tensorflow_text.core.pybinds import pywrap_fast_wordpiece_tokenizer_model_builder
@@ -38,6 +39,9 @@ get_keras_mask = masking.get_keras_mask
 set_keras_mask = masking.set_keras_mask
 # Whether Keras is tracing a call on placeholders, only to make the weights or to learn the outputs' shapes.
 in_symbolic_scope = symbolic_scope.in_symbolic_scope
+
+# Asks on the terminal, as `save(overwrite=False)` does.
+ask_to_overwrite = io_utils.ask_to_proceed_with_overwrite
 
 ConverterError = convert_phase.ConverterError
 
@@ -75,23 +79,19 @@ def as_keras_exports_them(variables: list[keras.Variable]) -> list[Any]:
     return variables
 
 
+def is_in_xla_function() -> bool:
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
 def is_compiling() -> bool:
     """Whether the code being traced will run under XLA, where no shape may depend on a value."""
-    return keras.backend.backend() != "tensorflow" or tf.__internal__.get_enclosing_xla_context() is not None
+    return keras.backend.backend() != "tensorflow" or is_in_xla_function()
 
 
-def loop_as_one_op(*arguments: Any, **options: Any) -> Any:
-    """`tf.while_loop` as a `While` op that is never lowered into the ops of its body. Its turns don't overlap.
-
-    Use it for a loop that holds loops or lies in one. A `Session` that lowers both may mix up their frames.
-    """
-    outputs = tf.while_loop(*arguments, **options)
-    if tf.executing_eagerly():
-        return outputs
-    operations = reversed(tf.compat.v1.get_default_graph().get_operations())
-    loop = next(operation for operation in operations if operation.type in ("While", "StatelessWhile"))
-    loop._set_attr("_lower_using_switch_merge", tf.compat.v1.AttrValue(b=False))
-    return outputs
+def calls_what_is_never_inlined(function: tf.types.experimental.ConcreteFunction) -> bool:
+    """Whether it calls, at any depth, a function that is `NOT_INLINED` or compiled by XLA."""
+    attributes = (each.cached_definition.attr for each in function.graph._functions.values())
+    return any(name in each and each[name].b for each in attributes for name in ("_noinline", "_XlaMustCompile"))
 
 
 def take_inputs_as_they_come(layer: keras.layers.Layer) -> None:

@@ -1,1 +1,1 @@
-"""Greedy search, sampling and beam search in a `tf.while_loop`. All they know of a model is its `step`."""
+"""Greedy search, sampling and beam search in a loop of the graph. All they know of a model is its `step`."""

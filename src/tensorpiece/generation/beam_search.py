@@ -4,7 +4,17 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tensorpiece.generation.problem import Ends, Problem, Result, Step, goes_on, has_nan, loop, with_token, with_width
+from tensorpiece.generation.problem import (
+    Ends,
+    Problem,
+    Result,
+    Step,
+    goes_on,
+    has_nan,
+    search_loop,
+    with_token,
+    with_width,
+)
 from tensorpiece.generation.processors import processed
 from tensorpiece.generation.settings import Search
 
@@ -93,7 +103,7 @@ class Beams(NamedTuple):
                 parent_rows
             )
 
-        return loop(lambda both: goes_on(both[0], problem), add_token, (self, cache))
+        return search_loop(lambda both: goes_on(both[0], problem), add_token, (self, cache))
 
 
 def _pick(values: tf.Tensor, places: tf.Tensor) -> tf.Tensor:

@@ -1,24 +1,16 @@
 """What a search is given, and what it gives back."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, TypeVar
 
 import tensorflow as tf
 
-from tensorpiece.common.internals import loop_as_one_op
+from tensorpiece.common.graph import loop
+
+State = TypeVar("State")
 
 # Fills the columns before a prompt, and those that have no token yet.
 NO_TOKEN = -1
-
-
-class SearchCache(Protocol):
-    """A nest of tensors with one row for each sequence."""
-
-    def select(self, rows: tf.Tensor) -> Self:
-        """The cache of these rows, which may repeat."""
-
-    def reorder(self, rows: tf.Tensor) -> Self:
-        """The same, where each row is replaced by another beam of its own prompt."""
 
 
 # `[rows]` tokens, the cache, and the tokens' column -> `[rows, vocabulary]` logits for the next column, and the cache.
@@ -76,11 +68,7 @@ def is_among(tokens: tf.Tensor, ids: tuple[int, ...]) -> tf.Tensor:
     return tf.reduce_any(tf.equal(tokens[..., None], tf.constant(ids, tf.int32, [len(ids)])), -1)
 
 
-def loop(condition: Callable[[Any], tf.Tensor], body: Callable[[Any], Any], state: Any, has_loops: bool = False) -> Any:
-    """`tf.while_loop` on one nest. Only the ranks of its tensors need stay the same, since a cache grows.
-
-    Say if the body `has_loops` of its own, whose frames a `Session` would mix up with this one's.
-    """
+def search_loop(condition: Callable[[State], tf.Tensor], body: Callable[[State], State], state: State) -> State:
+    """A loop in which only the ranks of the tensors need stay the same, since a cache grows."""
     shapes = tf.nest.map_structure(lambda value: tf.TensorShape([None] * value.shape.rank), state)
-    while_loop = loop_as_one_op if has_loops else tf.while_loop
-    return while_loop(condition, lambda each: [body(each)], [state], [shapes], parallel_iterations=1)[0]
+    return loop(condition, body, state, shapes)

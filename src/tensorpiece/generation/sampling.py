@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tensorpiece.common.graph import concat_loop
 from tensorpiece.generation.problem import (
     NO_TOKEN,
     Ends,
@@ -13,7 +14,7 @@ from tensorpiece.generation.problem import (
     Step,
     goes_on,
     has_nan,
-    loop,
+    search_loop,
     with_token,
     with_width,
 )
@@ -64,7 +65,7 @@ class Sampling(NamedTuple):
                 saw_nan=state.saw_nan | has_nan(logits),
             ), cache
 
-        return loop(lambda both: goes_on(both[0], problem), add_token, (self, cache))
+        return search_loop(lambda both: goes_on(both[0], problem), add_token, (self, cache))
 
 
 def _drawn(scores: tf.Tensor, draws: tf.Tensor, problem: Problem, search: Search) -> tf.Tensor:
@@ -88,9 +89,8 @@ def draws_for(seeds: tf.Tensor, places: tf.Tensor, steps: tf.Tensor) -> tf.Tenso
     fresh = tf.raw_ops.RandomUniformInt(shape=tf.shape(seeds), minval=np.int64(0), maxval=np.int64(2**62))
     keys = tf.stack([tf.where(tf.equal(seeds, NO_SEED), fresh, seeds), tf.cast(places, tf.int64)], 1)
 
-    def of_row(key: tf.Tensor) -> tf.Tensor:
-        return tf.random.stateless_uniform([steps], key)
+    def of_row(row: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return row + 1, tf.random.stateless_uniform([steps], keys[row])
 
-    # `map_fn` needs a row, and a request may have none.
-    draws = tf.map_fn(of_row, tf.pad(keys, [[0, 1], [0, 0]]), fn_output_signature=tf.float32, infer_shape=False)
-    return tf.reshape(draws[:-1], [tf.size(seeds), steps])
+    count = tf.size(seeds)
+    return tf.reshape(concat_loop(lambda row: row < count, of_row, tf.constant(0)), [count, steps])

@@ -17,14 +17,13 @@ from tensorpiece.model import labels
 from tensorpiece.model.inputs import SeenInputs, as_call_inputs, is_list_of_inputs
 from tensorpiece.model.nest_parser import NestParser
 from tensorpiece.model.parser import Examples, Parser
-from tensorpiece.model.saving import replacing_when_done, restoring_on_failure
+from tensorpiece.model.saving import readable, restoring_on_failure, write_whole
 from tensorpiece.model.splitting import SplitModel, Tokenized
 from tensorpiece.model.trainer import Trainer, TrainingState
 from tensorpiece.tokenizer.layer import Tokenizer
 from tensorpiece.tokenizer.portable.text_bytes import TextBytes
 from tensorpiece.tokenizer.portable.tokenizer import not_portable
-from tensorpiece.tokenizer.spec_layer import definition_of
-from tensorpiece.tokenizer.warmup import warmup_batches
+from tensorpiece.tokenizer.warmup import warmup_requests
 
 # A subclass that has one of these of its own gets the texts in it, so they aren't tokenized ahead.
 _METHODS_THAT_SEE_INPUTS = ("call", "train_step", "test_step", "predict_step", "compute_loss", "compute_metrics")
@@ -118,18 +117,19 @@ class Model(Thaws, Trainer):
         internals.build_by_calling(self, placeholders)
 
     def save(self, filepath: Any, overwrite: bool = True, zipped: bool | None = None, **kwargs: Any) -> None:
-        """As Keras's. If it fails or is interrupted, an earlier file of that name stays."""
-        with replacing_when_done(filepath, ".keras", overwrite) as path:
-            super().save(path, overwrite, zipped, **kwargs)
+        """As Keras's. If it fails or is interrupted, an earlier save there stays."""
+        save = functools.partial(super().save, zipped=zipped, **kwargs)
+        write_whole(save, filepath, overwrite, is_folder=zipped is not None and not zipped)
 
     def save_weights(self, filepath: Any, overwrite: bool = True, max_shard_size: float | None = None) -> None:
-        with replacing_when_done(filepath, ".weights.h5", overwrite and max_shard_size is None) as path:
-            super().save_weights(path, overwrite, max_shard_size)
+        """As Keras's. If it fails or is interrupted, earlier weights there stay."""
+        save = functools.partial(super().save_weights, max_shard_size=max_shard_size)
+        write_whole(save, filepath, overwrite, is_sharded=max_shard_size is not None)
 
     def load_weights(self, filepath: Any, *args: Any, **kwargs: Any) -> None:
         """As Keras's. If the file is refused, no weight changes."""
         with restoring_on_failure(self):
-            super().load_weights(filepath, *args, **kwargs)
+            super().load_weights(readable(filepath), *args, **kwargs)
 
     # Exporting
 
@@ -138,18 +138,29 @@ class Model(Thaws, Trainer):
             raise ValueError("This model has seen no inputs yet. Call it or fit it first, or pass `input_signature`.")
         return self._seen_inputs.signature()
 
-    def export(self, path: Location | None = None, *, input_signature: Any = None, **options: Any) -> None:
+    def export(
+        self,
+        path: Location | None = None,
+        format: str | None = None,
+        verbose: bool | None = None,
+        input_signature: Any = None,
+        *,
+        portable: bool | None = None,
+        warmup: bool = True,
+        default_signature: str | None = None,
+        filepath: Location | None = None,
+    ) -> None:
         """Writes a SavedModel. Its signature is that of the inputs that the model has seen, with open lengths."""
-        destination = exporting.destination(path, options)
+        destination = exporting.destination(path, filepath, format, portable, warmup, default_signature, verbose)
         specs = [self._export_inputs()] if input_signature is None else _named(input_signature)
         if destination.is_portable:
             run, specs = self._without_tf_text(destination, specs)
         else:
             run = functools.partial(self, training=False) if internals.takes_training(self) else self
-        batches = [["a"], ["a", "a"]]
-        for tokenizer in self._tokenizers()[:1]:
-            batches = warmup_batches(*definition_of(tokenizer), tokenizer.max_length)
-        warmup = [exporting.request_with(texts, tf.nest.flatten(specs)) for texts in batches]
+        flat_specs = tf.nest.flatten(specs)
+        warmup = [exporting.request_with(texts, flat_specs) for texts in (["a"], ["a", "a"])]
+        if tokenizers := self._tokenizers():
+            warmup = warmup_requests(tokenizers[0], flat_specs)
 
         def serve(*inputs: Any) -> Any:
             outputs = run(*inputs)

@@ -1,21 +1,67 @@
 """Saving and loading in which a failure changes nothing."""
 
 import contextlib
+import glob
+import json
 import os
-from collections.abc import Iterator
+import posixpath
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import keras
+import tensorflow as tf
 
-from tensorpiece.common.files import staged_file
+from tensorpiece.common import files
+from tensorpiece.common.internals import ask_to_overwrite
+from tensorpiece.common.staging import require_whole, staged, staged_file
 
 
-def replacing_when_done(path: Any, ending: str, may_replace: bool) -> contextlib.AbstractContextManager[Any]:
-    """Where to write a file. Open files, other formats and asking before replacing are left to Keras."""
-    is_named = isinstance(path, str | os.PathLike) and os.fspath(path).endswith(ending)
-    if is_named and may_replace:
-        return staged_file(path)
-    return contextlib.nullcontext(path)
+def write_whole(
+    write: Callable[[Any], None], target: Any, overwrite: bool, is_folder: bool = False, is_sharded: bool = False
+) -> None:
+    """Lets one of Keras's writers `write` to a staged path. Open files and the Hub are left to Keras."""
+    if not _is_path(target):
+        write(target)
+        return
+    path = files.resolved(target)
+    if not overwrite and tf.io.gfile.exists(path) and not ask_to_overwrite(path):
+        return
+    parent = posixpath.dirname(path)
+    if not (is_folder or files.is_address(path) or os.path.isdir(parent or ".")):
+        raise FileNotFoundError(f"Can't write {path}: there is no folder {parent}. Make it first.")
+    staging: contextlib.AbstractContextManager[Path]
+    if is_folder:
+        if path.endswith(".keras"):
+            raise ValueError(f"With `zipped=False`, the path names a folder, and can't end in `.keras`: {path}")
+        staging = staged(path, "config.json")
+    elif is_sharded:
+        index = posixpath.splitext(path)[0] + ".json"
+        staging = staged_file(path, map(glob.escape, _shards(index)), main=posixpath.basename(index))
+    else:
+        staging = staged_file(path)
+    with staging as new:
+        write(new)
+
+
+def readable(source: Any) -> Any:
+    """What Keras's readers take for it. It raises if a write of several files there hasn't finished."""
+    if not _is_path(source):
+        return source
+    path = files.resolved(source)
+    require_whole(posixpath.dirname(path) or "." if path.endswith(".json") else path)
+    return path
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike) and not os.fspath(value).startswith("hf://")
+
+
+def _shards(index: str) -> Iterator[str]:
+    """The shards that an earlier index lists. It is read only when they are asked for, once the folder is whole."""
+    if files.is_file(index):
+        for names in json.loads(files.read_bytes(index))["weight_map"].values():
+            yield from map(posixpath.basename, [names] if isinstance(names, str) else names)
 
 
 @contextlib.contextmanager

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import keras
@@ -12,7 +12,7 @@ from keras import ops
 
 from tensorpiece.common.arguments import integer
 from tensorpiece.common.exporting import Destination
-from tensorpiece.common.graph import as_one_op, checked
+from tensorpiece.common.graph import checked
 from tensorpiece.common.internals import is_compiling
 from tensorpiece.networks import lora
 from tensorpiece.networks.blocks.base import Block, Scope
@@ -80,7 +80,7 @@ class Backbone:
         # The longest row that the compiled encoder has a shape of its own for.
         self.longest_row = 0
         self._compute_dtype = policy.compute_dtype
-        self._export_branch: Callable[[Callable[[], Tensor]], Callable[[], Tensor]] | None = None
+        self._has_single_row_branch = False
         self._compiled = functools.lru_cache(2)(self._compile)
 
     def dropout(self, mode: Mode) -> DropoutFunction:
@@ -92,16 +92,15 @@ class Backbone:
 
     def states(self, tokens: Tokens, mode: Mode, recorder: Recorder = NO_RECORDER) -> Tensor:
         """The last `[rows, length, width]` states. Padding has zeros."""
-        if self._export_branch is None or not self._packs(mode) or mode.compiled or recorder is not NO_RECORDER:
+        if not self._has_single_row_branch or not self._packs(mode) or mode.compiled or recorder is not NO_RECORDER:
             return self._states(tokens, mode, recorder)
-        # One row with no padding has nothing to gain from the packing. A second copy of the network doubles the wait
-        # for a trace, which only an export makes up for.
+        # One row with no padding has nothing to gain from the packing, which costs ONNX Runtime and LiteRT the most.
         mask = tokens["attention_mask"]
         is_one_full_row = tf.equal(tf.shape(mask)[0], 1) & (tf.size(mask) > 0) & (tf.reduce_min(mask) > 0)
         return tf.cond(
             is_one_full_row,
-            self._export_branch(lambda: self._states(tokens, mode._replace(padded=True), recorder)),
-            self._export_branch(lambda: self._states(tokens, mode, recorder)),
+            lambda: self._states(tokens, mode._replace(padded=True), recorder),
+            lambda: self._states(tokens, mode, recorder),
         )
 
     def _packs(self, mode: Mode) -> bool:
@@ -218,17 +217,19 @@ class Backbone:
 
     @contextlib.contextmanager
     def exported_to(self, destination: Destination) -> Iterator[None]:
-        """Meanwhile LoRA is merged, and a single row skips the packing. What is traced then is not used again."""
+        """Within this context LoRA is merged, and in ONNX and LiteRT a single row skips the packing."""
         if destination.is_converted and (self.is_int8 or self._compute_dtype != "float32"):
             destination.require_default("a model in int8" if self.is_int8 else f"a model in {self._compute_dtype}")
+        if self.lora is None and not destination.is_converted:  # The usual traces will do.
+            yield
+            return
         self.revision += 1
-        # The converters can't look into a function that isn't inlined.
-        self._export_branch = (lambda branch: branch) if destination.is_converted else as_one_op
+        self._has_single_row_branch = destination.is_converted
         try:
             with self.weights.with_lora_merged():
                 yield
         finally:
-            self._export_branch = None
+            self._has_single_row_branch = False
             self.revision += 1
 
     def to_int8(self) -> None:

@@ -9,6 +9,7 @@ sizes, and attention keeps the texts of a chunk apart. With room for 8 tokens an
 
 import tensorflow as tf
 
+from tensorpiece.common.graph import concat_loop
 from tensorpiece.common.rows import gather, row_ids, totals_before, true_indices
 from tensorpiece.networks.blocks.context import Context
 from tensorpiece.networks.blocks.layouts import Padded
@@ -66,17 +67,14 @@ class CompiledEncoder:
         columns = [gather(tf.reshape(values, [-1]), real) for values in (ids, types, positions)]
         tokens = tf.stack([*columns, row_ids(splits) + 1], 1)  # Padding will have the text 0.
 
-        def run_chunk(row: tf.Tensor, count: tf.Tensor, done: tf.TensorArray) -> list[tf.Tensor]:
+        def run_chunk(row: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             last_fitting = tf.searchsorted(splits, [splits[row] + _SHARED_CHUNK], side="right")[0] - 1
             next_row = tf.maximum(last_fitting, row + 1)
             chunk = tokens[splits[row] : splits[next_row]]
             size = tf.shape(chunk)[0]
             states = self._encode_chunk(tf.pad(chunk, [[0, rounded_up(size, self.sizes) - size], [0, 0]]))
-            return [next_row, count + 1, done.write(count, states[:size])]
+            return next_row, tf.ensure_shape(states[:size], [None, self._width])
 
-        # The first entry is the zero state of padding.
-        done = tf.TensorArray(tf.float32, 1, dynamic_size=True, infer_shape=False, element_shape=[None, self._width])
-        start = [0, 1, done.write(0, tf.zeros([1, self._width]))]
-        _, _, done = tf.while_loop(lambda row, *_: row < tf.shape(ids)[0], run_chunk, start, parallel_iterations=2)
+        states = concat_loop(lambda row: row < tf.shape(ids)[0], run_chunk, tf.constant(0), parallel_iterations=2)
         places = tf.reshape(tf.cumsum(tf.reshape(tf.cast(is_real, tf.int32), [-1])), tf.shape(is_real))
-        return gather(done.concat(), tf.where(is_real, places, 0))
+        return gather(tf.pad(states, [[1, 0], [0, 0]]), tf.where(is_real, places, 0))  # Padding gets the zeros.

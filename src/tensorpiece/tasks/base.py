@@ -33,7 +33,7 @@ from tensorpiece.networks.heads import Head
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.networks.weight_store import Reader, Weights
 from tensorpiece.tasks import calls, losses, metrics, window_steps
-from tensorpiece.tasks.inference import Served, a_few_rows_at_a_time
+from tensorpiece.tasks.inference import Served, in_slices, rows_that_fit
 from tensorpiece.tasks.objective import Objective
 from tensorpiece.tasks.parser import TaskParser
 from tensorpiece.tasks.serving import Request, Server
@@ -202,7 +202,13 @@ class TaskModel(TakesText, Model):
     def _forward(self, x: Any, training: bool) -> Any:
         if training or not self._parser.for_batch_metrics:
             return self(x, training=training)
-        return a_few_rows_at_a_time(lambda rows: self(rows, training=False), x)
+        count, width = tf.unstack(tf.shape(x["input_ids"])[:2])
+        lengths = tf.fill([count], width)
+
+        def run(start: tf.Tensor, stop: tf.Tensor) -> tf.Tensor:
+            return tf.cast(self({name: each[start:stop] for name, each in x.items()}, training=False), tf.float32)
+
+        return in_slices(run, count, lambda start: rows_that_fit(lengths, start))
 
     def _for_loss(self, x: Any, y: Any, y_pred: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
         return *self._objective.align(x, y, y_pred), sample_weight
@@ -270,8 +276,8 @@ class TaskModel(TakesText, Model):
         """The answers for vectors of strings, in a graph. `settings["rows"]` has their numbers in the whole request."""
         raise NotImplementedError
 
-    def _destination(self, path: Location | None, options: Mapping[str, Any]) -> exporting.Destination:
-        destination = exporting.destination(path, options)
+    def _destination(self, *options: Any) -> exporting.Destination:
+        destination = exporting.destination(*options)
         if not self._is_portable:
             destination.require_default(f"a {type(self).__name__}")
         return destination

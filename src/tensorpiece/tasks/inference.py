@@ -1,7 +1,7 @@
 """Runs a serving function on any number of texts, and the network on any number of rows, in bounded memory."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -9,17 +9,19 @@ from tqdm import tqdm
 
 from tensorpiece.common.arguments import integer
 from tensorpiece.common.columns import Column, decoded
-from tensorpiece.common.internals import loop_as_one_op
+from tensorpiece.common.graph import concat_loop
+from tensorpiece.common.rows import Rows, lengths_of
+from tensorpiece.tokenizer.sequence.padding import pad_rows
 
 Answers = dict[str, Any]
 Served = dict[str, tf.Tensor]
+Outputs = TypeVar("Outputs", tf.Tensor, Served)
 
 _BYTES_IN_A_BATCH = 2**20
 _SECONDS_BEFORE_PROGRESS = 3
-# A graph takes a request in parts of at most this many texts and about this many bytes, which bounds its memory.
-_ROWS_IN_A_PART = 128
-_BYTES_IN_A_PART = 2**17
-# Attention needs memory for the square of a row's width, so a long text's windows go a few at a time.
+# The network takes this many rows at most, which keeps a long row from widening many others.
+MOST_ROWS = 128
+# Attention needs memory for the square of a row's width, so long rows go a few at a time.
 _POSITIONS_AT_ONCE = 2**13
 
 
@@ -76,81 +78,39 @@ def _put(results: Answers, name: str, values: np.ndarray, rows: np.ndarray, coun
     results[name][places] = values
 
 
-def in_parts(serve: Callable[[tf.Tensor, tf.Tensor], Served], sizes: tf.Tensor, fills: Mapping[str, int]) -> Served:
-    """`serve(start, stop)` in a graph, on runs of the rows that have these sizes in bytes."""
-    count = tf.size(sizes)
-    ends = tf.cumsum(sizes)
+def in_slices(
+    run: Callable[[tf.Tensor, tf.Tensor], Outputs], count: tf.Tensor, size_from: Callable[[tf.Tensor], tf.Tensor | int]
+) -> Outputs:
+    """`run(start, stop)` in a graph, on slices of `count` rows. The outputs of all slices are joined."""
 
-    def stop_after(start: tf.Tensor) -> tf.Tensor:
-        fitting = tf.searchsorted(ends, tf.reduce_sum(sizes[:start], keepdims=True) + _BYTES_IN_A_PART, "right")[0]
-        return tf.minimum(tf.clip_by_value(fitting, start + 1, start + _ROWS_IN_A_PART), count)
+    def run_slice(start: tf.Tensor) -> tuple[tf.Tensor, Outputs]:
+        stop = tf.minimum(start + size_from(start), count)
+        return stop, run(start, stop)
 
-    return _joined_runs(serve, count, stop_after, fills)
-
-
-def in_slices(run: Callable[[dict[str, tf.Tensor]], Any], features: Mapping[str, tf.Tensor], size: Any) -> Any:
-    """`run(features)` in a graph, on `size` rows at a time. It gives a tensor or a dict of them."""
-
-    def run_slice(start: tf.Tensor, stop: tf.Tensor) -> Any:
-        return run({name: values[start:stop] for name, values in features.items()})
-
-    return _joined_runs(run_slice, tf.shape(next(iter(features.values())))[0], lambda start: start + size, None)
+    return concat_loop(lambda start: start < count, run_slice, tf.constant(0))
 
 
-def a_few_rows_at_a_time(
-    run: Callable[[dict[str, tf.Tensor]], tf.Tensor], features: Mapping[str, tf.Tensor]
-) -> tf.Tensor:
-    """`run(features)` in a graph, in float32."""
-    size = tf.maximum(_POSITIONS_AT_ONCE // tf.maximum(tf.shape(features["input_ids"])[1], 1), 1)
-    return in_slices(lambda rows: tf.cast(run(rows), tf.float32), features, size)
+def longest_from(lengths: tf.Tensor, start: tf.Tensor) -> tf.Tensor:
+    """The longest of the rows that a batch from `start` on may take, and at least 1."""
+    return tf.maximum(tf.reduce_max(lengths[start : start + MOST_ROWS]), 1)
 
 
-def _joined_runs(
-    run: Callable[[tf.Tensor, tf.Tensor], Any],
-    count: tf.Tensor,
-    stop_after: Callable[[tf.Tensor], tf.Tensor],
-    fills: Mapping[str, int] | None,
-) -> Any:
-    """The outputs of all runs, one below the other. With `fills` they may differ in width. No rows make one run."""
-    traced = tf.function(run, autograph=False).get_concrete_function(*[tf.TensorSpec([], tf.int32)] * 2)
-    like = traced.structured_outputs
-
-    def add_run(start: tf.Tensor, number: tf.Tensor, done: Any) -> list[Any]:
-        stop = stop_after(start)
-        done = tf.nest.map_structure(lambda array, output: array.write(number, output), done, traced(start, stop))
-        return [stop, number + 1, done]
-
-    nothing = tf.nest.map_structure(
-        lambda output: tf.TensorArray(output.dtype, 0, dynamic_size=True, infer_shape=False, clear_after_read=False),
-        like,
-    )
-    _, _, done = loop_as_one_op(
-        lambda start, number, _: (start < count) | (number < 1), add_run, [0, 0, nothing], parallel_iterations=1
-    )
-    if fills is not None:
-        done = {
-            name: runs if like[name].shape[1:].is_fully_defined() else _widened(runs, like[name], fills.get(name, 0))
-            for name, runs in done.items()
-        }
-    return tf.nest.map_structure(
-        lambda runs, output: tf.ensure_shape(runs.concat(), [None, *output.shape[1:]]), done, like
-    )
+def rows_that_fit(lengths: tf.Tensor, start: tf.Tensor) -> tf.Tensor:
+    """How many rows from `start` on the network takes at once."""
+    return tf.clip_by_value(_POSITIONS_AT_ONCE // longest_from(lengths, start), 1, MOST_ROWS)
 
 
-def _widened(runs: tf.TensorArray, like: tf.Tensor, fill: int) -> tf.TensorArray:
-    """Each run's output, padded to the widest."""
-    count = runs.size()
+def in_batches(run: Callable[[dict[str, tf.Tensor]], Outputs], rows: Rows) -> Outputs:
+    """`run(features)` in a graph, on a few rows at a time. Each batch is padded on the right, with zeros."""
+    lengths = lengths_of(rows.splits)
 
-    def widest(number: tf.Tensor, sizes: tf.Tensor) -> list[tf.Tensor]:
-        return [number + 1, tf.maximum(sizes, tf.reshape(tf.shape(runs.read(number)), [like.shape.rank]))]
+    def run_batch(start: tf.Tensor, stop: tf.Tensor) -> Outputs:
+        splits = rows.splits[start : stop + 1]
+        first = splits[0]
+        last = splits[-1]
+        width = tf.maximum(tf.reduce_max(lengths[start:stop]), 1)
+        return run(
+            {name: pad_rows(each[first:last], splits - first, width, 0, "right") for name, each in rows.fields.items()}
+        )
 
-    _, sizes = tf.while_loop(lambda number, _: number < count, widest, [0, tf.zeros([like.shape.rank], tf.int32)])
-
-    def pad(number: tf.Tensor, done: tf.TensorArray) -> list[Any]:
-        output = runs.read(number)
-        after = (sizes - tf.shape(output)) * tf.minimum(tf.range(like.shape.rank), 1)
-        value = "" if like.dtype == tf.string else tf.cast(fill, like.dtype)
-        return [number + 1, done.write(number, tf.pad(output, tf.stack([0 * after, after], 1), constant_values=value))]
-
-    nothing = tf.TensorArray(like.dtype, count, infer_shape=False)
-    return tf.while_loop(lambda number, _: number < count, pad, [0, nothing])[1]
+    return in_slices(run_batch, tf.size(lengths), lambda start: rows_that_fit(lengths, start))

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tensorpiece.batching.elements import encodings
 from tensorpiece.common.columns import Column, flat_values, required
 from tensorpiece.common.rows import flatten, lengths_of
-from tensorpiece.encoder.inputs import dense_tokens
+from tensorpiece.encoder.inputs import NETWORK_INPUTS, dense_tokens
 from tensorpiece.encoder.layer import Encoder
 from tensorpiece.model.parser import WEIGHT_KEY, Examples, Parser, Reading, checked_weights
 from tensorpiece.networks.backbone import Tokens
@@ -55,10 +55,13 @@ class TaskParser(Parser):
         """Tokenizes checked examples, and lays out their targets."""
         raise NotImplementedError
 
-    def tokens(self, inputs: Mapping[str, Any]) -> Tokens:
-        """Dense ids with their mask, from texts or from a tokenizer's output."""
+    def tokens(self, inputs: Mapping[str, Any], ragged: bool = False) -> Tokens:
+        """Ids with their mask, from texts or from a tokenizer's output. They are dense, unless `ragged` allows it."""
         if "input_ids" not in inputs:
             texts = [inputs[name] for name in self.form.all_text_keys if name in inputs]
+            if ragged and tf.is_tensor(texts[0]):
+                outputs = self.tokenizer(*texts, **ONE_ROW_EACH, padding=False)
+                return {name: outputs[name] for name in NETWORK_INPUTS if name in outputs}
             inputs = self.tokenizer(*texts, **ONE_ROW_EACH)
         return dense_tokens(inputs, self.tokenizer.pad_token_id)
 

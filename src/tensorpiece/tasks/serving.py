@@ -9,15 +9,15 @@ import tensorflow as tf
 
 from tensorpiece.common import exporting
 from tensorpiece.common.graph import checked
-from tensorpiece.common.internals import NOT_INLINED
+from tensorpiece.common.rows import Rows, flatten
 from tensorpiece.encoder.layer import Encoder, backbone_of
 from tensorpiece.networks.backbone import Mode, Tokens
 from tensorpiece.tasks.infer_inputs import InferInputs
-from tensorpiece.tasks.inference import Answers, Served, a_few_rows_at_a_time, in_parts, run_by_length
+from tensorpiece.tasks.inference import Answers, Served, in_batches, run_by_length
 from tensorpiece.tokenizer.portable.text_bytes import TextBytes
 from tensorpiece.tokenizer.spec_layer import definition_of
-from tensorpiece.tokenizer.text.routing import Limits, within_limits, within_text_limit
-from tensorpiece.tokenizer.warmup import warmup_batches
+from tensorpiece.tokenizer.text.routing import Limits, within_limits
+from tensorpiece.tokenizer.warmup import warmup_requests
 
 # Each trace holds a copy of the network's graph.
 _MOST_TRACES = 8
@@ -82,17 +82,8 @@ class Server:
         if len(inputs) > 1:
             problem = f"{' and '.join(request.inputs)} must be equally many."
             count = checked(count, tf.equal(count, tf.shape(inputs[1])[0]), problem)
-        whole_texts = [within_limits(self._limits, _whole_texts(texts)) for texts in inputs]
-        sizes = tf.add_n([tf.strings.length(texts)[:count] for texts in whole_texts])
         tensors = _as_tensors(settings) | {"rows": tf.range(count)}
-        serve = self._function(request, tensors)
-        by_row = {name: tf.broadcast_to(values, [count]) for name, values in tensors.items() if values.shape.rank}
-
-        def serve_part(start: tf.Tensor, stop: tf.Tensor) -> Served:
-            of_part = {name: values[start:stop] for name, values in by_row.items()}
-            return serve([texts[start:stop] for texts in inputs], tensors | of_part)
-
-        return in_parts(serve_part, sizes, dict(request.fills))
+        return self._function(request, tensors)(list(inputs), tensors)
 
     def export(
         self,
@@ -101,6 +92,7 @@ class Server:
         settings: Settings | None = None,
         other_signatures: Callable[[Request, exporting.Signature], dict[str, exporting.Signature]] | None = None,
         metadata: Mapping[str, str] | None = None,
+        cuts_long_texts: bool | None = None,
     ) -> None:
         """Writes a graph in which the settings are constants. `other_signatures` is given the default one."""
         request = request._replace(is_portable=destination.is_portable, is_converted=destination.is_converted)
@@ -108,8 +100,7 @@ class Server:
             if destination.is_converted:
                 exporting.write(destination, self._on_bytes(destination, request), metadata=metadata)
                 return
-            batches = warmup_batches(*definition_of(self._tokenizer), self._tokenizer.max_length)
-            warmup = [exporting.request_with(texts, request.specs) for texts in batches]
+            warmup = warmup_requests(self._tokenizer, request.specs, cuts_long_texts=cuts_long_texts)
             default = exporting.Signature(
                 lambda *inputs: self.in_graph(request, inputs, settings or {}), request.specs, warmup
             )
@@ -141,24 +132,29 @@ class Server:
     ) -> Callable[..., Served]:
         def serve(inputs: list[tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
             row_of = functools.partial(tf.gather, tf.pad(settings["rows"], [[0, 1]]))
-            allowed = [within_text_limit(self._limits.text, _whole_texts(texts), row_of) for texts in inputs]
+            allowed = [within_limits(self._limits, _whole_texts(texts), row_of) for texts in inputs]
             with tf.control_dependencies(allowed):
                 inputs = [tf.identity(texts) for texts in inputs]
             if request.is_portable:
                 inputs = list(map(TextBytes, inputs))
             return self._serve(request, dict(zip(request.inputs, inputs, strict=True)), settings)
 
-        # As one op, the network is in an export once, however many signatures call it.
-        function = tf.function(serve, autograph=False, experimental_attributes=NOT_INLINED)
         with tf.init_scope():
-            return function.get_concrete_function(request.specs, dict(specs))
+            return tf.function(serve, autograph=False).get_concrete_function(request.specs, dict(specs))
 
 
 def network_outputs(run: Callable[[Tokens, Mode], tf.Tensor], tokens: Tokens, request: Request) -> tf.Tensor:
-    """For a model's `serve`: runs its network on any number of rows, and gives float32 that isn't NaN."""
+    """For a model's `serve`: runs its network on any number of ragged or dense rows."""
     if request.is_converted:
         return run(tokens, Mode())
-    return without_nan(a_few_rows_at_a_time(lambda rows: run(rows, Mode(compiled=request.jit_compile)), tokens))
+    _, splits = flatten(tokens["input_ids"])
+    rows = Rows({name: flatten(values)[0] for name, values in tokens.items()}, splits)
+    return in_batches(lambda batch: float_outputs(run, batch, request), rows)
+
+
+def float_outputs(run: Callable[[Tokens, Mode], tf.Tensor], batch: Tokens, request: Request) -> tf.Tensor:
+    """The network's outputs for one padded batch, as float32 that isn't NaN."""
+    return without_nan(tf.cast(run(batch, Mode(compiled=request.jit_compile)), tf.float32))
 
 
 def without_nan(outputs: tf.Tensor) -> tf.Tensor:

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tensorpiece.common.rows import gather, lengths_of, previous
+from tensorpiece.common.rows import Rows, gather, lengths_of, previous, row_ids
+from tensorpiece.encoder.inputs import NETWORK_INPUTS
 from tensorpiece.tasks.tokenized_texts import TokenizedTexts, token_ids
 from tensorpiece.tokenizer.layer import Tokenizer
 from tensorpiece.tokenizer.outputs import token_fills
@@ -25,12 +26,25 @@ class Windows(NamedTuple):
     [CLS]               [SEP]
      -1   0* 1* 2* 3     -1
      -1   2  3* 4* 5*    -1
+
+    Each token is central in exactly one window, which gives its result.
     """
 
-    features: dict[str, tf.Tensor]  # What the encoder takes, padded on the right.
-    tokens: tf.Tensor  # `[windows, width]`: the number of the text's token at each position, or -1.
+    rows: Rows  # What the encoder takes, and `is_central`. They aren't padded.
+    tokens: tf.Tensor  # For each position of `rows`, the number of the text's token there, or -1.
     texts: tf.Tensor  # `[windows]`: the text that each window is of.
-    is_central: tf.Tensor  # `[windows, width]`. Each token is central in exactly one window, which gives its result.
+
+    def features(self, tokenizer: Tokenizer) -> dict[str, tf.Tensor]:
+        """What the encoder takes, padded."""
+        return padded_inputs(tokenizer, self.rows)
+
+    def padded(self, values: tf.Tensor, fill: int) -> tf.Tensor:
+        """A value for each position of `rows` -> `[windows, width, ...]`."""
+        return _padded(values, self.rows.splits, fill)
+
+    @property
+    def is_central(self) -> tf.Tensor:
+        return self.rows.fields["is_central"]
 
 
 def room_in(tokenizer: Tokenizer, pair: bool = False) -> int:
@@ -38,10 +52,10 @@ def room_in(tokenizer: Tokenizer, pair: bool = False) -> int:
     return (tokenizer.max_length or 0) - definition_of(tokenizer).spec.template.frame(pair, True).special_count
 
 
-def encoder_inputs(tokenizer: Tokenizer, ids: tf.Tensor, sides: list[Span]) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-    """Puts the template's special tokens around spans of `ids`, and pads. `sides` has a text, or a pair's two.
+def encoder_rows(tokenizer: Tokenizer, ids: tf.Tensor, sides: list[Span]) -> tuple[Rows, tf.Tensor]:
+    """Puts the template's special tokens around spans of `ids`. `sides` has a text, or a pair's two.
 
-    It also returns `[rows, width]` indices into `ids` for the last side's tokens, with -1 at all other positions.
+    For each position it also returns the index into `ids` if that has a token of the last side, and otherwise -1.
     """
     spec, options = definition_of(tokenizer)
     names = ["input_ids", "attention_mask"]
@@ -51,11 +65,18 @@ def encoder_inputs(tokenizer: Tokenizer, ids: tf.Tensor, sides: list[Span]) -> t
     tokens = {"ids": ids, "word_ids": tf.range(tf.size(ids))}
     frame = spec.template.frame(len(sides) == 2, True)
     fields, splits = apply_template(tokens, sides, frame, [*names, "word_ids", "sequence_ids"])
-    width = tf.maximum(padded_width(splits, None, None), 1)
-    fills = token_fills(spec)
-    dense = {name: pad_rows(values, splits, width, fills[name], "right") for name, values in fields.items()}
-    is_last_side = tf.equal(dense["sequence_ids"], len(sides) - 1)
-    return {name: dense[name] for name in names}, tf.where(is_last_side, dense["word_ids"], -1)
+    is_last_side = tf.equal(fields["sequence_ids"], len(sides) - 1)
+    return Rows({name: fields[name] for name in names}, splits), tf.where(is_last_side, fields["word_ids"], -1)
+
+
+def padded_inputs(tokenizer: Tokenizer, rows: Rows) -> dict[str, tf.Tensor]:
+    fills = token_fills(definition_of(tokenizer).spec)
+    names = [name for name in NETWORK_INPUTS if name in rows.fields]
+    return {name: _padded(rows.fields[name], rows.splits, fills[name]) for name in names}
+
+
+def _padded(values: tf.Tensor, splits: tf.Tensor, fill: int) -> tf.Tensor:
+    return pad_rows(values, splits, tf.maximum(padded_width(splits, None, None), 1), fill, "right")
 
 
 def question_windows(
@@ -122,7 +143,7 @@ def _windows(
     is_regular = tf.ones_like(owners, tf.bool)
     if held is not None:
         sides, owners, is_regular = _with_windows_around(held, sides, owners, text)
-    features, tokens = encoder_inputs(tokenizer, ids, sides)
+    rows, tokens = encoder_rows(tokenizer, ids, sides)
 
     # Of the tokens that two windows share, the first half is central in the earlier one.
     starts = sides[-1].starts
@@ -131,8 +152,10 @@ def _windows(
     has_later = ends < gather(text.starts + text.lengths, owners)
     central_starts = starts + tf.where(has_earlier, overlap // 2, 0)
     central_ends = ends - tf.where(has_later, overlap - overlap // 2, 0)
-    is_central = (tokens >= central_starts[:, None]) & (tokens < central_ends[:, None]) & is_regular[:, None]
-    return Windows(features, tokens, owners, is_central)
+    central_ends = tf.where(is_regular, central_ends, central_starts)
+    numbers = row_ids(rows.splits)
+    rows.fields["is_central"] = (tokens >= gather(central_starts, numbers)) & (tokens < gather(central_ends, numbers))
+    return Windows(rows, tokens, owners)
 
 
 def _with_windows_around(

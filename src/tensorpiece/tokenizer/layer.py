@@ -13,9 +13,10 @@ import tensorflow as tf
 from tensorpiece.common import exporting
 from tensorpiece.common.arguments import one_of, pop_arguments, refuse_unknown
 from tensorpiece.common.conversion import as_tensor
-from tensorpiece.common.files import Location, staged
+from tensorpiece.common.files import Location
 from tensorpiece.common.graph import plain_python
 from tensorpiece.common.layer import KERAS_CALL_ARGUMENTS, LAYER_ARGUMENTS, chosen_output
+from tensorpiece.common.staging import staged
 from tensorpiece.common.strings import as_strings, declares_texts_per_row
 from tensorpiece.tokenizer.encoding import SAMPLE_MAPPING, Outputs
 from tensorpiece.tokenizer.loading.loaded import Loaded
@@ -24,7 +25,7 @@ from tensorpiece.tokenizer.portable.text_bytes import TextBytes
 from tensorpiece.tokenizer.portable.tokenizer import not_portable
 from tensorpiece.tokenizer.spec_layer import Definition, SpecLayer
 from tensorpiece.tokenizer.text.sharding import large_batch_bytes
-from tensorpiece.tokenizer.warmup import warmup_batches
+from tensorpiece.tokenizer.warmup import warmup_requests
 
 EXPORTED_OPTIONS = "tensorpiece_options"
 
@@ -210,15 +211,26 @@ class Tokenizer(SpecLayer):
         """Writes the files from which `AutoTokenizer` and `from_pretrained` give the same ids."""
         from tensorpiece.tokenizer.loading import writing
 
-        with staged(folder, writing.STALE_TOKENIZER_FILES) as new:
+        with staged(folder, "tokenizer_config.json", writing.STALE_TOKENIZER_FILES) as new:
             writing.write_tokenizer(new, self._spec, self._options)
 
-    def export(self, path: Location | None = None, pairs: bool = False, **options: Any) -> None:
+    def export(
+        self,
+        path: Location | None = None,
+        pairs: bool = False,
+        *,
+        format: str | None = None,
+        portable: bool | None = None,
+        warmup: bool = True,
+        default_signature: str | None = None,
+        verbose: bool | None = None,
+        filepath: Location | None = None,
+    ) -> None:
         """Writes a SavedModel whose `serving_default` takes a string vector `text`, and with `pairs` a second.
 
         With `portable=True` it needs no TF Text. With `format="onnx"` or `"litert"` it is one file that takes bytes.
         """
-        destination = exporting.destination(path, options)
+        destination = exporting.destination(path, filepath, format, portable, warmup, default_signature, verbose)
         if not self._options.padding:
             raise ValueError("A serving signature can't return ragged tensors. Export a tokenizer that pads.")
         require_pad_token(self._spec)
@@ -229,10 +241,8 @@ class Tokenizer(SpecLayer):
             outputs = self(*map(TextBytes, texts)) if destination.is_portable else self(*texts)
             return outputs if self._output_name is None else {self._output_name: outputs}
 
-        batches = warmup_batches(self._spec, self._options, self.max_length, large_batch_bytes(cores=2))
-        signature = exporting.Signature(
-            serve, specs, [exporting.request_with(texts, specs) for texts in batches], tries_warmup=True
-        )
+        warmup = warmup_requests(self, specs, large_bytes=large_batch_bytes(cores=2))
+        signature = exporting.Signature(serve, specs, warmup, tries_warmup=True)
         exporting.write(destination, signature, metadata=recorded_options(self))
 
     def _settings(self) -> dict[str, Any]:

@@ -2,29 +2,31 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from tensorpiece.common import files
-from tensorpiece.common.arguments import one_of, refuse_unknown
+from tensorpiece.common.arguments import one_of
 from tensorpiece.common.exporting.litert import to_litert
 from tensorpiece.common.exporting.onnx import require_onnx_extra, to_onnx
 from tensorpiece.common.exporting.signatures import Signature, on_examples
 from tensorpiece.common.exporting.warmup import write_warmup
+from tensorpiece.common.staging import staged, staged_file
 
-OPTIONS = ("filepath", "format", "portable", "verbose")
 SAVED_MODEL = "tf_saved_model"
 _CONVERTERS = {"onnx": to_onnx, "litert": to_litert}
 _EXTRA_ASSETS = "assets.extra"
+_STALE_FILES = ("variables/variables.data-?????-of-?????", f"{_EXTRA_ASSETS}/tensorpiece_options.json")
 
 
 class Destination(NamedTuple):
-    path: files.Location
+    path: str
     format: str
     is_portable: bool  # It may have no op of TF Text.
     verbose: bool
+    warmup: bool
+    takes_examples: bool  # Whether `serving_default` is the signature on `tf.Example`s.
 
     @property
     def is_converted(self) -> bool:
@@ -42,25 +44,36 @@ class Destination(NamedTuple):
             raise ValueError(f"{asked} isn't implemented for {what}. Use the default export.")
 
 
-def destination(path: files.Location | None, options: Mapping[str, Any]) -> Destination:
+def destination(
+    path: files.Location | None,
+    filepath: files.Location | None,
+    format: str | None,
+    portable: bool | None,
+    warmup: bool,
+    default_signature: str | None,
+    verbose: bool | None,
+) -> Destination:
     """From the arguments that every `export` takes. `filepath` is Keras's name for `path`."""
-    refuse_unknown(options, OPTIONS)
-    paths = [each for each in (path, options.get("filepath")) if each is not None]
+    paths = [files.resolved(each) for each in (path, filepath) if each is not None]
     if len(paths) != 1:
         raise TypeError("`export` needs one place to write to, as its first argument or as `filepath`.")
-    files.is_address(paths[0])
-    kind = one_of("format", options.get("format", SAVED_MODEL), (SAVED_MODEL, *_CONVERTERS))
-    is_portable = one_of("portable", options.get("portable", kind != SAVED_MODEL), (True, False))
-    if kind != SAVED_MODEL and not is_portable:
-        raise ValueError(f'`format="{kind}"` is always portable. Drop `portable=False`.')
     for ending, meant in ((".onnx", "onnx"), (".tflite", "litert")):
-        if "format" not in options and os.fspath(paths[0]).endswith(ending):
+        if format is None and paths[0].endswith(ending):
             raise ValueError(
                 f'For a {ending} file pass `format="{meant}"`. For a folder, say `format="{SAVED_MODEL}"`.'
             )
-    if kind == "onnx":
+    format = one_of("format", SAVED_MODEL if format is None else format, (SAVED_MODEL, *_CONVERTERS))
+    is_portable = one_of("portable", format != SAVED_MODEL if portable is None else portable, (True, False))
+    if format != SAVED_MODEL and not is_portable:
+        raise ValueError(f'`format="{format}"` is always portable. Drop `portable=False`.')
+    if default_signature is not None:
+        one_of("default_signature", default_signature, ("examples",))
+        if format != SAVED_MODEL:
+            raise ValueError(f'`format="{format}"` has no signature on `tf.Example`s. Drop `default_signature`.')
+    if format == "onnx":
         require_onnx_extra()
-    return Destination(paths[0], kind, is_portable, bool(options.get("verbose")))
+    one_of("warmup", warmup, (True, False))
+    return Destination(paths[0], format, is_portable, bool(verbose), warmup, default_signature is not None)
 
 
 def write(
@@ -74,11 +87,11 @@ def write(
     if where.is_converted:
         function = _traced(default._replace(tries_warmup=False)).function
         converted = _CONVERTERS[where.format](function, metadata or {})
-        if not files.is_address(where.path):
-            Path(where.path).parent.mkdir(parents=True, exist_ok=True)
-        with files.staged_file(where.path) as new:
+        with staged_file(where.path) as new:
             new.write_bytes(converted)
     else:
+        if not where.warmup:
+            default = default._replace(warmup=[])
         _write_saved_model(where, _traced(default), others, metadata, resources)
     if where.verbose:
         print(f"Wrote {os.fspath(where.path)}, which takes {' and '.join(spec.name for spec in default.inputs)}.")
@@ -94,6 +107,10 @@ def _write_saved_model(
     signatures = {"serving_default": default} | {name: _traced(each) for name, each in (others or {}).items()}
     if (examples := on_examples(default)) is not None:
         signatures["examples"] = _traced(examples)
+    if where.takes_examples:
+        if examples is None:
+            raise ValueError("A `tf.Example` can't hold this model's inputs. Drop `default_signature`.")
+        signatures |= {"serving_default": signatures["examples"], "tensors": default}
 
     module = tf.Module()
     module.serve = tf.function(lambda *inputs: default.function(*inputs), default.specs, autograph=False)
@@ -101,15 +118,12 @@ def _write_saved_model(
     # Only the weights that are used. So no optimizer comes along, and no metric that would need other workers.
     module.weights = list({id(each): each for function in functions.values() for each in function.variables}.values())
     module.resources = list(resources)
-    with files.staged(where.path, ["assets"]) as new:
+    with staged(where.path, "saved_model.pb", _STALE_FILES) as new:
         tf.saved_model.save(module, os.fspath(new), signatures=functions)
         extra = new / _EXTRA_ASSETS
         extra.mkdir()
-        earlier = files.joined(where.path, _EXTRA_ASSETS)
-        for name in tf.io.gfile.listdir(earlier) if tf.io.gfile.isdir(earlier) else ():
-            if not name.startswith("tensorpiece_") and files.is_file(files.joined(earlier, name)):  # The user's own.
-                tf.io.gfile.copy(files.joined(earlier, name), os.fspath(extra / name))
-        write_warmup(extra, signatures)
+        if where.warmup:
+            write_warmup(extra, signatures)
         for name, content in (metadata or {}).items():
             (extra / f"{name}.json").write_text(content, encoding="utf-8")
 

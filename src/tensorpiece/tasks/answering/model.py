@@ -8,7 +8,7 @@ import tensorflow as tf
 from tensorpiece.checkpoints.pretrained import Pretrained
 from tensorpiece.common.arguments import one_of
 from tensorpiece.common.files import Location
-from tensorpiece.common.rows import gather
+from tensorpiece.common.rows import Rows, gather
 from tensorpiece.encoder.layer import Encoder
 from tensorpiece.model.datasets import BATCH_SIZE
 from tensorpiece.networks.heads import ANSWER
@@ -16,11 +16,11 @@ from tensorpiece.networks.weight_store import Reader
 from tensorpiece.tasks import stored_heads
 from tensorpiece.tasks.answering.objective import answering_objective
 from tensorpiece.tasks.answering.parser import AnsweringParser
-from tensorpiece.tasks.answering.spans import IMPOSSIBLE, best_spans, characters_of, word_bounds
+from tensorpiece.tasks.answering.spans import IMPOSSIBLE, best_spans, best_windows, characters_of, word_bounds
 from tensorpiece.tasks.base import TaskModel
 from tensorpiece.tasks.infer_inputs import texts_to_infer
-from tensorpiece.tasks.inference import Answers, Served
-from tensorpiece.tasks.serving import Request, network_outputs
+from tensorpiece.tasks.inference import Answers, Served, in_batches
+from tensorpiece.tasks.serving import Request, float_outputs
 from tensorpiece.tasks.tokenized_texts import TokenizedTexts
 from tensorpiece.tasks.windows import question_windows
 
@@ -65,13 +65,19 @@ class QuestionAnswerer(TaskModel):
     def export(
         self,
         path: Location | None = None,
+        format: str | None = None,
         *,
         handle_impossible_answer: bool = False,
         jit_compile: bool | None = None,
-        **options: Any,
+        portable: bool | None = None,
+        warmup: bool = True,
+        default_signature: str | None = None,
+        verbose: bool | None = None,
+        filepath: Location | None = None,
     ) -> None:
         """Writes a SavedModel that takes `question` and `context`, and gives what `infer` does."""
-        self._server.export(self._destination(path, options), self._asking(handle_impossible_answer, jit_compile))
+        destination = self._destination(path, filepath, format, portable, warmup, default_signature, verbose)
+        self._server.export(destination, self._asking(handle_impossible_answer, jit_compile))
 
     def _asking(self, handle_impossible_answer: bool, jit_compile: bool | None) -> Request:
         may_decline = one_of("handle_impossible_answer", handle_impossible_answer, (True, False))
@@ -80,21 +86,35 @@ class QuestionAnswerer(TaskModel):
     def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
         tokenized = TokenizedTexts(self.tokenizer, inputs["context"])
         windows = question_windows(self.tokenizer, inputs["question"], tokenized)
-        logits = network_outputs(self._outputs, windows.features, request)
         bounds = word_bounds(tokenized, windows)
-        spans = best_spans(logits, bounds[..., 0] >= 0, windows.texts)
+        more = {"word_bounds": bounds, "has_word": bounds[:, 0] >= 0, "is_context": windows.tokens >= 0}
+        rows = Rows(windows.rows.fields | more, windows.rows.splits)
+        of_windows = in_batches(lambda batch: self._answers_of_windows(batch, request), rows)
 
-        # Training points at a window's first token where it has no answer, so that token shares the probability.
-        can_be_chosen = (windows.tokens >= 0) | tf.equal(tf.range(tf.shape(logits)[1]), 0)
-        # `[windows, 2, width]`, for the start and the end.
-        probabilities = tf.nn.softmax(tf.where(can_be_chosen[:, None], tf.transpose(logits, [0, 2, 1]), IMPOSSIBLE))
-        chosen = tf.gather(gather(probabilities, spans.windows), spans.columns, batch_dims=2)
-        scores = tf.where(spans.exists, tf.reduce_prod(chosen, 1), 0)
+        chosen = best_windows(of_windows["sum"], windows.texts)
+        starts, ends, scores = (gather(of_windows[name], chosen) for name in ("start", "end", "score"))
         if dict(request.static)["may_decline"]:
             # As in the pipeline of transformers 4, "no answer" has its score from the window that doubts it most.
-            no_answer = tf.math.segment_min(tf.reduce_prod(probabilities[..., 0], 1), windows.texts)
-            spans = spans._replace(exists=spans.exists & (scores >= no_answer))
+            no_answer = tf.math.segment_min(of_windows["no_answer"], windows.texts)
+            starts = tf.where(scores >= no_answer, starts, 0)
+            ends = tf.where(scores >= no_answer, ends, 0)
             scores = tf.maximum(scores, no_answer)
-        starts, ends = characters_of(spans, bounds)
         answers = tokenized.text(starts + tokenized.origins, ends + tokenized.origins)
         return {"answer": answers, "start": starts, "end": ends, "score": scores}
+
+    def _answers_of_windows(self, batch: dict[str, tf.Tensor], request: Request) -> Served:
+        logits = float_outputs(self._outputs, batch, request)
+        spans = best_spans(logits, batch["has_word"])
+        starts, ends = characters_of(spans, batch["word_bounds"])
+        # Training points at a window's first token where it has no answer, so that token shares the probability.
+        can_be_chosen = batch["is_context"] | tf.equal(tf.range(tf.shape(logits)[1]), 0)
+        # `[windows, 2, width]`, for the start and the end.
+        probabilities = tf.nn.softmax(tf.where(can_be_chosen[:, None], tf.transpose(logits, [0, 2, 1]), IMPOSSIBLE))
+        chosen = tf.gather(probabilities, spans.columns, batch_dims=2)
+        return {
+            "sum": spans.sums,
+            "start": starts,
+            "end": ends,
+            "score": tf.where(spans.exists, tf.reduce_prod(chosen, 1), 0),
+            "no_answer": tf.reduce_prod(probabilities[..., 0], 1),
+        }

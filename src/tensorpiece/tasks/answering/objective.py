@@ -14,7 +14,7 @@ from tensorpiece.common.internals import mark_higher_as_better
 from tensorpiece.common.rows import gather, previous, true_indices
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.tasks.answering.parser import ANSWER_SEPARATOR
-from tensorpiece.tasks.answering.spans import IMPOSSIBLE, best_spans, characters_of
+from tensorpiece.tasks.answering.spans import IMPOSSIBLE, best_spans, best_windows, characters_of
 from tensorpiece.tasks.metrics import BatchMetric
 from tensorpiece.tasks.objective import Objective
 
@@ -60,17 +60,16 @@ class AnswerScore(BatchMetric):
         opens = tf.not_equal(tokens["example"] + 1, previous(tokens["example"] + 1))
         rows = true_indices(opens)
         owners = tf.cumsum(tf.cast(opens, tf.int32)) - 1
-        spans = best_spans(logits, tokens["word_bounds"][..., 0] >= 0, owners)
-        starts, ends = characters_of(spans, tokens["word_bounds"])
+        spans = best_spans(logits, tokens["word_bounds"][..., 0] >= 0)
+        chosen = best_windows(spans.sums, owners)
+        starts, ends = (gather(each, chosen) for each in characters_of(spans, tokens["word_bounds"]))
         contexts = tf.strings.unicode_encode(gather(tokens["context_characters"], rows), "UTF-8")
         answers = tf.strings.substr(contexts, starts, ends - starts, "UTF8_CHAR")
 
         # The zeros that pad the characters are separators too.
         accepted = tf.strings.unicode_encode(gather(tokens["answer_characters"], rows), "UTF-8")
         accepted = tf.strings.split(tf.strings.regex_replace(accepted, r"\x00+$", ""), ANSWER_SEPARATOR)
-        best = tf.reduce_sum(
-            tf.gather(tf.transpose(gather(logits, spans.windows), [0, 2, 1]), spans.columns, batch_dims=2), 1
-        )
+        best = gather(spans.sums, chosen)
         says_none = tf.math.segment_min(tf.reduce_sum(logits[:, 0], 1), owners) > best
         has_none = tf.equal(tf.strings.reduce_join(accepted, 1), "")
         answers = tf.where(says_none & has_none, "", answers)
@@ -90,7 +89,7 @@ class AnswerScore(BatchMetric):
         return _f1(tf.math.count_nonzero(shared, 1), predicted.row_lengths(), actual.row_lengths())
 
     def _of_ids(self, tokens: Mapping[str, Tensor], targets: Tensor, logits: Tensor) -> tf.Tensor:
-        predicted = best_spans(logits, tokens["attention_mask"] > 0, tf.range(tf.shape(targets)[0])).columns
+        predicted = best_spans(logits, tokens["attention_mask"] > 0).columns
         if self._kind == "exact_match":
             return tf.cast(tf.reduce_all(tf.equal(predicted, targets), 1), tf.float32)
         shared = tf.minimum(predicted[:, 1], targets[:, 1]) - tf.maximum(predicted[:, 0], targets[:, 0]) + 1

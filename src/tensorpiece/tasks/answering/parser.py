@@ -146,7 +146,7 @@ class AnsweringParser(TaskParser):
         )
         found = tf.stack([tf.cast(examples.rows, tf.int32), answers.lengths], 1)
         targets = required(targets, tf.reshape(found[(examples.labels["length"] > 0) & ~is_held][:1], [-1]), problem)
-        tokens = dict(windows.features)
+        tokens = windows.features(self.tokenizer)
         if self.for_batch_metrics:
             tokens |= for_answer_metrics(tokenized, windows, contexts, examples.labels["accepted"])
         return Batch(tokens, targets, windows.texts)
@@ -170,7 +170,7 @@ def _targets(windows: Windows, answers: Span) -> tuple[tf.Tensor, tf.Tensor]:
     """`[windows, 2]` columns of each answer's first and last token, and whether some window holds each answer."""
     ends = tf.stack([answers.starts, answers.starts + answers.lengths - 1], 1)
     # `[windows, 2, width]`: where the answer's first and last token are.
-    hits = tf.equal(windows.tokens[:, None], gather(ends, windows.texts)[..., None])
+    hits = tf.equal(windows.padded(windows.tokens, -1)[:, None], gather(ends, windows.texts)[..., None])
     holds = tf.reduce_all(tf.reduce_any(hits, 2), 1) & (gather(answers.lengths, windows.texts) > 0)
     is_held = tf.math.unsorted_segment_max(tf.cast(holds, tf.int32), windows.texts, tf.size(answers.starts)) > 0
     # A window that lacks the answer points at its first token.

@@ -13,42 +13,43 @@ IMPOSSIBLE = -1e9
 
 
 class Spans(NamedTuple):
-    """One for each example."""
+    """The best span of each window."""
 
-    windows: tf.Tensor  # The window that holds it.
-    columns: tf.Tensor  # `[examples, 2]`: its first and last token there. Zeros if there is none.
+    sums: tf.Tensor  # Its start logit plus its end logit.
+    columns: tf.Tensor  # `[windows, 2]`: its first and last token. Zeros if there is none.
     exists: tf.Tensor  # False where the context has no token.
 
 
-def best_spans(logits: tf.Tensor, is_allowed: tf.Tensor, owners: tf.Tensor) -> Spans:
-    """The span of at most 30 allowed tokens with the highest start plus end logit.
-
-    `logits` is `[windows, width, 2]`, and `owners` numbers each window's example from 0, in order.
-    """
+def best_spans(logits: tf.Tensor, is_allowed: tf.Tensor) -> Spans:
+    """From `[windows, width, 2]` logits: the span of at most 30 allowed tokens with the highest sum."""
     starts, ends = tf.unstack(tf.where(is_allowed[..., None], logits, IMPOSSIBLE), 2, axis=2)
     # `[windows, width, 30]`: the sum for each first token and each length.
     sums = starts[..., None] + tf.signal.frame(ends, LONGEST_ANSWER, 1, pad_end=True, pad_value=IMPOSSIBLE)
-    best_sums = tf.reduce_max(sums, [1, 2])
-    is_best = tf.equal(best_sums, gather(tf.math.segment_max(best_sums, owners), owners))
-    count = tf.size(is_best)
-    windows = tf.math.segment_min(tf.where(is_best, tf.range(count), count - 1), owners)
-    candidates = tf.reshape(gather(sums, windows), [tf.size(windows), tf.shape(sums)[1] * LONGEST_ANSWER])
+    candidates = tf.reshape(sums, [tf.shape(sums)[0], tf.shape(sums)[1] * LONGEST_ANSWER])
+    best_sums = tf.reduce_max(candidates, 1)
     best = tf.argmax(candidates, 1, tf.int32)
     first = best // LONGEST_ANSWER
-    exists = gather(best_sums, windows) > IMPOSSIBLE / 2
-    return Spans(windows, tf.where(exists[:, None], tf.stack([first, first + best % LONGEST_ANSWER], 1), 0), exists)
+    exists = best_sums > IMPOSSIBLE / 2
+    return Spans(best_sums, tf.where(exists[:, None], tf.stack([first, first + best % LONGEST_ANSWER], 1), 0), exists)
+
+
+def best_windows(sums: tf.Tensor, owners: tf.Tensor) -> tf.Tensor:
+    """Each example's first window with its highest sum. `owners` numbers each window's example from 0, in order."""
+    is_best = tf.equal(sums, gather(tf.math.segment_max(sums, owners), owners))
+    count = tf.size(is_best)
+    return tf.math.segment_min(tf.where(is_best, tf.range(count), count - 1), owners)
 
 
 def word_bounds(tokenized: TokenizedTexts, windows: Windows) -> tf.Tensor:
-    """`[windows, width, 2]`: the start and end of each token's word in its context, or -1 outside the context."""
+    """`[positions, 2]`: the start and end of each token's word in its context, or -1 outside the context."""
     bounds = tf.stack(tokenized.word_bounds(), 1) - gather(tokenized.origins, tokenized.rows)[:, None]
     bounds = tf.where(tokenized.is_blank[:, None], -1, bounds)
     return gather(tf.pad(bounds, [[1, 0], [0, 0]], constant_values=-1), windows.tokens + 1)
 
 
 def characters_of(spans: Spans, bounds: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Each span's first character and its end, widened to whole words."""
-    own = tf.gather(gather(bounds, spans.windows), spans.columns, batch_dims=1)
+    """Each span's first character and its end, widened to whole words. `bounds` is `[windows, width, 2]`."""
+    own = tf.gather(bounds, spans.columns, batch_dims=1)
     return tf.where(spans.exists, own[:, 0, 0], 0), tf.where(spans.exists, own[:, 1, 1], 0)
 
 
@@ -60,11 +61,10 @@ def for_answer_metrics(
     def code_points(texts: tf.Tensor) -> tf.Tensor:
         return gather(tf.strings.unicode_decode(repair_table().apply(texts), "UTF-8").to_tensor(), windows.texts)
 
+    # `infer` has no window that was placed around the true answer. Such a one has no central token.
+    is_regular = tf.reduce_any(windows.padded(windows.is_central, 0), 1)
     return {
-        # `infer` has no window that was placed around the true answer. Such a one has no central token.
-        "word_bounds": tf.where(
-            tf.reduce_any(windows.is_central, 1)[:, None, None], word_bounds(tokenized, windows), -1
-        ),
+        "word_bounds": tf.where(is_regular[:, None, None], windows.padded(word_bounds(tokenized, windows), -1), -1),
         "context_characters": code_points(contexts),
         "answer_characters": code_points(accepted),
     }

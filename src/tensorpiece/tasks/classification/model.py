@@ -121,13 +121,18 @@ class TextClassifier(TaskModel):
         *,
         top_k: int | None = None,
         jit_compile: bool | None = None,
-        **options: Any,
+        format: str | None = None,
+        portable: bool | None = None,
+        warmup: bool = True,
+        default_signature: str | None = None,
+        verbose: bool | None = None,
+        filepath: Location | None = None,
     ) -> None:
         """Writes a SavedModel that takes `text`, and with `pairs` also `text_pair`, and gives what `infer` does.
 
         In ONNX and LiteRT, `label_id` stands for `label`, and the file's metadata has the names as JSON in `labels`.
         """
-        destination = self._destination(path, options)
+        destination = self._destination(path, filepath, format, portable, warmup, default_signature, verbose)
         is_reranker = len(self.labels) == 1 and (self._stated_problem is None or self._cross_encoder is not None)
         if is_reranker and pairs is None:
             raise ValueError(
@@ -149,7 +154,7 @@ class TextClassifier(TaskModel):
         return self._head(pooled, self._backbone.dropout(mode))
 
     def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
-        logits = network_outputs(self._outputs, self._parser.tokens(inputs), request)
+        logits = network_outputs(self._outputs, self._parser.tokens(inputs, ragged=True), request)
         if self._cross_encoder and self._cross_encoder.activation:
             scores = ACTIVATIONS[self._cross_encoder.activation](logits)
         else:

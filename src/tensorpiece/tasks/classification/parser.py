@@ -138,10 +138,10 @@ class ClassificationParser(TaskParser):
         by_class = weights_by_class(targets, of_classes)
         return tokens, targets, by_class * weights[0] if weights else by_class
 
-    def tokens(self, inputs: Any) -> Tokens:
+    def tokens(self, inputs: Mapping[str, Any], ragged: bool = False) -> Tokens:
         if self._prompt and "text" in inputs:
             inputs = {**inputs, "text": after_prompt(self._prompt, inputs["text"])}
-        return super().tokens(inputs)
+        return super().tokens(inputs, ragged)
 
     def _one_class(self, labels: Column) -> tf.Tensor:
         if labels.shape.rank == 2 and labels.shape[1] == len(self.classes) and labels.dtype != tf.string:

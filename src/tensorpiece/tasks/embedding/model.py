@@ -141,14 +141,19 @@ class TextEmbedder(TaskModel):
     def export(
         self,
         path: Location | None = None,
+        format: str | None = None,
         *,
         prompt_name: str | None = None,
         prompt: str | None = None,
         jit_compile: bool | None = None,
-        **options: Any,
+        portable: bool | None = None,
+        warmup: bool = True,
+        default_signature: str | None = None,
+        verbose: bool | None = None,
+        filepath: Location | None = None,
     ) -> None:
         """Writes a SavedModel that takes `text`, and gives what `infer` does with this prompt."""
-        destination = self._destination(path, options)
+        destination = self._destination(path, filepath, format, portable, warmup, default_signature, verbose)
         prompt = self._prompt(prompt_name, prompt)
         request = self._request(self.input_names, jit_compile, prompt=prompt)
         self._server.export(destination, request, metadata=recorded_options(self.tokenizer, prompt=prompt))
@@ -192,7 +197,8 @@ class TextEmbedder(TaskModel):
         return vectors[:, : self._recipe.truncate_dim]
 
     def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
-        tokens = self._parser.tokens(inputs, settings.get("prompt", dict(request.static).get("prompt")))
+        prompt = settings.get("prompt", dict(request.static).get("prompt"))
+        tokens = self._parser.tokens(inputs, ragged=True, prompt=prompt)
         return {"embedding": network_outputs(self._outputs, tokens, request)}
 
     def _steps(self, parser: Parser, examples: Any, *args: Any, **kwargs: Any) -> tf.data.Dataset:

@@ -124,15 +124,15 @@ class EmbeddingParser(TaskParser):
         rows = tf.shape(tokens[0]["input_ids"])[0]
         return Batch(tokens, examples.labels["label"] if examples.labels else tf.zeros([rows], tf.int32))
 
-    def tokens(self, inputs: Mapping[str, Any], prompt: str | tf.Tensor | None = None) -> Tokens:
+    def tokens(self, inputs: Mapping[str, Any], ragged: bool = False, prompt: str | tf.Tensor | None = None) -> Tokens:
         """With `prompt_mask` for the tokens of a prompt that isn't pooled."""
         if "input_ids" in inputs:
             own = {name: inputs[name] for name in inputs.keys() & {"prompt_mask"}}
             return {**super().tokens(inputs), **{name: _dense(values) for name, values in own.items()}}
         prompt = self._prompt if prompt is None else prompt
         if isinstance(prompt, str) and not prompt:
-            return super().tokens(inputs)
-        tokens = super().tokens({"text": after_prompt(prompt, inputs["text"])})
+            return super().tokens(inputs, ragged)
+        tokens = super().tokens({"text": after_prompt(prompt, inputs["text"])}, ragged)
         if self._pools_prompt:
             return tokens
         if isinstance(prompt, str):
@@ -141,7 +141,7 @@ class EmbeddingParser(TaskParser):
         else:
             length = self._prompt_length(prompt)
         mask = tokens["attention_mask"]
-        return {**tokens, "prompt_mask": mask * tf.cast(tf.cumsum(mask, -1) <= length, tf.int32)}
+        return {**tokens, "prompt_mask": mask * tf.cast(tf.cumsum(mask, mask.shape.rank - 1) <= length, tf.int32)}
 
     def _prompt_length(self, prompt: str | tf.Tensor) -> tf.Tensor:
         """As sentence-transformers counts it: the prompt's tokens alone, less a special token at their end."""

@@ -2,14 +2,14 @@
 
 import tensorflow as tf
 
-from tensorpiece.common.rows import gather, lengths_of, previous, row_ids, true_indices
+from tensorpiece.common.rows import Rows, gather, lengths_of, previous, row_ids, true_indices
 from tensorpiece.tasks.tokenized_texts import token_ids
-from tensorpiece.tasks.windows import encoder_inputs, room_in
+from tensorpiece.tasks.windows import encoder_rows, room_in
 from tensorpiece.tokenizer.layer import Tokenizer
 from tensorpiece.tokenizer.sequence.truncation import Span
 
 
-def mask_windows(tokenizer: Tokenizer, texts: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+def mask_windows(tokenizer: Tokenizer, texts: tf.Tensor) -> tuple[Rows, tf.Tensor]:
     """The encoder's inputs, in which `is_asked` marks each mask once, and where each text's masks start among all.
 
     A text that fits is one row. A longer one has a window centred on its first mask. Each later mask gets that window
@@ -30,8 +30,8 @@ def mask_windows(tokenizer: Tokenizer, texts: tf.Tensor) -> tuple[dict[str, tf.T
     starts = tf.clip_by_value(centres - room // 2, text.starts, text.starts + text.lengths - lengths)
 
     opens_window = tf.not_equal(starts + 1, previous(starts + 1))
-    features, tokens = encoder_inputs(tokenizer, ids, [Span(starts[opens_window], lengths[opens_window])])
+    rows, tokens = encoder_rows(tokenizer, ids, [Span(starts[opens_window], lengths[opens_window])])
     # For each token, the number of the window that is asked for it, from 1. The first entry stands for no token.
     asking = tf.scatter_nd(masks[:, None] + 1, tf.cumsum(tf.cast(opens_window, tf.int32)), [tf.size(ids) + 1])
-    is_asked = tf.equal(gather(asking, tokens + 1), tf.range(tf.shape(tokens)[0])[:, None] + 1)
-    return features | {"is_asked": is_asked}, mask_splits
+    rows.fields["is_asked"] = tf.equal(gather(asking, tokens + 1), row_ids(rows.splits) + 1)
+    return rows, mask_splits

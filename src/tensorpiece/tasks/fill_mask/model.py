@@ -10,7 +10,6 @@ from tensorpiece.common.files import Location
 from tensorpiece.common.rows import gather, lengths_of
 from tensorpiece.encoder.layer import Encoder
 from tensorpiece.model.datasets import BATCH_SIZE
-from tensorpiece.networks.backbone import Mode, Tokens
 from tensorpiece.networks.blocks.context import NO_DROPOUT
 from tensorpiece.networks.heads import MASKED
 from tensorpiece.networks.weight_store import Reader
@@ -19,8 +18,8 @@ from tensorpiece.tasks.base import TaskModel
 from tensorpiece.tasks.fill_mask.masks import mask_windows
 from tensorpiece.tasks.fill_mask.parser import MaskingParser
 from tensorpiece.tasks.infer_inputs import texts_to_infer
-from tensorpiece.tasks.inference import Answers, Served, in_slices
-from tensorpiece.tasks.serving import Request, network_outputs, without_nan
+from tensorpiece.tasks.inference import Answers, Served, in_batches, in_slices
+from tensorpiece.tasks.serving import Request, float_outputs, without_nan
 from tensorpiece.tokenizer.sequence.padding import padded_width
 
 _GUESSES = 5
@@ -53,27 +52,39 @@ class MaskedLM(TaskModel):
         """The guesses for the masks of one text or many, as NumPy arrays in their order."""
         return self._server.infer(self._filling(jit_compile), texts_to_infer(self._parser, text=text), batch_size)
 
-    def export(self, path: Location | None = None, *, jit_compile: bool | None = None, **options: Any) -> None:
+    def export(
+        self,
+        path: Location | None = None,
+        format: str | None = None,
+        *,
+        jit_compile: bool | None = None,
+        portable: bool | None = None,
+        warmup: bool = True,
+        default_signature: str | None = None,
+        verbose: bool | None = None,
+        filepath: Location | None = None,
+    ) -> None:
         """Writes a SavedModel that takes `text`, and gives what `infer` does."""
-        self._server.export(self._destination(path, options), self._filling(jit_compile))
+        destination = self._destination(path, filepath, format, portable, warmup, default_signature, verbose)
+        self._server.export(destination, self._filling(jit_compile))
 
     def _filling(self, jit_compile: bool | None) -> Request:
         return self._request(self.input_names, jit_compile)._replace(fills=(("token_ids", -1),))
 
     def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
-        features, splits = mask_windows(self.tokenizer, inputs["text"])
+        rows, splits = mask_windows(self.tokenizer, inputs["text"])
 
-        def states_at_masks(rows: Tokens, mode: Mode) -> tf.Tensor:
-            return tf.boolean_mask(self._backbone.states(rows, mode), rows["is_asked"])
+        def states_at_masks(batch: dict[str, tf.Tensor]) -> tf.Tensor:
+            return tf.boolean_mask(float_outputs(self._backbone.states, batch, request), batch["is_asked"])
 
-        def best_guesses(masks: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-            logits = without_nan(tf.cast(self._head(masks["states"], NO_DROPOUT), tf.float32))
+        def best_guesses(start: tf.Tensor, stop: tf.Tensor) -> Served:
+            logits = without_nan(tf.cast(self._head(states[start:stop], NO_DROPOUT), tf.float32))
             scores, guesses = tf.math.top_k(tf.nn.softmax(logits), _GUESSES)
             return {"token_id": guesses, "score": scores}
 
-        states = network_outputs(states_at_masks, features, request)
+        states = in_batches(states_at_masks, rows)
         at_once = max(_LOGITS_AT_ONCE // self._backbone.network.embedding.rows, 1)
-        found = in_slices(best_guesses, {"states": states}, at_once)
+        found = in_slices(best_guesses, tf.shape(states)[0], lambda start: at_once)
         found["token"] = self.tokenizer.decode(found["token_id"][..., None])
 
         # `[texts, masks]`: each mask's number from 1, or 0 where there is none. The first column is always there.

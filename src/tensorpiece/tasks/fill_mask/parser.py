@@ -68,7 +68,7 @@ class MaskingParser(TaskParser):
         else:
             fields, splits = token_ids(self.tokenizer, inputs["text"])
             windows = consecutive_windows(self.tokenizer, fields["input_ids"], splits)
-            tokens = windows.features
+            tokens = windows.features(self.tokenizer)
             owners = windows.texts
         masked = self._masker(tokens)
         targets = masked.pop("labels")

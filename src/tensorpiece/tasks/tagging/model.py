@@ -20,8 +20,8 @@ from tensorpiece.tasks import stored_heads
 from tensorpiece.tasks.base import TaskModel
 from tensorpiece.tasks.classes import LabelSet, labels_as_meaning
 from tensorpiece.tasks.infer_inputs import InferInputs, texts_to_infer
-from tensorpiece.tasks.inference import Answers, Served
-from tensorpiece.tasks.serving import Request, network_outputs
+from tensorpiece.tasks.inference import Answers, Served, in_batches
+from tensorpiece.tasks.serving import Request, float_outputs
 from tensorpiece.tasks.tagging.objective import tagging_objective
 from tensorpiece.tasks.tagging.parser import Pieces, TaggingParser, checked_words, read_words
 from tensorpiece.tasks.tokenized_texts import TokenizedTexts
@@ -95,15 +95,21 @@ class TokenClassifier(TaskModel):
     def export(
         self,
         path: Location | None = None,
+        format: str | None = None,
         *,
         is_split_into_words: bool = False,
         jit_compile: bool | None = None,
-        **options: Any,
+        portable: bool | None = None,
+        warmup: bool = True,
+        default_signature: str | None = None,
+        verbose: bool | None = None,
+        filepath: Location | None = None,
     ) -> None:
         """Writes a SavedModel that gives what `infer` does. Its `text` is a vector, or words padded with ""."""
         takes_words = one_of("is_split_into_words", is_split_into_words, (True, False))
         request = self._request(["text"], jit_compile)._replace(takes_words=takes_words)
-        self._server.export(self._destination(path, options), request)
+        destination = self._destination(path, filepath, format, portable, warmup, default_signature, verbose)
+        self._server.export(destination, request)
 
     def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
         texts = inputs["text"]
@@ -112,7 +118,11 @@ class TokenClassifier(TaskModel):
         else:
             tokenized = TokenizedTexts(self.tokenizer, texts)
         windows = entity_windows(self.tokenizer, tokenized)
-        logits = tf.boolean_mask(network_outputs(self._outputs, windows.features, request), windows.is_central)
+
+        def central_logits(batch: dict[str, tf.Tensor]) -> tf.Tensor:
+            return tf.boolean_mask(float_outputs(self._outputs, batch, request), batch["is_central"])
+
+        logits = in_batches(central_logits, windows.rows)
         first_tokens = true_indices(tokenized.opens_word & ~tokenized.is_blank)
         probabilities = tf.nn.softmax(gather(logits, first_tokens))
         answers = self._entities(tokenized, first_tokens, probabilities, tf.shape(texts)[0])

@@ -127,16 +127,16 @@ class TaggingParser(TaskParser):
             """A value for each piece -> `[windows, width]`, with the value at the piece's first token."""
             by_token = tf.fill([tf.size(tokenized.ids) + 1], fill)
             by_token = tf.tensor_scatter_nd_update(by_token, pieces.tokens[:, None] + 1, values)
-            return gather(by_token, tf.where(windows.is_central, windows.tokens + 1, 0))
+            return windows.padded(gather(by_token, tf.where(windows.is_central, windows.tokens + 1, 0)), fill)
 
         tags = gather(flatten(examples.labels["label"])[0], pieces.words)
         tags = tf.where(tags < 0, tags, self.scheme.of_pieces(tf.maximum(tags, 0), pieces.is_first, pieces.is_last))
-        tokens = dict(windows.features)
+        tokens = windows.features(self.tokenizer)
         if self.for_batch_metrics:
             tokens["is_later_piece"] = by_position(tf.cast(~pieces.is_first, tf.int32), 0)
         return Batch(tokens, by_position(tags, IGNORED_LABEL), windows.texts)
 
-    def tokens(self, inputs: Mapping[str, Any]) -> Tokens:
+    def tokens(self, inputs: Mapping[str, Any], ragged: bool = False) -> Tokens:
         if "words" in inputs:
             inputs = {"text": sentences(*flatten(inputs["words"]))[0]}
-        return super().tokens(inputs)
+        return super().tokens(inputs, ragged)

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tensorpiece.common.graph import checked
 from tensorpiece.common.rows import gather, lengths_of
 from tensorpiece.generation.beam_search import Beams
-from tensorpiece.generation.problem import NO_TOKEN, Problem, is_among, loop, with_width
+from tensorpiece.generation.problem import NO_TOKEN, Problem, is_among, search_loop, with_width
 from tensorpiece.generation.sampling import Sampling
 from tensorpiece.generation.settings import Search
 from tensorpiece.generation.stop_strings import StopStrings
@@ -17,6 +17,7 @@ from tensorpiece.networks.backbone import Mode
 from tensorpiece.networks.blocks.cache import Cache, KeyValues
 from tensorpiece.networks.compiled import rounded_up
 from tensorpiece.networks.decoder_steps import DecoderSteps
+from tensorpiece.tasks.inference import MOST_ROWS, longest_from
 from tensorpiece.tasks.serving import NAN_PROBLEM
 from tensorpiece.tasks.text_generation.shapes import Shapes
 from tensorpiece.tokenizer.sequence.padding import pad_rows
@@ -71,20 +72,21 @@ class Generator:
     def __call__(self, rows: PromptRows, numbers: Mapping[str, tf.Tensor]) -> Generated:
         count = tf.size(rows.limits)
         steps = tf.maximum(tf.reduce_max(rows.limits), 0)
-        longest = tf.cast(tf.maximum(tf.reduce_max(rows.ids.row_lengths()), 1), tf.int32)
-        if self._shapes is None:
-            size = tf.maximum(_TOKENS_AT_ONCE // (self._search.num_beams * (longest + steps)), 1)
-        else:
-            size = self._shapes.row_count(count, longest)
+        lengths = tf.cast(rows.ids.row_lengths(), tf.int32)
 
         def run_part(state: tuple[tf.Tensor, Generated]) -> tuple[tf.Tensor, Generated]:
             start, done = state
+            longest = longest_from(lengths, start)
+            if self._shapes is None:
+                size = tf.clip_by_value(_TOKENS_AT_ONCE // (self._search.num_beams * (longest + steps)), 1, MOST_ROWS)
+            else:
+                size = self._shapes.row_count(count, longest)
             part = PromptRows(*(values[start : start + size] for values in rows))
             new = self._generate(part, dict(numbers), steps, size)
             return start + size, Generated(*(tf.concat(both, 0) for both in zip(done, new, strict=True)))
 
         nothing = Generated(tf.zeros([0, steps], tf.int32), tf.zeros([0], tf.int32), tf.zeros([0], tf.bool))
-        return loop(lambda state: state[0] < count, run_part, (tf.constant(0), nothing), has_loops=True)[1]
+        return search_loop(lambda state: state[0] < count, run_part, (tf.constant(0), nothing))[1]
 
     def run_on_zeros(
         self, numbers: Mapping[str, tf.Tensor], rows: tf.Tensor, width: tf.Tensor, source_width: tf.Tensor
@@ -159,7 +161,7 @@ class Generator:
             return width + 1, *self._compiled_stage(problem, source, state, layers, width)
 
         first = problem.prompt_width + tf.minimum(tf.reduce_max(problem.limits), _FIRST_ROOM)
-        return loop(lambda stage: tf.reduce_any(stage[1].is_open), run_stage, (first, *self._start(problem)))[1]
+        return search_loop(lambda stage: tf.reduce_any(stage[1].is_open), run_stage, (first, *self._start(problem)))[1]
 
     def _compiled_stage(
         self, problem: Problem, source: Source, state: Any, layers: Layers, width: tf.Tensor
@@ -220,4 +222,4 @@ class Generator:
                 columns = ids[:, index : index + size]
             return index + size, self._decoder.step(columns, cache, index)[1]
 
-        return loop(lambda state: state[0] < end, add_columns, (tf.constant(0), cache))[1]
+        return search_loop(lambda state: state[0] < end, add_columns, (tf.constant(0), cache))[1]

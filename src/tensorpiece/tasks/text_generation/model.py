@@ -127,15 +127,28 @@ class TextGenerator(TaskModel):
             numbers["seed"] = np.array([random.getrandbits(62)])
         return self._server.infer(request, texts._replace(columns={"text": texts.columns["text"]}), batch_size, numbers)
 
-    def export(self, path: Location | None = None, *, jit_compile: bool | None = None, **settings: Any) -> None:
+    def export(
+        self,
+        path: Location | None = None,
+        format: str | None = None,
+        *,
+        jit_compile: bool | None = None,
+        portable: bool | None = None,
+        warmup: bool = True,
+        default_signature: str | None = None,
+        verbose: bool | None = None,
+        filepath: Location | None = None,
+        **settings: Any,
+    ) -> None:
         """Writes a SavedModel that takes `text`, and gives what `infer` does with these settings.
 
         Its signature `generate` also takes `max_new_tokens` for each row, and `seed`, `temperature` and `top_p` if it
         samples.
         """
-        destination = self._destination(path, pop_arguments(settings, exporting.OPTIONS))
+        destination = self._destination(path, filepath, format, portable, warmup, default_signature, verbose)
         request, numbers = self._generating(jit_compile, settings)
-        self._server.export(destination, request, numbers, functools.partial(self._other_signatures, numbers))
+        others = functools.partial(self._other_signatures, numbers)
+        self._server.export(destination, request, numbers, others, cuts_long_texts=self._lengths.truncates_sources)
 
     def _other_signatures(
         self, numbers: dict[str, np.ndarray], request: Request, default: exporting.Signature

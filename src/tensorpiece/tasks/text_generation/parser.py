@@ -223,7 +223,8 @@ class GenerationParser(TaskParser):
         if not set(self._target_frame[1]) & set(self._special.ends):
             ids = side_by_side(ids, self._special.ends[:1])
         windows = consecutive_windows(self.tokenizer, *flatten(ids))
-        tokens = {name: windows.features[name] for name in ("input_ids", "attention_mask")}
+        features = windows.features(self.tokenizer)
+        tokens = {name: features[name] for name in ("input_ids", "attention_mask")}
         return _next_token_batch(tokens, tokens["input_ids"])._replace(owners=windows.texts)
 
     def _as_decoder_targets(self, labels: tf.Tensor) -> tf.RaggedTensor:

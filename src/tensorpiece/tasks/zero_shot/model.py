@@ -17,15 +17,16 @@ from tensorpiece.networks.config import Json
 from tensorpiece.networks.heads import SEQUENCE
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.networks.weight_store import Reader
-from tensorpiece.tasks import calls, losses, stored_heads
+from tensorpiece.tasks import losses, stored_heads
 from tensorpiece.tasks.base import TaskModel
 from tensorpiece.tasks.classes import label_names
 from tensorpiece.tasks.classification.objective import classification_objective
 from tensorpiece.tasks.classification.parser import MULTI, SINGLE
 from tensorpiece.tasks.infer_inputs import texts_to_infer
-from tensorpiece.tasks.inference import Answers, Served
-from tensorpiece.tasks.serving import Request, network_outputs
+from tensorpiece.tasks.inference import Answers, Served, in_slices, rows_that_fit
+from tensorpiece.tasks.serving import Request, float_outputs
 from tensorpiece.tasks.zero_shot.parser import HypothesisParser
+from tensorpiece.tokenizer.sequence.truncation import Span
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
@@ -111,9 +112,21 @@ class ZeroShotClassifier(TaskModel):
         texts = texts_to_infer(self._parser, text=text)
         return self._server.infer(self._request(self.input_names, jit_compile), texts, batch_size)
 
-    def export(self, path: Location | None = None, *, jit_compile: bool | None = None, **options: Any) -> None:
+    def export(
+        self,
+        path: Location | None = None,
+        format: str | None = None,
+        *,
+        jit_compile: bool | None = None,
+        portable: bool | None = None,
+        warmup: bool = True,
+        default_signature: str | None = None,
+        verbose: bool | None = None,
+        filepath: Location | None = None,
+    ) -> None:
         """Writes a SavedModel that takes `text`, and gives what `infer` does."""
-        self._server.export(self._destination(path, options), self._request(self.input_names, jit_compile))
+        destination = self._destination(path, filepath, format, portable, warmup, default_signature, verbose)
+        self._server.export(destination, self._request(self.input_names, jit_compile))
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
         super().compile(*args, **kwargs)
@@ -129,8 +142,16 @@ class ZeroShotClassifier(TaskModel):
         return logits[:, self._entailment] - logits[:, -1 if self._entailment == 0 else 0]
 
     def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
-        tokens = self._parser.tokens(inputs)
-        logits = calls.on_rows(lambda pairs: network_outputs(self._outputs, pairs, request), tokens)
+        ids, sides = self._parser.pairs(inputs["text"])
+        lengths = sides[0].lengths + sides[1].lengths
+
+        def judge(start: tf.Tensor, stop: tf.Tensor) -> tf.Tensor:
+            """The pairs are laid out here, since all of them would hold each text once for each label."""
+            some = [Span(side.starts[start:stop], side.lengths[start:stop]) for side in sides]
+            return float_outputs(self._outputs, self._parser.padded_pairs(ids, some), request)
+
+        logits = in_slices(judge, tf.size(lengths), lambda start: rows_that_fit(lengths, start))
+        logits = tf.reshape(logits, [-1, len(self.labels)])
         scores = ops.sigmoid(logits) if self._problem == MULTI else tf.nn.softmax(logits)
         order = tf.math.top_k(logits, len(self.labels)).indices
         labels = self._parser.classes.named(order)

@@ -1,5 +1,6 @@
 """The examples of `ZeroShotClassifier`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -11,7 +12,7 @@ from tensorpiece.tasks.classes import LabelSet
 from tensorpiece.tasks.classification.parser import ClassificationParser
 from tensorpiece.tasks.form import Form
 from tensorpiece.tasks.tokenized_texts import WHOLE_TEXTS
-from tensorpiece.tasks.windows import encoder_inputs, room_in
+from tensorpiece.tasks.windows import encoder_rows, padded_inputs, room_in
 from tensorpiece.tokenizer.sequence.truncation import Span, truncate
 from tensorpiece.tokenizer.spec_layer import definition_of
 
@@ -24,19 +25,28 @@ class HypothesisParser(ClassificationParser):
         super().__init__(form, encoder, LabelSet(names, are_integers=False), problem)
         self._hypotheses = [template.replace("{}", name) for name in names]
 
-    def tokens(self, inputs: Any) -> Tokens:
-        """`[..., labels, length]`. As in the pipeline, only the text is cut. It is tokenized once for all labels."""
+    def tokens(self, inputs: Mapping[str, Any], ragged: bool = False) -> Tokens:
+        """`[..., labels, length]`."""
         if "input_ids" in inputs:
             return super().tokens(inputs)
+        rows = self.padded_pairs(*self.pairs(tf.reshape(inputs["text"], [-1])))
+        shape = [*tf.unstack(tf.shape(inputs["text"])), len(self._hypotheses), tf.shape(rows["input_ids"])[1]]
+        return {name: tf.reshape(values, shape) for name, values in rows.items()}
+
+    def pairs(self, texts: tf.Tensor) -> tuple[tf.Tensor, list[Span]]:
+        """All ids, and the two spans of each text's pair with each hypothesis. A text is tokenized once.
+
+        As in the pipeline, only the text is cut.
+        """
         count = len(self._hypotheses)
-        texts = tf.concat([self._hypotheses, tf.reshape(inputs["text"], [-1])], 0)
+        texts = tf.concat([self._hypotheses, texts], 0)
         ids, splits = flatten(self.tokenizer(texts, **WHOLE_TEXTS | {"truncation": True})["input_ids"])
         pairs = tf.range((tf.size(texts) - count) * count)
         numbers = (count + pairs // count, pairs % count)
         sides = [Span(gather(splits, side), gather(lengths_of(splits), side)) for side in numbers]
         side = definition_of(self.tokenizer).options.truncation_side
-        rows, _ = encoder_inputs(
-            self.tokenizer, ids, truncate(sides, room_in(self.tokenizer, True), "only_first", side)
-        )
-        shape = [*tf.unstack(tf.shape(inputs["text"])), count, tf.shape(rows["input_ids"])[1]]
-        return {name: tf.reshape(values, shape) for name, values in rows.items()}
+        return ids, truncate(sides, room_in(self.tokenizer, True), "only_first", side)
+
+    def padded_pairs(self, ids: tf.Tensor, sides: list[Span]) -> Tokens:
+        rows, _ = encoder_rows(self.tokenizer, ids, sides)
+        return padded_inputs(self.tokenizer, rows)

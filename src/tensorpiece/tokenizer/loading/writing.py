@@ -21,7 +21,7 @@ STALE_TOKENIZER_FILES = (
     "special_tokens_map.json",
     "added_tokens.json",
     "chat_template.jinja",
-    "additional_chat_templates",
+    "additional_chat_templates/*.jinja",
 )
 
 

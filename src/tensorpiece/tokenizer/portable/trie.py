@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tensorpiece.common.graph import loop
 from tensorpiece.common.rows import gather, true_indices
 
 NO_MATCH = -1
@@ -16,7 +17,6 @@ _ROOT = 1
 _STEPS_IN_A_TURN = 3
 # After so many places that don't fit, a node's children go behind all others.
 _MOST_TRIES = 200
-_ANY_VECTOR = tf.TensorShape([None])
 
 
 class Trie:
@@ -36,7 +36,8 @@ class Trie:
         parents = tf.constant(self._parents)
         padded = tf.pad(symbols, [[0, self._depth + _STEPS_IN_A_TURN]])
 
-        def walk(places: tf.Tensor, nodes: tf.Tensor, deepest: tf.Tensor) -> list[tf.Tensor]:
+        def walk(state: list[tf.Tensor]) -> list[tf.Tensor]:
+            places, nodes, deepest = state
             for _ in range(_STEPS_IN_A_TURN):
                 children = gather(bases, nodes) + gather(padded, places)
                 nodes = tf.where(tf.equal(gather(parents, children), nodes), children, _DEAD)
@@ -46,7 +47,7 @@ class Trie:
 
         roots = tf.fill(tf.shape(symbols), _ROOT)
         start = [tf.range(tf.size(symbols)), roots, roots]
-        _, _, deepest = tf.while_loop(lambda _, nodes, __: tf.reduce_max(nodes) > _DEAD, walk, start, [_ANY_VECTOR] * 3)
+        _, _, deepest = loop(lambda state: tf.reduce_max(state[1]) > _DEAD, walk, start)
         return gather(self._values, deepest), gather(self._lengths, deepest)
 
 
@@ -58,13 +59,14 @@ def reached(seeds: tf.Tensor, jumps: tf.Tensor) -> tf.Tensor:
     count = tf.size(jumps)
     jumps = tf.concat([jumps, [count]], 0)
 
-    def extend(found: tf.Tensor, targets: tf.Tensor, jumps: tf.Tensor) -> list[tf.Tensor]:
+    def extend(state: list[tf.Tensor]) -> list[tf.Tensor]:
+        found, targets, jumps = state
         found = tf.concat([found, gather(targets, true_indices(targets < count))], 0)
         jumps = gather(jumps, jumps)
         return [found, gather(jumps, found), jumps]
 
     start = [seeds, gather(jumps, seeds), jumps]
-    found, _, _ = tf.while_loop(lambda _, targets, __: tf.reduce_min(targets) < count, extend, start, [_ANY_VECTOR] * 3)
+    found, _, _ = loop(lambda state: tf.reduce_min(state[1]) < count, extend, start)
     return tf.scatter_nd(tf.expand_dims(found, 1), tf.ones_like(found), [count]) > 0
 
 

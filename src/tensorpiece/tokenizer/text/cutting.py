@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tensorpiece.common.graph import branch, constant
-from tensorpiece.common.internals import loop_as_one_op
+from tensorpiece.common.graph import branch, constant, loop
 from tensorpiece.common.rows import Rows, gather, lengths_of, row_sums, spans
 from tensorpiece.tokenizer.text.reach import Reach
 from tensorpiece.tokenizer.text.tokens import Tokenize
@@ -79,7 +78,8 @@ class Cutter:
         """Rows that truncate exactly as those of the whole texts would."""
         sizes = tf.strings.length(texts)
 
-        def attempt(progress: Progress, is_cut: tf.Tensor) -> tuple[Progress, tf.Tensor]:
+        def attempt(state: tuple[Progress, tf.Tensor]) -> tuple[Progress, tf.Tensor]:
+            progress, is_cut = state
             length = tf.reduce_max(progress.lengths)
             pending = progress.lengths > 0
             cut_now = pending & (sizes > 2 * length)
@@ -90,9 +90,9 @@ class Cutter:
             doubtful |= self._unproven(tokens, is_cut, truncation)
             return Progress(tokens, tf.where(doubtful, _grown(length), 0)), is_cut
 
-        state = (progress, sizes > 2 * self._first_length(truncation))
-        any_length = tf.nest.map_structure(lambda values: tf.TensorShape([None, *values.shape[1:]]), state)
-        return loop_as_one_op(lambda progress, _: progress.is_unfinished(), attempt, state, any_length)[0].tokens
+        is_cut = sizes > 2 * self._first_length(truncation)
+        progress, _ = loop(lambda state: state[0].is_unfinished(), attempt, (progress, is_cut))
+        return progress.tokens
 
     def _first_length(self, truncation: Truncation) -> tf.Tensor:
         return (tf.minimum(truncation.budget, _LONGEST_PART // 8) + self._margin) * _BYTES_PER_TOKEN

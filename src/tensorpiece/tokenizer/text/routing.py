@@ -73,9 +73,7 @@ class Router:
 
         def uncut(texts: tf.Tensor) -> Rows:
             fits = tf.reduce_sum(tf.strings.length(texts)) <= self._large_bytes
-            # A `Session` that lowers a loop inside a branch sometimes mixes up their frames.
-            chunks_as_one_op = traced(chunks, TEXTS, inline=False)
-            return tf.cond(fits, lambda: at_once(texts), lambda: chunks_as_one_op(texts))
+            return tf.cond(fits, lambda: at_once(texts), lambda: chunks(texts))
 
         if truncation is None:
             return (traced(uncut if self._halve else chunks, TEXTS, inline=False),)
@@ -96,7 +94,7 @@ def _sizes(texts: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.bitcast(tf.strings.length(texts), tf.uint32), tf.int64)
 
 
-def within_text_limit(limit: int, texts: tf.Tensor, row_of: RowOf = tf.identity) -> tf.Tensor:
+def _within_text_limit(limit: int, texts: tf.Tensor, row_of: RowOf) -> tf.Tensor:
     sizes = tf.pad(_sizes(texts), [[0, 1]])  # `argmax` needs one.
     longest = tf.argmax(sizes, output_type=tf.int32)
     size = tf.reduce_max(sizes)
@@ -106,7 +104,7 @@ def within_text_limit(limit: int, texts: tf.Tensor, row_of: RowOf = tf.identity)
 
 def within_limits(limits: Limits, texts: tf.Tensor, row_of: RowOf = tf.identity) -> tf.Tensor:
     sizes = _sizes(texts)
-    texts = within_text_limit(limits.text, texts, row_of)
+    texts = _within_text_limit(limits.text, texts, row_of)
     return checked(
         texts,
         tf.reduce_sum(sizes) <= limits.batch,

@@ -4,6 +4,7 @@ import os
 
 import tensorflow as tf
 
+from tensorpiece.common.graph import concat_loop
 from tensorpiece.common.internals import is_in_parallel_map
 from tensorpiece.common.rows import Rows, concat_rows, lengths_of, totals_before
 from tensorpiece.tokenizer.text.tokens import Tokenize
@@ -44,18 +45,9 @@ def in_chunks(tokenize: tf.types.experimental.ConcreteFunction, chunk_bytes: int
     count = tf.maximum(tf.size(chunks), 1)
     bounds = tf.searchsorted(chunk_of_text, tf.range(count + 1))
 
-    def tokenize_chunk(index: tf.Tensor, done: dict[str, tf.TensorArray]) -> list[tf.Tensor]:
+    def tokenize_chunk(index: tf.Tensor) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
         tokens = tokenize(texts[bounds[index] : bounds[index + 1]])
-        values = tokens.fields | {"lengths": lengths_of(tokens.splits)}
-        return [index + 1, {name: array.write(index, values[name]) for name, array in done.items()}]
+        return index + 1, tokens.fields | {"lengths": lengths_of(tokens.splits)}
 
-    shapes = {name: values.shape for name, values in tokenize.structured_outputs.fields.items()}
-    shapes["lengths"] = tf.TensorShape([None])
-    arrays = {
-        name: tf.TensorArray(tf.int32, count, infer_shape=False, element_shape=shape) for name, shape in shapes.items()
-    }
-    _, arrays = tf.while_loop(
-        lambda index, _: index < count, tokenize_chunk, [0, arrays], parallel_iterations=_CHUNKS_AT_ONCE
-    )
-    fields = {name: array.concat() for name, array in arrays.items()}
+    fields = concat_loop(lambda index: index < count, tokenize_chunk, tf.constant(0), _CHUNKS_AT_ONCE)
     return Rows(fields, totals_before(fields.pop("lengths")))

@@ -7,7 +7,7 @@ token, each part is segmented alone, where the sums are small, and that is repea
 
 import tensorflow as tf
 
-from tensorpiece.common.graph import rare_loop
+from tensorpiece.common.graph import branch, loop
 from tensorpiece.common.rows import Rows, concat_rows, gather, previous, row_ids, slices, totals_before, true_indices
 from tensorpiece.tokenizer.kernels.longest_match import Matches
 from tensorpiece.tokenizer.kernels.sentencepiece import SentencePiece
@@ -37,7 +37,11 @@ def best_segmentation(kernel: SentencePiece, words: tf.Tensor, with_offsets: boo
     count = tf.size(words)
     has_long_word = tf.reduce_max(tf.strings.length(words)) > _LONG_WORD_BYTES
     done = as_rows(kernel(tf.slice(words, [0], [tf.where(has_long_word, 0, count)]), with_offsets))
-    return rare_loop(lambda done: tf.size(done.splits) <= count, add_next_words, done)
+
+    def add_all_words() -> Rows:
+        return loop(lambda done: tf.size(done.splits) <= count, add_next_words, done)
+
+    return branch(has_long_word, add_all_words, lambda: done)
 
 
 def _in_parts(kernel: SentencePiece, words: tf.Tensor, tokens: Matches, shift: int) -> Matches:
