@@ -1,4 +1,4 @@
-"""A `tp.Model` of one's own: the time of a step on strings beside one on ids, and the guide's RNN on Banking77."""
+"""A `tp.Model` of one's own: the time of a step on strings beside one on ids, and the guide's models on Banking77."""
 
 import statistics
 import time
@@ -16,6 +16,7 @@ import tensorpiece as tp
 LOSS = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 STEPS = 40
 TURNS = 6
+EPOCHS = 10
 
 
 def numbered(data: corpora.Corpora, labels: list[str]) -> list[int]:
@@ -54,21 +55,43 @@ def step(data: corpora.Corpora) -> None:
     print_times("A step of fit", {"32 queries": seconds}, "Ids")
 
 
-def rnn(data: corpora.Corpora) -> None:
-    keras.utils.set_random_seed(0)
-    text = keras.Input((), dtype="string")
-    layers = [
-        tp.Encoder.from_pretrained(corpora.SMALL_BERT, output="last_hidden_state", trainable=False),
-        keras.layers.LSTM(128),
-        keras.layers.Dense(len(set(data.labels))),
-    ]
-    model = tp.Model(text, keras.Sequential(layers)(text))
-    model.compile(loss=LOSS, metrics=["accuracy"])
-    test = (data.test_queries, numbered(data, data.test_labels))
-    history = model.fit(data.queries, numbered(data, data.labels), epochs=3, validation_data=test, verbose=0).history
-    rows = [{"Epoch": epoch, "Test accuracy": f"{share:.1%}"} for epoch, share in enumerate(history["val_accuracy"], 1)]
-    print_table("An LSTM on a frozen encoder", rows)
+def cnn(tokenizer: tp.Tokenizer, classes: int) -> tp.Model:
+    return tp.Sequential(
+        [
+            tokenizer,
+            tp.TokenEmbedding(tokenizer.vocab_size, 128),
+            tp.KeepMask(keras.layers.Conv1D(256, 3, padding="same", activation="relu")),
+            tp.Pooling("max"),
+            keras.layers.Dropout(0.5),
+            keras.layers.Dense(classes),
+        ]
+    )
+
+
+def transformer(tokenizer: tp.Tokenizer, classes: int) -> tp.Model:
+    text = keras.Input((), dtype="string", name="text")
+    x = keras.layers.Dropout(0.3)(tp.TokenEmbedding(tokenizer.vocab_size, 128, max_positions=128)(tokenizer(text)))
+    attended = tp.KeepMask(keras.layers.MultiHeadAttention(num_heads=4, key_dim=32))(x, x)
+    x = keras.layers.LayerNormalization()(tp.KeepMask(keras.layers.Add())([x, attended]))
+    changed = keras.layers.Dense(128)(keras.layers.Dense(256, activation="gelu")(x))
+    x = keras.layers.LayerNormalization()(tp.KeepMask(keras.layers.Add())([x, changed]))
+    return tp.Model(text, keras.layers.Dense(classes)(keras.layers.Dropout(0.3)(tp.Pooling()(x))))
+
+
+def accuracy(data: corpora.Corpora) -> None:
+    tokenizer = tp.Tokenizer.from_corpus(data.queries, vocab_size=2000, max_length=128)
+    rows = []
+    for make in (cnn, transformer):
+        keras.utils.set_random_seed(0)
+        model = make(tokenizer, len(set(data.labels)))
+        model.compile(loss=LOSS, metrics=["accuracy"])
+        start = time.perf_counter()
+        model.fit(data.queries, numbered(data, data.labels), epochs=EPOCHS, verbose=0)
+        seconds = time.perf_counter() - start
+        _, share = model.evaluate(data.test_queries, numbered(data, data.test_labels), verbose=0)
+        rows.append({"Model": make.__name__, "Test accuracy": f"{share:.1%}", "Seconds": round(seconds)})
+    print_table(f"From scratch, after {EPOCHS} epochs", rows)
 
 
 if __name__ == "__main__":
-    corpora.run_parts(__doc__, step, rnn)
+    corpora.run_parts(__doc__, step, accuracy)

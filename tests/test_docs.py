@@ -91,4 +91,4 @@ def test_signatures_are_those_of_the_code():
         actual = [p for p in actual if p.name != "self" and (p.name != "kwargs" or "**" in arguments)]
         assert [(p.name, p.kind, p.default) for p in documented] == [(p.name, p.kind, p.default) for p in actual], name
         checked.add(owner)
-    assert checked == set(tp.__all__)
+    assert checked == set(tp.__all__) - {"Sequential"}  # Keras also calls that with inputs and outputs.

@@ -114,3 +114,9 @@ def test_metrics():
     stopping = keras.callbacks.EarlyStopping("copy")
     model.fit(np.ones((1, 1)), np.ones((1, 1)), callbacks=[stopping], verbose=0)
     assert stopping.monitor_op(2, 1)
+
+
+def test_the_outputs_of_each_symbolic_call():
+    layer = keras.layers.Identity()
+    one, two = layer(keras.Input((1,))), layer([keras.Input((1,)), keras.Input((1,))])
+    assert [list(map(id, outputs)) for outputs in internals.outputs_of_calls(layer)] == [[id(one)], list(map(id, two))]

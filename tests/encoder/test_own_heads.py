@@ -20,6 +20,9 @@ def test_an_encoder_called_twice_may_give_more_the_second_time():
     model = keras.Model(text, [encoder(text), encoder(text, output_hidden_states=True)])
     first, second = model(tf.constant(["tea"]))
     close(second["hidden_states"][-1], first["last_hidden_state"])
+    tokenizer = encoder.tokenizer
+    model = keras.Model(text, [tokenizer(text), tokenizer(text, return_word_ids=True)])
+    assert plain(model(tf.constant(["a"]))[1]["word_ids"]) == [[-1, 0, -1]]
 
 
 @pytest.mark.parametrize("padding", [True, False])

@@ -197,6 +197,11 @@ def calls_of(model: Any) -> list[Call]:
     ]
 
 
+def outputs_of_calls(layer: keras.layers.Layer) -> list[list[keras.KerasTensor]]:
+    """The outputs of each call of a layer on symbolic tensors."""
+    return [node.outputs for node in layer._inbound_nodes]
+
+
 def functional_of(layer: Any) -> Any:
     """The layer if it is a Functional model, the one inside it if it is a `Sequential`, and otherwise None."""
     return layer if isinstance(layer, Functional) else getattr(layer, "_functional", None)

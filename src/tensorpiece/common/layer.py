@@ -41,6 +41,16 @@ class VersionedLayer(keras.layers.Layer):
         internals.take_inputs_as_they_come(self)
         self.built = True
 
+    @property
+    def output(self) -> Any:
+        """The symbolic outputs of the first call, or of a later one whose arguments asked for more.
+
+        When Keras makes a Functional model, it takes no call of a layer to have more outputs than these.
+        """
+        first = super().output
+        most = max(internals.outputs_of_calls(self), key=len)
+        return most if len(most) > len(keras.tree.flatten(first)) else first
+
     def get_config(self) -> dict[str, Any]:
         policy = keras.dtype_policies.serialize(self.dtype_policy)
         common = {"name": self.name, "trainable": self.trainable, "dtype": policy}

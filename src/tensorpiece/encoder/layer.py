@@ -101,7 +101,7 @@ class Encoder(Thaws, TextNetwork):
         self._input_names = (*self._input_names, *self._passed_on)
         backbone.longest_row = tokenizer.max_length or 0
         # The tokenizer is hidden from Keras, which would refuse XLA for any model with one in it, even on ids.
-        self._untracked = SimpleNamespace(tokenizer=tokenizer, origin=origin, most_outputs=[])
+        self._untracked = SimpleNamespace(tokenizer=tokenizer, origin=origin)
         self._backbone = backbone
         # Keras finds variables through attributes.
         self._network = backbone.weights
@@ -129,16 +129,6 @@ class Encoder(Thaws, TextNetwork):
         """The network's settings under the names that transformers has, such as `config.hidden_size`."""
         network = self._backbone.network
         return ConfigView(json.loads(self._untracked.origin.config_json), network.config, network.embedding.rows)
-
-    @property
-    def output(self) -> Any:
-        """The symbolic outputs of the first call, or of a later one that asked for more.
-
-        When Keras makes a Functional model, it takes no call of a layer to have more outputs than these.
-        """
-        first = super().output
-        most = self._untracked.most_outputs
-        return most if len(most) > len(keras.tree.flatten(first)) else first
 
     @property
     def trainable(self) -> bool:
@@ -251,9 +241,7 @@ class Encoder(Thaws, TextNetwork):
         if wants_attentions:
             shapes = [(*leading, layer.attention.heads.queries, length, length) for layer in layers]
             outputs["attentions"] = tuple(keras.KerasTensor(shape, dtype) for shape in shapes)
-        outputs = chosen_output(outputs, self._output_name)
-        self._untracked.most_outputs = max(self._untracked.most_outputs, keras.tree.flatten(outputs), key=len)
-        return outputs
+        return chosen_output(outputs, self._output_name)
 
     def _wanted(self, hidden_states: bool | None, attentions: bool | None) -> tuple[bool, bool]:
         """A call's arguments, or else the layer's."""

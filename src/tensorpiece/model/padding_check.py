@@ -25,8 +25,10 @@ from tensorpiece.tokenizer.spec_layer import Definition, SpecLayer, definition_o
 _ROWS = 4
 # Padding shows most beside few tokens, but a wide convolution needs more to give anything.
 _LENGTHS = (3, 12)
-# A model that tosses one coin for each call gives the same answers so often only once in 8,000 checks.
-_REPEATS = 6
+# How often both calls must repeat their answers before a refusal. A model that has drawn from a seed may toss just
+# one coin for each call, and so repeat itself by chance.
+_REPEATS = 2
+_REPEATS_WITH_SEEDS = 8
 
 
 class _Tolerance(NamedTuple):
@@ -73,7 +75,7 @@ def check_padding(model: keras.Model, inputs: Any) -> None:
     def run(length: int, pads: bool) -> _Run | None:
         return _run(model, inputs, definition, PaddingProbe(length, pads))
 
-    with _trial_calls():
+    with _trial_calls() as scope:
         for length in _LENGTHS:
             plain = run(length, pads=False)
             if plain is not None and not plain.widths:  # Its length is fixed.
@@ -82,7 +84,8 @@ def check_padding(model: keras.Model, inputs: Any) -> None:
             if plain is None or padded is None:
                 continue
             changed = _changed_answers(plain, padded, tolerance)
-            for first, pads in [(plain, False), (padded, True)] * _REPEATS:
+            repeats = _REPEATS_WITH_SEEDS if scope.state_mapping else _REPEATS
+            for first, pads in [(plain, False), (padded, True)] * repeats:
                 if changed:
                     again = run(length, pads)
                     changed = [number for number in changed if again and _is_repeated(first, again, number, tolerance)]
@@ -91,7 +94,7 @@ def check_padding(model: keras.Model, inputs: Any) -> None:
 
 
 @contextlib.contextmanager
-def _trial_calls() -> Iterator[None]:
+def _trial_calls() -> Iterator[keras.StatelessScope]:
     """Within this context, calls are eager, silent and in full precision, and their updates don't last.
 
     All calls share one scope, so that seeds move on from one to the next, and a random model shows itself.
@@ -101,8 +104,8 @@ def _trial_calls() -> Iterator[None]:
     tf.config.run_functions_eagerly(True)
     tf.config.experimental.enable_tensor_float_32_execution(False)
     try:
-        with keras.StatelessScope(), warnings.catch_warnings(action="ignore"):
-            yield
+        with keras.StatelessScope() as scope, warnings.catch_warnings(action="ignore"):
+            yield scope
     finally:
         tf.config.run_functions_eagerly(ran_eagerly)
         tf.config.experimental.enable_tensor_float_32_execution(used_tensor_floats)

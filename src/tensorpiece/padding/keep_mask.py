@@ -37,6 +37,7 @@ class KeepMask(VersionedLayer):
 
     Example:
 
+    >>> import keras
     >>> convolution = KeepMask(keras.layers.Conv1D(4, 3, padding="same"))
     >>> convolution(keras.ops.ones((1, 3, 2)), mask=keras.ops.array([[1, 1, 0]])).shape
     TensorShape([1, 3, 4])

@@ -33,22 +33,21 @@ def merged_pieces(word_counts: Mapping[str, int]) -> Iterator[str]:
     queue = sorted(map(entry, pair_counts))
     while queue:
         negative_count, _, best = heapq.heappop(queue)
+        if not pair_counts[best]:
+            continue
         if -negative_count != pair_counts[best]:  # Other merges have changed its count since it was queued.
-            if pair_counts[best]:
-                heapq.heappush(queue, entry(best))
+            heapq.heappush(queue, entry(best))
             continue
         piece = _joined(best)
         yield piece
         new_pairs = set()
         for number in words_with.pop(best):
-            for pair in itertools.pairwise(words[number]):
-                pair_counts[pair] -= counts[number]
-            words[number] = _merged(words[number], best, piece)
-            for pair in itertools.pairwise(words[number]):
-                pair_counts[pair] += counts[number]
-                if piece in pair:
-                    words_with[pair].add(number)
-                    new_pairs.add(pair)
+            for old, new in _merge(words[number], best, piece):
+                pair_counts[old] -= counts[number]
+                pair_counts[new] += counts[number]
+                words_with[new].add(number)
+                new_pairs.add(new)
+        pair_counts[best] = 0
         for pair in new_pairs:
             heapq.heappush(queue, entry(pair))
 
@@ -57,11 +56,15 @@ def _joined(pair: Pair) -> str:
     return pair[0] + pair[1].removeprefix(CONTINUATION)
 
 
-def _merged(pieces: list[str], pair: Pair, joined: str) -> list[str]:
-    result: list[str] = []
-    for piece in pieces:
-        if piece == pair[1] and result and result[-1] == pair[0]:
-            result[-1] = joined
-        else:
-            result.append(piece)
-    return result
+def _merge(pieces: list[str], pair: Pair, joined: str) -> Iterator[tuple[Pair, Pair]]:
+    """Puts `joined` in each place of `pair`, and yields the pairs beside it, as they were and as they now are."""
+    left, right = pair
+    place = 0
+    while place < len(pieces) - 1:
+        if pieces[place] == left and pieces[place + 1] == right:
+            pieces[place : place + 2] = [joined]
+            if place > 0:
+                yield (pieces[place - 1], left), (pieces[place - 1], joined)
+            if place < len(pieces) - 1:
+                yield (right, pieces[place + 1]), (joined, pieces[place + 1])
+        place += 1
