@@ -109,8 +109,8 @@ def test_each_weight_is_stored_once(tmp_path):
 @pytest.mark.slow
 def test_a_recurrent_layer(tmp_path):
     text = keras.Input((), dtype="string", name="text")
-    ids = tp.Tokenizer.from_pretrained(checkpoint(), output="input_ids")(text)
-    model = tp.Model(text, keras.layers.LSTM(3)(keras.layers.Embedding(500, 4, mask_zero=True)(ids)))
+    tokens = tp.Tokenizer.from_pretrained(checkpoint())(text)
+    model = tp.Model(text, keras.layers.LSTM(3)(tp.TokenEmbedding(500, 4)(tokens)))
     model.export(tmp_path / "model.onnx", format="onnx")
     close(onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"text": as_bytes(TEXTS)})[0], model(TEXTS))
     with pytest.raises(ValueError, match="TensorList"):

@@ -1,6 +1,7 @@
 """The check that more padding changes no answer."""
 
 import functools
+from unittest import mock
 
 import keras
 import numpy as np
@@ -12,6 +13,7 @@ from recorded import checkpoint, load
 from support import run_python
 
 import tensorpiece as tp
+from tensorpiece.model import padding_check
 from tensorpiece.model.padding_check import check_padding
 
 TEXTS = tf.constant(["hi", "", "a much longer text " * 20, "tea", "more"])
@@ -80,15 +82,18 @@ def refused(model, inputs=TEXTS, layer="culprit"):
 
 
 def passes(model, inputs=TEXTS):
-    """A model that fails would pass too, so it is called first."""
+    """A model that fails would pass too, so each of the check's calls must succeed."""
     model(keras.tree.map_structure(lambda column: column[:2], inputs))
-    check_padding(model, inputs)
+    run = padding_check._run
+    with mock.patch.object(padding_check, "_run", lambda *arguments: run(*arguments) or pytest.fail("a call failed")):
+        check_padding(model, inputs)
 
 
+@pytest.mark.any_keras
 def test_max_pooling_is_refused_with_the_fixes():
     message = refused(on_states(max_pooling))
     assert all(fix in message for fix in ("tp.Pooling", "tp.KeepMask", 'padding="max_length"', "check_padding=False"))
-    passes(on_states(tp.Pooling("max")))
+    passes(on_text(lambda text: tp.Pooling("max")(encoder()(text, output_hidden_states=True)["hidden_states"][1])))
 
 
 def test_a_residual_block_is_refused():
@@ -119,6 +124,7 @@ def test_a_decoder_of_two_layers_is_refused(side):
     passes(Subclass(decode, encoder(padding_side=side), tp.KeepMask(attention()), tp.KeepMask(attention())), inputs)
 
 
+SIDES = ["right", pytest.param("left", marks=pytest.mark.slow)]
 UNSOUND = {
     "a convolution on the last one's padding": lambda x: conv(name="culprit")(conv()(x)),
     "a convolution wider than a short text": lambda x: max_pooling(conv(7, "valid")(x)),
@@ -141,13 +147,13 @@ SOUND = {
 }
 
 
-@pytest.mark.parametrize("side", ["right", "left"])
+@pytest.mark.parametrize("side", SIDES)
 @pytest.mark.parametrize("name", UNSOUND)
 def test_unsound_models_are_refused(name, side):
     refused(on_vectors(UNSOUND[name], padding_side=side), layer=None if "random" in name else "culprit")
 
 
-@pytest.mark.parametrize("side", ["right", "left"])
+@pytest.mark.parametrize("side", SIDES)
 @pytest.mark.parametrize("name", SOUND)
 def test_sound_models_pass(name, side):
     passes(on_vectors(SOUND[name], padding_side=side))
@@ -208,6 +214,7 @@ def test_tokens_that_an_encoder_pads_or_that_come_padded():
     passes(wrong, encoder().tokenizer(TEXTS, padding="max_length"))
 
 
+@pytest.mark.slow
 def test_a_traced_call_is_checked_and_keeps_no_trace_of_it():
     function = tf.function(lambda text, tokenizer: tf.reduce_mean(tokenizer(text)["input_ids"] * 10, 1))
     model = Subclass(function, tokenizer())
@@ -237,7 +244,7 @@ def test_a_model_that_fails_or_has_no_tokenizer_proves_nothing():
     assert calls
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["mixed_float16", "mixed_bfloat16"])
 def test_mixed_precision(dtype):
     keras.config.set_dtype_policy(dtype)

@@ -6,6 +6,7 @@ between the calls, so a model may mix its rows. An answer that differs from its 
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -171,6 +172,7 @@ def _recording(model: keras.Model) -> Iterator[list[tuple[keras.layers.Layer, An
     layer_outputs = []
 
     def recorded(layer: keras.layers.Layer, call: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(call)  # A layer may read its own signature.
         def call_and_note(*args: Any, **kwargs: Any) -> Any:
             outputs = call(*args, **kwargs)
             if tf.executing_eagerly():
