@@ -25,6 +25,7 @@ def test_an_encoder_called_twice_may_give_more_the_second_time():
     assert plain(model(tf.constant(["a"]))[1]["word_ids"]) == [[-1, 0, -1]]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("padding", [True, False])
 def test_an_encoder_returns_what_its_tokenizer_is_asked_for(padding):
     asked = {"return_word_ids": True, "return_offsets_mapping": True}

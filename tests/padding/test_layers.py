@@ -123,7 +123,8 @@ def test_keep_mask_passes_training_on():
 
 
 @pytest.mark.any_keras
-@pytest.mark.parametrize("side", ["right", "left"])
+@pytest.mark.sweep
+@pytest.mark.parametrize("side", ["left", "right"])
 def test_plain_keras_gives_the_same_answer_in_any_batch(side, tmp_path):
     with warnings.catch_warnings():
         warnings.filterwarnings("error", ".*mask")
