@@ -15,6 +15,7 @@ import tokenizers
 import transformers
 
 import tensorpiece as tp
+from tensorpiece.common.converting import converting
 from tensorpiece.tokenizer.portable.text_bytes import TextBytes
 
 ROOT = Path(__file__).parent.parent
@@ -135,15 +136,26 @@ def as_bytes(texts):
 
 
 def assert_portable_is_same(ours, *texts, **options):
-    """The route without TF Text against the kernels, from strings and from bytes."""
-    options = {name: value for name, value in options.items() if name not in ("return_offsets_mapping", "padding")}
+    """The route without TF Text against the kernels, in the ops that ONNX and LiteRT get."""
+    texts = [[tf.compat.as_bytes(text).rstrip(b"\0") for text in each] for each in texts]
     wanted = plain(ours(*texts, **options))
-    for convert in (tf.constant, lambda each: tf.constant(as_bytes(each))):
-        actual = plain(ours(*(TextBytes(convert(each)) for each in texts), **options))
-        assert actual.keys() == wanted.keys()
-        for name in wanted:
-            for row, (got, want) in enumerate(zip(actual[name], wanted[name], strict=True)):
-                assert got == want, f"{name} of row {row}: {texts[0][row]!a:.300}"
+    with converting():
+        actual = plain(ours(*(TextBytes(tf.constant(as_bytes(each))) for each in texts), **options))
+    assert actual.keys() == wanted.keys()
+    for name in wanted:
+        for row, (got, want) in enumerate(zip(actual[name], wanted[name], strict=True)):
+            assert got == want, f"{name} of row {row}: {texts[0][min(row, len(texts[0]) - 1)]!a:.300}"
+
+
+def portable(ours):
+    """`ours` on the route without TF Text, for `assert_same`. It gets strings, which may end in NUL."""
+
+    def encode(text, text_pair=None, **options):
+        texts = [TextBytes(tf.constant(each)) for each in (text, text_pair) if each is not None]
+        with converting():
+            return ours(*texts, **options)
+
+    return encode
 
 
 def run_python(script, *arguments, cwd=None, **environment):

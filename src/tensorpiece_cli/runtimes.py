@@ -3,7 +3,7 @@
 import importlib
 import importlib.util
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ class Runtime(NamedTuple):
     input_names: list[str]
     output_names: list[str]
     options: dict[str, Any]  # Those of its tokenizer, if the export says.
+    labels: list[str]  # The names of its `label_id`s.
     # An array of `bytes` for each input -> the outputs.
     run: Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]]
 
@@ -46,7 +47,7 @@ def _in_session(folder: str) -> Runtime:
     # Exports of format 3 have the file beside the graph.
     places = [files.joined(folder, inner, f"{EXPORTED_OPTIONS}.json") for inner in ("assets.extra", "")]
     recorded = next(map(files.read_bytes, filter(files.is_file, places)), b"{}")
-    return Runtime(sorted(signature.inputs), list(fetches), json.loads(recorded), run)
+    return Runtime(sorted(signature.inputs), list(fetches), json.loads(recorded), [], run)
 
 
 def _in_onnx_runtime(content: bytes) -> Runtime:
@@ -56,8 +57,8 @@ def _in_onnx_runtime(content: bytes) -> Runtime:
     def run(inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return dict(zip(names, session.run(names, _as_bytes(inputs)), strict=True))
 
-    recorded = session.get_modelmeta().custom_metadata_map.get(EXPORTED_OPTIONS, "{}")
-    return Runtime(sorted(each.name for each in session.get_inputs()), names, json.loads(recorded), run)
+    metadata = session.get_modelmeta().custom_metadata_map
+    return Runtime(sorted(each.name for each in session.get_inputs()), names, *_recorded(metadata), run)
 
 
 def _in_litert(content: bytes) -> Runtime:
@@ -66,8 +67,16 @@ def _in_litert(content: bytes) -> Runtime:
     runner = interpreter.get_signature_runner("serving_default")
     model = internals.litert_schema.ModelT.InitFromPackedBuf(content)
     metadata = {entry.name.decode(): bytes(model.buffers[entry.buffer].data) for entry in model.metadata}
-    options = json.loads(metadata.get(EXPORTED_OPTIONS, b"{}"))
-    return Runtime(sorted(signature["inputs"]), signature["outputs"], options, lambda given: runner(**_as_bytes(given)))
+    return Runtime(
+        sorted(signature["inputs"]),
+        signature["outputs"],
+        *_recorded(metadata),
+        lambda given: runner(**_as_bytes(given)),
+    )
+
+
+def _recorded(metadata: Mapping[str, str] | Mapping[str, bytes]) -> tuple[dict[str, Any], list[str]]:
+    return json.loads(metadata.get(EXPORTED_OPTIONS, "{}")), json.loads(metadata.get("labels", "[]"))
 
 
 def _as_bytes(inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

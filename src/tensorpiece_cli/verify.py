@@ -21,6 +21,14 @@ _LARGE_BYTES = 400_000
 _MOST_LINES = 8192
 _MODEL_LINES = 32
 _TOLERANCE = 1e-4
+_INT8_TOLERANCE = 0.2  # Between unit vectors, that is a cosine of 0.98.
+# By the output that tells a model: its class, and the outputs to compare.
+_MODELS = {
+    "embedding": ("TextEmbedder", ("embedding",)),
+    "logits": ("TextClassifier", ("logits",)),
+    "count": ("TokenClassifier", ("count", "label", "start", "end", "score")),
+    "start": ("QuestionAnswerer", ("start", "end", "score")),
+}
 _TEXTS_SHOWN = 5
 _TOKENS_SHOWN = 8
 _OPTIONS_THAT_CHANGE_IDS = (
@@ -154,28 +162,65 @@ def _exported(arguments: argparse.Namespace) -> Check:
 
 
 def _of_model(arguments: argparse.Namespace, runtime: Any, outputs_of: Callable[[list[str]], dict[str, Any]]) -> Check:
-    """An embedder's or a classifier's export, against `infer` of the checkpoint."""
+    """A task model's export, against `infer` of the checkpoint. For answers, each line is its own question."""
+    import numpy as np
+
     import tensorpiece as tp
 
-    name = next((name for name in ("embedding", "logits") if name in runtime.output_names), None)
-    if name is None or not runtime.options:
+    recorded = runtime.options
+    telling = next((name for name in _MODELS if name in runtime.output_names), None)
+    if telling is None or not recorded or recorded["is_split_into_words"]:
         raise ValueError(
-            f"{arguments.saved_model} returns no input_ids, embedding or logits. Export the tokenizer alone."
+            f"{arguments.saved_model} returns no input_ids, embedding or logits, and no entities or answers of whole "
+            "texts. Export the tokenizer alone."
         )
-    options = {each: runtime.options[each] for each in ("truncation_side", *_OPTIONS_THAT_CHANGE_IDS)}
-    kind: Any = tp.TextEmbedder if name == "embedding" else tp.TextClassifier
-    model = kind.from_pretrained(arguments.model, **options, **hub_arguments(arguments))
-    settings = {"prompt": runtime.options["prompt"]} if name == "embedding" else {}
+    kind, names = _MODELS[telling]
+    if recorded.get("int8") and len(names) > 1:
+        raise ValueError(f"In int8, a {kind} may rightly pick other spans. Check an export of it in float32.")
+    options = {each: recorded[each] for each in ("truncation_side", *_OPTIONS_THAT_CHANGE_IDS)}
+    model = getattr(tp, kind).from_pretrained(arguments.model, **options, **hub_arguments(arguments))
+    settings = {name: recorded[name] for name in ("prompt", "handle_impossible_answer") if name in recorded}
+
+    def difference(name: str, got: Any, wanted: Any) -> str:
+        if recorded.get("int8"):
+            return _int8_difference(name, got, wanted)
+        if np.asarray(wanted).dtype.kind != "f":
+            got, wanted = np.asarray(got).tolist(), np.asarray(wanted).tolist()
+            return "" if got == wanted else f"  The export's `{name}` is {got}, and not {wanted}."
+        gap = abs(got - wanted).max(initial=0)
+        return "" if gap <= _TOLERANCE else f"  The export's `{name}` differs by up to {gap:.2g}."
+
+    def row_of(outputs: dict[str, Any], row: int) -> dict[str, Any]:
+        values = {name: each[row] for name, each in outputs.items()}
+        if "count" not in values:
+            return values
+        values = {name: each if name == "count" else each[: values["count"]] for name, each in values.items()}
+        labels = values["label"] if "label" in values else [runtime.labels[each] for each in values["label_id"]]
+        return values | {"label": [each.decode() if isinstance(each, bytes) else each for each in labels]}
 
     def differences(texts: list[str]) -> list[str]:
-        gaps = []
+        found = []
         for start in range(0, len(texts), _MODEL_LINES):
             some = texts[start : start + _MODEL_LINES]
-            wanted = model.infer(**dict.fromkeys(runtime.input_names, some), **settings)[name]
-            gaps += abs(outputs_of(some)[name] - wanted).max(1).tolist()
-        return ["" if gap <= _TOLERANCE else f"  The export's `{name}` differs by up to {gap:.2g}." for gap in gaps]
+            outputs = outputs_of(some), model.infer(**dict.fromkeys(runtime.input_names, some), **settings)
+            for row in range(len(some)):
+                got, wanted = (row_of(each, row) for each in outputs)
+                found.append(next(filter(None, (difference(name, got[name], wanted[name]) for name in names)), ""))
+        return found
 
-    return Check(differences, f"`{name}`, within {_TOLERANCE:g}")
+    compared = ", ".join(f"`{name}`" for name in names)
+    return Check(
+        differences,
+        f"{compared}, " + ("as nearly as int8 gives it" if recorded.get("int8") else f"within {_TOLERANCE:g}"),
+    )
+
+
+def _int8_difference(name: str, got: Any, wanted: Any) -> str:
+    """Its distance from float32's, over the length of that. Logits near zero count as if that were 1."""
+    import numpy as np
+
+    gap = np.linalg.norm(got - wanted) / max(float(np.linalg.norm(wanted)), 1)
+    return "" if gap <= _INT8_TOLERANCE else f"  The export's `{name}` is {gap:.0%} away from that of float32."
 
 
 def _by_text(outputs: Any, count: int) -> list[list[int]]:

@@ -30,6 +30,18 @@ def test_a_parallel_map_is_noticed():
     assert [*seen, internals.is_in_parallel_map()] == [True, False, True, False]
 
 
+def test_calls_are_inlined_and_branches_keep_their_shapes():
+    double = tf.function(lambda values: values * 2)
+    function = tf.function(lambda values: tf.cond(values[0, 0] > 0, lambda: double(values), lambda: values))
+    graph = internals.with_calls_inlined(function.get_concrete_function(tf.TensorSpec([None, 3])))
+    (branching,) = (node for node in graph.node if node.op == "StatelessIf")
+    (branch,) = (
+        each for each in graph.library.function if each.signature.name == branching.attr["then_branch"].func.name
+    )
+    assert "Mul" in {node.op for node in branch.node_def}
+    assert tf.TensorShape(branch.arg_attr[0].attr["_output_shapes"].list.shape[0]).as_list() == [None, 3]
+
+
 def test_a_function_that_is_not_inlined():
     function = tf.function(lambda: tf.constant(1), experimental_attributes=internals.NOT_INLINED)
     assert function.get_concrete_function().function_def.attr["_noinline"].b

@@ -38,7 +38,7 @@ def test_longest_first(name, side):
     for max_length in range(4, 16):
         options = {"max_length": max_length, "truncation_side": side, "padding_side": side, **EVERYTHING}
         assert_same(tokenizer(name), reference(name), *pairs(range(9), range(9)), **options)
-        if name != T5:
+        if name != T5 or max_length == 9:
             assert_portable_is_same(tokenizer(name), *pairs(range(9), range(9)), **options)
 
 
@@ -73,6 +73,7 @@ def test_only_second_with_no_pair():
 )
 def test_options_at_construction_and_per_call(options):
     assert_same(tokenizer(BERT), reference(BERT), TEXTS, **options)
+    assert_portable_is_same(tokenizer(BERT), TEXTS, **options)
     built_in = tp.Tokenizer.from_tokenizer(reference(BERT), **options)
     assert plain(built_in(TEXTS)) == plain(tokenizer(BERT)(TEXTS, **options))
 
@@ -88,6 +89,7 @@ def test_windows(name, side):
         assert_same(ours, oracle, TEXTS, max_length=max_length, **options)
         assert_same(ours, oracle, *pairs((0, 2, 7, 12), (0, 2, 7, 13)), max_length=max_length, **options)
     assert_same(ours, oracle, *pairs((0, 2), range(13)), max_length=10, truncation="only_second", **options)
+    assert_portable_is_same(ours, *pairs((0, 2, 7, 12), (0, 2, 7, 13)), max_length=9, **options)
 
 
 @pytest.mark.parametrize("name", [BERT, MPNET])

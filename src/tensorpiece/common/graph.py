@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 import tensorflow as tf
 
+from tensorpiece.common.converting import checked_by_gather, is_converting
 from tensorpiece.common.internals import NOT_INLINED, calls_what_is_never_inlined, is_in_xla_function
 
 T = TypeVar("T")
@@ -26,6 +27,8 @@ def constant(value: Any, dtype: tf.DType | None = None) -> tf.Tensor:
 
 def checked(value: T, condition: tf.Tensor, *message: str | tf.Tensor) -> T:
     """`value`, once the scalar `condition` has been seen to hold."""
+    if is_converting():
+        return checked_by_gather(value, condition, str(message[0]))
     with tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=list(message))]):
         return tf.identity(value)
 
@@ -47,6 +50,9 @@ def loop(condition: Callable[[T], tf.Tensor], body: Callable[[T], T], state: T, 
 
     `shapes` has a `TensorShape` for each tensor of `state`. By default only the first axis may change its size.
     """
+    if is_converting():  # No `Session` will run it.
+        shapes = tf.nest.map_structure(_with_any_length, state) if shapes is None else shapes
+        return tf.while_loop(condition, lambda each: [body(each)], [state], [shapes])[0]
     return _loop(condition, lambda state: (body(state), ()), state, shapes, parallel_iterations=1)[0]
 
 
@@ -79,6 +85,8 @@ def _loop(
     specs = tf.nest.map_structure(lambda value, shape: tf.TensorSpec(shape, value.dtype), state, shapes)
     step = tf.function(body, autograph=False).get_concrete_function(specs)
     _, outputs_like = step.structured_outputs
+    if is_converting():
+        return _loop_without_arrays(condition, step, state, shapes)
 
     def turn(state: T, number: tf.Tensor, arrays: list[tf.TensorArray]) -> tuple[T, tf.Tensor, list[tf.TensorArray]]:
         state, outputs = step(state)
@@ -99,6 +107,22 @@ def _loop(
     if not calls_what_is_never_inlined(step):
         return run()
     return tf.function(run, autograph=False, experimental_attributes=NOT_INLINED).get_concrete_function()()
+
+
+def _loop_without_arrays(
+    condition: Callable[[T], tf.Tensor], step: tf.types.experimental.ConcreteFunction, state: T, shapes: object
+) -> tuple[T, U]:
+    """LiteRT has no `TensorArray`. So each turn's outputs are appended to those before, after one row of zeros."""
+    _, like = step.structured_outputs
+
+    def turn(state: T, joined: U) -> tuple[T, U]:
+        state, outputs = step(state)
+        return state, tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), joined, outputs)
+
+    zeros = tf.nest.map_structure(lambda each: tf.zeros([1, *each.shape[1:]], each.dtype), like)
+    all_shapes = (shapes, tf.nest.map_structure(_with_any_length, like))
+    last, joined = tf.while_loop(lambda state, _: condition(state), turn, (state, zeros), all_shapes)
+    return last, tf.nest.map_structure(lambda each: each[1:], joined)
 
 
 def _with_any_length(value: tf.Tensor) -> tf.TensorShape:

@@ -17,7 +17,8 @@ from keras.src.models import functional
 from keras.src.models import model as keras_model
 from keras.src.utils import io_utils
 from tensorflow.lite.python import convert_phase, schema_py_generated
-from tensorflow.lite.tools import flatbuffer_utils
+from tensorflow.python.framework import convert_to_constants
+from tensorflow.python.grappler import tf_optimizer
 from tensorflow_text.core.pybinds import pywrap_fast_wordpiece_tokenizer_model_builder
 from tensorflow_text.python.ops.fast_bert_normalizer import gen_fast_bert_normalizer
 from tensorflow_text.python.ops.fast_wordpiece_tokenizer import gen_fast_wordpiece_tokenizer
@@ -31,9 +32,8 @@ sentencepiece_op = gen_sentencepiece_tokenizer.sentencepiece_op
 sentencepiece_tokenize_op = gen_sentencepiece_tokenizer.sentencepiece_tokenize_op
 sentencepiece_tokenize_with_offsets_op = gen_sentencepiece_tokenizer.sentencepiece_tokenize_with_offsets_op
 
-# The classes of LiteRT's file format, and what writes them.
+# The classes of LiteRT's file format.
 litert_schema = schema_py_generated
-litert_bytes = flatbuffer_utils.convert_object_to_bytearray
 
 get_keras_mask = masking.get_keras_mask
 set_keras_mask = masking.set_keras_mask
@@ -92,6 +92,22 @@ def calls_what_is_never_inlined(function: tf.types.experimental.ConcreteFunction
     """Whether it calls, at any depth, a function that is `NOT_INLINED` or compiled by XLA."""
     attributes = (each.cached_definition.attr for each in function.graph._functions.values())
     return any(name in each and each[name].b for each in attributes for name in ("_noinline", "_XlaMustCompile"))
+
+
+def with_calls_inlined(function: tf.types.experimental.ConcreteFunction) -> tf.compat.v1.GraphDef:
+    """The function's graph after Grappler has inlined its calls. Branches and loops stay, with all their shapes."""
+    definition = convert_to_constants.disable_lower_using_switch_merge(function.graph.as_graph_def())
+    with function.graph.as_default():
+        meta_graph = tf.compat.v1.train.export_meta_graph(graph_def=definition, collection_list=[])
+    kept = [each.name for each in (*function.inputs, *function.outputs)]
+    meta_graph.collection_def["train_op"].node_list.value.extend(kept)
+    config = tf.compat.v1.ConfigProto()
+    options = config.graph_options.rewrite_options
+    options.optimizers.extend(["function", "constfold", "dependency"])
+    options.function_optimization = options.AGGRESSIVE
+    options.min_graph_nodes = -1
+    options.disable_tfg_optimizer = True
+    return tf_optimizer.OptimizeGraph(config, meta_graph)
 
 
 def take_inputs_as_they_come(layer: keras.layers.Layer) -> None:

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from tensorpiece.common.converting import is_converting
+
 
 class Rows(NamedTuple):
     """Aligned per-token fields, and the splits that they share."""
@@ -24,18 +26,21 @@ def totals_before(values: tf.Tensor) -> tf.Tensor:
 def row_ids(splits: tf.Tensor) -> tf.Tensor:
     """The row of each value: the splits `0 2 2 3` give `0 0 2`."""
     ends = splits[1:]
-    rows_ended = tf.scatter_nd(ends[:, None], tf.ones_like(ends), [splits[-1] + 1])
+    rows_ended = tf.scatter_nd(tf.expand_dims(ends, 1), tf.ones_like(ends), [splits[-1] + 1])
     return tf.cumsum(rows_ended)[:-1]
 
 
 def opens_row(splits: tf.Tensor) -> tf.Tensor:
     """Whether each value is the first of its row."""
-    starts = splits[:-1, None]
+    starts = tf.expand_dims(splits[:-1], 1)
     return tf.scatter_nd(starts, tf.ones_like(splits[:-1]), [splits[-1] + 1])[:-1] > 0
 
 
 def spans(starts: tf.Tensor, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Every index of each span, and the splits. The starts `5 1` and lengths `2 1` give `5 6 1` and `0 2 3`."""
+    if is_converting():
+        splits = totals_before(lengths)
+        return tf.range(splits[-1]) + gather(starts - splits[:-1], row_ids(splits)), splits
     splits, indices = tf.raw_ops.RaggedRange(starts=starts, limits=starts + lengths, deltas=1, Tsplits=tf.int32)
     return indices, splits
 
@@ -47,6 +52,8 @@ def gather(values: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
 
 def gather_here(table: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
     """`gather` on this thread. For a few thousand indices that would wake others, which costs more than it saves."""
+    if is_converting():
+        return gather(table, indices)
     return tf.raw_ops.GatherNd(params=table, indices=tf.expand_dims(indices, 1))
 
 

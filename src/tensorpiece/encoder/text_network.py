@@ -87,8 +87,6 @@ class TextNetwork(TakesText, VersionedLayer):
 
     def _exported_to(self, destination: Destination) -> contextlib.AbstractContextManager[None]:
         """What an export traces this layer in."""
-        if destination.is_converted and not definition_of(self.tokenizer).options.truncation:
-            destination.require_default("`truncation=False`, with which a long text must be refused")
         return contextlib.nullcontext()
 
     def compute_mask(self, inputs: Any, previous_mask: Any) -> None:

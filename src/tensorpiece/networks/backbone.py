@@ -12,7 +12,7 @@ from keras import ops
 
 from tensorpiece.common.arguments import integer
 from tensorpiece.common.exporting import Destination
-from tensorpiece.common.graph import checked
+from tensorpiece.common.graph import checked, concat_loop
 from tensorpiece.common.internals import is_compiling
 from tensorpiece.networks import lora
 from tensorpiece.networks.blocks.base import Block, Scope
@@ -28,12 +28,15 @@ from tensorpiece.networks.weight_store import Reader, Weights
 
 # `input_ids`, `attention_mask` and optionally `token_type_ids`, each as dense `[rows, length]` int32.
 Tokens = Mapping[str, Tensor]
+# Attention needs memory for the square of a row's width, so long rows go a few at a time.
+POSITIONS_AT_ONCE = 2**13
 
 
 class Mode(NamedTuple):
     training: bool = False
     compiled: bool = False  # The network runs under XLA, inside a graph that doesn't.
     padded: bool = False  # Computes every position, whatever the model's `padding_free`.
+    is_bounded: bool = False  # The caller gives only a few rows at a time.
 
 
 class Prepared(NamedTuple):
@@ -80,7 +83,7 @@ class Backbone:
         # The longest row that the compiled encoder has a shape of its own for.
         self.longest_row = 0
         self._compute_dtype = policy.compute_dtype
-        self._has_single_row_branch = False
+        self._is_converted = False
         self._compiled = functools.lru_cache(2)(self._compile)
 
     def dropout(self, mode: Mode) -> DropoutFunction:
@@ -92,16 +95,31 @@ class Backbone:
 
     def states(self, tokens: Tokens, mode: Mode, recorder: Recorder = NO_RECORDER) -> Tensor:
         """The last `[rows, length, width]` states. Padding has zeros."""
-        if not self._has_single_row_branch or not self._packs(mode) or mode.compiled or recorder is not NO_RECORDER:
+        if not self._is_converted or mode.compiled or recorder is not NO_RECORDER:
             return self._states(tokens, mode, recorder)
+
+        def of_any_rows() -> Tensor:
+            return self._states(tokens, mode, recorder) if mode.is_bounded else self._states_in_slices(tokens, mode)
+
+        if not self._packs(mode):
+            return of_any_rows()
         # One row with no padding has nothing to gain from the packing, which costs ONNX Runtime and LiteRT the most.
         mask = tokens["attention_mask"]
         is_one_full_row = tf.equal(tf.shape(mask)[0], 1) & (tf.size(mask) > 0) & (tf.reduce_min(mask) > 0)
-        return tf.cond(
-            is_one_full_row,
-            lambda: self._states(tokens, mode._replace(padded=True), recorder),
-            lambda: self._states(tokens, mode, recorder),
-        )
+        return tf.cond(is_one_full_row, lambda: self._states(tokens, mode._replace(padded=True), recorder), of_any_rows)
+
+    def _states_in_slices(self, tokens: Tokens, mode: Mode) -> Tensor:
+        """A few rows at a time, which bounds the memory of a user's model in ONNX and LiteRT."""
+        shape = tf.shape(tokens["attention_mask"])
+        size = tf.maximum(POSITIONS_AT_ONCE // tf.maximum(shape[1], 1), 1)
+
+        def of_slice(start: Tensor) -> tuple[Tensor, Tensor]:
+            rows = {name: values[start : start + size] for name, values in tokens.items()}
+            states = self._states(rows, mode, NO_RECORDER)
+            return start + size, tf.reshape(states, [-1, states.shape[-1]])
+
+        states = concat_loop(lambda start: start < shape[0], of_slice, tf.constant(0))
+        return tf.reshape(states, [shape[0], shape[1], states.shape[-1]])
 
     def _packs(self, mode: Mode) -> bool:
         return self.padding_free and not (mode.padded or is_compiling())
@@ -218,18 +236,18 @@ class Backbone:
     @contextlib.contextmanager
     def exported_to(self, destination: Destination) -> Iterator[None]:
         """Within this context LoRA is merged, and in ONNX and LiteRT a single row skips the packing."""
-        if destination.is_converted and (self.is_int8 or self._compute_dtype != "float32"):
-            destination.require_default("a model in int8" if self.is_int8 else f"a model in {self._compute_dtype}")
+        if destination.is_converted and self._compute_dtype != "float32":
+            destination.require_default(f"a model in {self._compute_dtype}")
         if self.lora is None and not destination.is_converted:  # The usual traces will do.
             yield
             return
         self.revision += 1
-        self._has_single_row_branch = destination.is_converted
+        self._is_converted = destination.is_converted
         try:
             with self.weights.with_lora_merged():
                 yield
         finally:
-            self._has_single_row_branch = False
+            self._is_converted = False
             self.revision += 1
 
     def to_int8(self) -> None:

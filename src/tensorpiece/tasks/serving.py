@@ -80,8 +80,7 @@ class Server:
     def in_graph(self, request: Request, inputs: Sequence[tf.Tensor], settings: Settings) -> Served:
         count = tf.shape(inputs[0])[0]
         if len(inputs) > 1:
-            problem = f"{' and '.join(request.inputs)} must be equally many."
-            count = checked(count, tf.equal(count, tf.shape(inputs[1])[0]), problem)
+            count = checked(count, tf.equal(count, tf.shape(inputs[1])[0]), _unequal_problem(request))
         tensors = _as_tensors(settings) | {"rows": tf.range(count)}
         return self._function(request, tensors)(list(inputs), tensors)
 
@@ -113,11 +112,12 @@ class Server:
             exporting.write(destination, default, others, metadata)
 
     def _on_bytes(self, destination: exporting.Destination, request: Request) -> exporting.Signature:
-        if request.jit_compile:
-            destination.require_default("`jit_compile=True`")
-
         def serve(*inputs: tf.Tensor) -> Served:
-            return self._serve(request, dict(zip(request.inputs, map(TextBytes, inputs), strict=True)), {})
+            data = [tf.cast(each, tf.int32) for each in inputs]
+            if len(data) > 1:
+                is_paired = tf.equal(tf.shape(data[0])[0], tf.shape(data[1])[0])
+                data = [checked(each, is_paired, _unequal_problem(request)) for each in data]
+            return self._serve(request, dict(zip(request.inputs, map(TextBytes, data), strict=True)), {})
 
         return exporting.Signature(serve, list(map(destination.text_spec, request.inputs)), [])
 
@@ -145,8 +145,6 @@ class Server:
 
 def network_outputs(run: Callable[[Tokens, Mode], tf.Tensor], tokens: Tokens, request: Request) -> tf.Tensor:
     """For a model's `serve`: runs its network on any number of ragged or dense rows."""
-    if request.is_converted:
-        return run(tokens, Mode())
     _, splits = flatten(tokens["input_ids"])
     rows = Rows({name: flatten(values)[0] for name, values in tokens.items()}, splits)
     return in_batches(lambda batch: float_outputs(run, batch, request), rows)
@@ -154,7 +152,7 @@ def network_outputs(run: Callable[[Tokens, Mode], tf.Tensor], tokens: Tokens, re
 
 def float_outputs(run: Callable[[Tokens, Mode], tf.Tensor], batch: Tokens, request: Request) -> tf.Tensor:
     """The network's outputs for one padded batch, as float32 that isn't NaN."""
-    return without_nan(tf.cast(run(batch, Mode(compiled=request.jit_compile)), tf.float32))
+    return without_nan(tf.cast(run(batch, Mode(compiled=request.jit_compile, is_bounded=True)), tf.float32))
 
 
 def without_nan(outputs: tf.Tensor) -> tf.Tensor:
@@ -170,6 +168,10 @@ def compiling(shapes: Sequence[Sequence[int]], run: Callable[..., tf.Tensor]) ->
 
     warmup = [{"shape_number": np.array([number], np.int32)} for number in range(len(shapes))]
     return exporting.Signature(compile_shape, [tf.TensorSpec([None], tf.int32, "shape_number")], warmup)
+
+
+def _unequal_problem(request: Request) -> str:
+    return f"{' and '.join(request.inputs)} must be equally many."
 
 
 def _as_tensors(settings: Settings) -> dict[str, tf.Tensor]:

@@ -11,9 +11,13 @@ from tensorpiece.common.rows import (
     previous,
     row_ids,
     slices,
+    totals_before,
     true_indices,
 )
 from tensorpiece.tokenizer.layer import Tokenizer
+from tensorpiece.tokenizer.portable.code_table import within
+from tensorpiece.tokenizer.portable.stream import is_edge
+from tensorpiece.tokenizer.portable.text_bytes import TextBytes, decoded
 from tensorpiece.tokenizer.sequence.truncation import Span
 from tensorpiece.tokenizer.spec_layer import definition_of
 from tensorpiece.tokenizer.text.normalizers import code_points
@@ -64,23 +68,32 @@ class TokenizedTexts:
     A word ends where the tokenizer's does, and also at each token in a script that is written without spaces.
     """
 
-    def __init__(self, tokenizer: Tokenizer, texts: tf.Tensor) -> None:
+    def __init__(self, tokenizer: Tokenizer, texts: tf.Tensor | TextBytes) -> None:
         fields, self.splits = token_ids(tokenizer, texts, return_offsets_mapping=True, return_word_ids=True)
         self.ids = fields["input_ids"]
         self.rows = row_ids(self.splits)
-        ended = tf.strings.join([repair_table().apply(texts), "."])
-        self._joined = tf.strings.reduce_join(ended)
-        codes, self._byte_offsets, _ = code_points.decode(self._joined[None])
-        self.origins = tf.cumsum(tf.strings.length(ended, "UTF8_CHAR"), exclusive=True)
+        self._texts = texts
+        if isinstance(texts, TextBytes):
+            codes = decoded(texts.joined(texts.sizes())).codes
+            self.origins = previous(true_indices(is_edge(codes)) + 1)
+            codes = tf.where(is_edge(codes), ord("."), codes)
+        else:
+            ended = tf.strings.join([repair_table().apply(texts), "."])
+            self._joined = tf.strings.reduce_join(ended)
+            codes, self._byte_offsets, _ = code_points.decode(self._joined[None])
+            self.origins = tf.cumsum(tf.strings.length(ended, "UTF8_CHAR"), exclusive=True)
+        self._codes = codes
 
         # A start moves forward and an end moves back, to the nearest character that is no white space.
-        visible = true_indices(~code_points.within(definition_of(tokenizer).spec.whitespace, codes))
-        offsets = fields["offset_mapping"] + gather(self.origins, self.rows)[:, None]
-        self.starts = gather(visible, tf.searchsorted(visible, offsets[:, 0]))
-        self.ends = gather(tf.concat([[0], visible + 1], 0), tf.searchsorted(visible, offsets[:, 1]))
+        is_visible = ~within(definition_of(tokenizer).spec.whitespace, codes)
+        visible = true_indices(is_visible)
+        visible_before = totals_before(tf.cast(is_visible, tf.int32))
+        offsets = fields["offset_mapping"] + tf.expand_dims(gather(self.origins, self.rows), 1)
+        self.starts = gather(visible, gather(visible_before, offsets[:, 0]))
+        self.ends = gather(tf.concat([[0], visible + 1], 0), gather(visible_before, offsets[:, 1]))
         self.is_blank = self.ends <= self.starts
 
-        is_spaceless = code_points.within(_SCRIPTS_WITHOUT_SPACES, codes)
+        is_spaceless = within(_SCRIPTS_WITHOUT_SPACES, codes)
         touches_spaceless = gather(is_spaceless | previous(is_spaceless), self.starts)
         # Several byte tokens may share one character. Only the first of them opens a word.
         opens_character = self.starts >= previous(self.ends)
@@ -94,10 +107,16 @@ class TokenizedTexts:
     def word_bounds(self) -> tuple[tf.Tensor, tf.Tensor]:
         """For each token, the start and the end of its word."""
         words = tf.cumsum(tf.cast(self.opens_word, tf.int32)) - 1
-        word_starts = tf.math.segment_min(self.starts, words)
-        word_ends = tf.math.segment_max(self.ends, words)
+        word_starts = tf.math.unsorted_segment_min(self.starts, words, tf.size(words))
+        word_ends = tf.math.unsorted_segment_max(self.ends, words, tf.size(words))
         return gather(word_starts, words), gather(word_ends, words)
 
     def text(self, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
         """The characters from each start to its end."""
-        return slices(self._joined, gather(self._byte_offsets, starts), gather(self._byte_offsets, ends))
+        if isinstance(self._texts, TextBytes):
+            zeros = tf.zeros_like(self._codes)
+            joined = code_points.encode(self._codes, zeros, zeros, 1).texts[0]
+            byte_offsets = totals_before(code_points.byte_sizes(self._codes))
+        else:
+            joined, byte_offsets = self._joined, self._byte_offsets
+        return slices(joined, gather(byte_offsets, starts), gather(byte_offsets, ends))

@@ -36,14 +36,24 @@ def encode(
     `max_length` is a tensor, so that one trace serves every length. `pad_id` replaces the tokenizer's.
     """
     pair = len(texts) == 2
-    frame = spec.template.frame(pair, options.add_special_tokens)
-    truncates = bool(options.truncation) and options.max_length is not None
-    budget = max_length - frame.special_count
     truncation = None
-    if truncates and not options.return_overflowing_tokens:
+    if _truncates(options) and not options.return_overflowing_tokens:
+        budget = max_length - spec.template.frame(pair, options.add_special_tokens).special_count
         truncation = Truncation(budget, options.truncation_side, pair and options.truncation == "longest_first")
-    tokens = _tokenize(encoder, options, texts, truncation)
+    return laid_out(spec, options, max_length, _tokenize(encoder, options, texts, truncation), pair, pad_id)
 
+
+def _truncates(options: Options) -> bool:
+    return bool(options.truncation) and options.max_length is not None
+
+
+def laid_out(
+    spec: Spec, options: Options, max_length: tf.Tensor, tokens: Rows, pair: bool, pad_id: int | None = None
+) -> Outputs:
+    """Truncates, adds the template and pads. For a pair, `tokens` has the first texts' rows and then the second's."""
+    frame = spec.template.frame(pair, options.add_special_tokens)
+    truncates = _truncates(options)
+    budget = max_length - frame.special_count
     whole = [Span(tokens.splits[:-1], lengths_of(tokens.splits))]
     if pair:
         starts, lengths = (tf.reshape(values, [2, tf.size(values) // 2]) for values in whole[0])

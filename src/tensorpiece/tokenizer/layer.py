@@ -22,7 +22,7 @@ from tensorpiece.tokenizer.encoding import SAMPLE_MAPPING, Outputs
 from tensorpiece.tokenizer.loading.loaded import Loaded
 from tensorpiece.tokenizer.options import OPTION_NAMES, Options, require_pad_token
 from tensorpiece.tokenizer.portable.text_bytes import TextBytes
-from tensorpiece.tokenizer.portable.tokenizer import not_portable
+from tensorpiece.tokenizer.spec import not_portable
 from tensorpiece.tokenizer.spec_layer import Definition, SpecLayer
 from tensorpiece.tokenizer.text.sharding import large_batch_bytes
 from tensorpiece.tokenizer.warmup import warmup_requests

@@ -19,6 +19,7 @@ from support import (
     TEXTS,
     assert_same,
     plain,
+    portable,
     reference,
     tokenizer,
 )
@@ -37,6 +38,8 @@ def test_checkpoint(name):
     texts = [*TEXTS, "``quoted'' '''", "def f():\n    return  1\n\n\n", "I'll we've DON'T 's'sx"]
     assert_same(ours, oracle, texts, padding=False)
     assert_same(ours, oracle, texts, texts[::-1], padding=False, max_length=41, **EVERYTHING)
+    if name != SMOL:  # It lacks some bytes.
+        assert_same(portable(ours), oracle, texts, texts[::-1], padding=False, max_length=41, **EVERYTHING)
     assert ours.vocab_size == len(oracle)
     for role in ("pad", "unk", "cls", "sep", "mask", "bos", "eos"):
         assert getattr(ours, f"{role}_token_id") == getattr(oracle, f"{role}_token_id")
@@ -48,13 +51,16 @@ def test_checkpoint(name):
 def test_any_text(name, texts):
     assert_same(tokenizer(name), reference(name), texts)
     assert_same(tokenizer(name), reference(name), texts, **EVERYTHING)
+    if name != SMOL:  # It lacks some bytes.
+        assert_same(portable(tokenizer(name)), reference(name), texts, **EVERYTHING)
 
 
 @pytest.mark.slow
 def test_every_assigned_code_point():
     characters = [chr(code) for code in (*range(0xD800), *range(0xF900, 0x20100), *range(0x20100, 0x110000, 97))]
     texts = ["".join(f"a{char}1{char} " for char in characters[i : i + 512]) for i in range(0, len(characters), 512)]
-    assert_same(tokenizer(MODERN), reference(MODERN), texts, padding=False, truncation=False, **EVERYTHING)
+    for ours in (tokenizer(MODERN), portable(tokenizer(MODERN))):
+        assert_same(ours, reference(MODERN), texts, padding=False, truncation=False, **EVERYTHING)
 
 
 @pytest.mark.parametrize(
@@ -80,7 +86,8 @@ def test_a_prefix_space_with_words_and_windows():
     assert plain(ours(["red", "fox"], is_split_into_words=True)["input_ids"]) == [0, 1275, 23602, 2]
     assert_same(ours, oracle, [text.split(" ") for text in TEXTS], is_split_into_words=True, **EVERYTHING)
     windows = {"max_length": 9, "stride": 2, "return_overflowing_tokens": True, "truncation_side": "left"}
-    assert_same(ours, oracle, [*TEXTS, "</s>red"], **windows, **EVERYTHING)
+    for route in (ours, portable(ours)):
+        assert_same(route, oracle, [*TEXTS, "</s>red"], **windows, **EVERYTHING)
 
 
 @pytest.mark.sweep

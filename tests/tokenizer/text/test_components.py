@@ -1,5 +1,6 @@
 """Tokenizers that users train, from random mixes of components. FUZZ_SEEDS runs more of them."""
 
+import functools
 import json
 import os
 import random
@@ -8,7 +9,7 @@ import pytest
 import tensorflow as tf
 import tokenizers
 import transformers
-from support import EVERYTHING, TEXTS, assert_same, plain
+from support import EVERYTHING, TEXTS, assert_same, plain, portable
 from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 import tensorpiece as tp
@@ -193,6 +194,53 @@ def test_random_mixes(seed):
     rows = oracle(texts)["input_ids"]
     rows += [choose.choices(range(backend.get_vocab_size()), k=9) for _ in range(99)]
     assert [text.decode() for text in plain(ours.decode(rows))] == backend.decode_batch(rows, False)
+
+
+PORTABLE_NORMALIZERS = [name for name in NORMALIZERS if not name.startswith(("Regex", "Prepend"))]
+PORTABLE_NORMALIZERS += [f"Regex {regex}" for regex in REGEXES[:2]]
+PORTABLE_SPLITS = [name for name in PRE_TOKENIZERS if name.startswith(("Bert", "WhitespaceS", "Punct", "Metaspace"))]
+
+
+def random_portable_tokenizer(choose, kind):
+    normalizing = choose.sample(PORTABLE_NORMALIZERS, choose.choice([0, 1, 2, 3]))
+    splitting = choose.sample(PORTABLE_SPLITS, choose.choice([0, 1, 2]))
+    if kind == "BPE":
+        splitting.append(choose.choice(list(PRE_TOKENIZERS)[-4:]))
+        model = models.BPE()
+        trainer = functools.partial(trainers.BpeTrainer, initial_alphabet=pre_tokenizers.ByteLevel.alphabet())
+    elif kind == "Unigram":  # Its scores use all 64 bits, so rounding decides its ties.
+        model, trainer = models.Unigram(), functools.partial(trainers.UnigramTrainer, unk_token="[UNK]")
+    else:
+        model, trainer = models.WordPiece(unk_token="[UNK]"), trainers.WordPieceTrainer
+    print(kind, normalizing, splitting)
+    backend = trained(
+        model,
+        trainer,
+        random_texts(choose, 300, [*choose.sample([part for part in PARTS if part != "\0"], 60), "00", "000"]),
+        normalizer=normalizers.Sequence([NORMALIZERS[name] for name in normalizing]),
+        pre_tokenizer=pre_tokenizers.Sequence([PRE_TOKENIZERS[name] for name in splitting]),
+        post_processor=TEMPLATE if kind == "Unigram" else choose.choice(PROCESSORS),
+    )
+    if kind == "BPE" and choose.random() < 0.5:  # A token may then rank before its parts.
+        pipeline = json.loads(backend.to_str())
+        choose.shuffle(pipeline["model"]["merges"])
+        backend = tokenizers.Tokenizer.from_str(json.dumps(pipeline))
+    flags = {flag: choose.random() < 0.4 for flag in ("single_word", "lstrip", "rstrip", "normalized")}
+    backend.add_tokens([AddedToken("<x>", **flags), AddedToken("c c", normalized=choose.random() < 0.5)])
+    return backend
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_mixes_without_tf_text(seed):
+    choose = random.Random(seed)
+    backend = random_portable_tokenizer(choose, ["Unigram", "BPE", "Unigram", "BPE", "WordPiece"][seed % 5])
+    texts = random_texts(choose, 400, [*PARTS, "<x>", "c c", "0", "000"])
+    texts += [choose.choice(["", "a.", "sSt"]) + part * count for part in "0a." for count in range(2, 40)]
+    oracle = oracle_of(backend)  # Reading JSON can change a score's last bit, so both must start from this one.
+    assert_same(
+        portable(tp.Tokenizer.from_tokenizer(oracle)), oracle, texts, padding=False, truncation=False, **EVERYTHING
+    )
 
 
 def test_the_quick_tour_from_a_file(tmp_path):

@@ -66,7 +66,7 @@ def add_random_tokens(choose, oracle):
     return contents
 
 
-def check_random_texts(choose, oracle, fragments, outputs, is_portable=False):
+def check_random_texts(choose, oracle, fragments, outputs):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         ours = tp.Tokenizer.from_config(tp.Tokenizer.from_tokenizer(oracle).get_config())
@@ -79,8 +79,7 @@ def check_random_texts(choose, oracle, fragments, outputs, is_portable=False):
         wanted = expected(oracle, texts, **common, **options)
         for row, text in enumerate(texts):
             assert {k: v[row] for k, v in actual.items()} == {k: v[row] for k, v in wanted.items()}, ascii(text)
-        if is_portable:
-            assert_portable_is_same(ours, raw, **common, **options)
+        assert_portable_is_same(ours, raw, **common, **options)
 
 
 @pytest.mark.sweep
@@ -98,11 +97,7 @@ def test_wordpiece(seed):
 
     oracle = edited_reference(bert_reference(tokens), edit)
     fragments = add_random_tokens(choose, oracle) + tokens[:20]
-    is_portable = oracle.backend_tokenizer.normalizer.clean_text and all(
-        token.content == token.content.strip() and "\ufffd" not in token.content
-        for token in oracle.added_tokens_decoder.values()
-    )
-    check_random_texts(choose, oracle, fragments, EVERYTHING, is_portable)
+    check_random_texts(choose, oracle, fragments, EVERYTHING)
 
 
 @pytest.mark.sweep

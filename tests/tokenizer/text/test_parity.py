@@ -25,6 +25,7 @@ from support import (
     expected,
     fresh_reference,
     plain,
+    portable,
     reference,
     tokenizer,
 )
@@ -42,6 +43,7 @@ def test_checkpoint(name):
     oracle = reference(name)
     assert_same(ours, oracle, TEXTS)
     assert_same(ours, oracle, TEXTS, TEXTS[::-1], max_length=41, **EVERYTHING)
+    assert_same(portable(ours), oracle, TEXTS, TEXTS[::-1], max_length=41, **EVERYTHING)
     assert ours.vocab_size == len(oracle)
     for role in ("pad", "unk", "cls", "sep", "mask", "bos", "eos"):
         assert getattr(ours, f"{role}_token_id") == getattr(oracle, f"{role}_token_id")
@@ -52,7 +54,7 @@ def test_checkpoint(name):
 def test_every_code_point(name):
     texts = [" ".join(f"a{char}b" for char in CHARACTERS[i : i + 512]) for i in range(0, len(CHARACTERS), 512)]
     assert_same(tokenizer(name), reference(name), texts, padding=False, truncation=False)
-    for start in range(0, len(texts), 512) if name != T5 else ():
+    for start in range(0, len(texts), 512):
         assert_portable_is_same(tokenizer(name), texts[start : start + 512], truncation=False)
 
 
@@ -70,6 +72,7 @@ def test_any_text_wordpiece(name, texts):
 @given(st.lists(st.text() | st.text("aeªé\u0301\u0323\u0653ا\u0600 \r\n\x01m.▁<>/s"), min_size=1, max_size=30))
 def test_any_text_unigram(name, texts):
     assert_same(tokenizer(name), reference(name), texts, return_word_ids=True)
+    assert_portable_is_same(tokenizer(name), texts, **EVERYTHING)
 
 
 @pytest.mark.parametrize("name", [T5, XLMR])
@@ -107,8 +110,7 @@ def test_invalid_utf8(name, rows):
     # Unigram offsets differ after a deleted character: see docs/tokenizers.md.
     for options in ({}, {"return_offsets_mapping": name != T5}):
         assert plain(tokenizer(name)(raw, **options)) == expected(reference(name), decoded, **options)
-    if name != T5:
-        assert_portable_is_same(tokenizer(name), raw)
+    assert_portable_is_same(tokenizer(name), raw, return_offsets_mapping=True, offset_unit="byte")
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from support import (
     mistral_file,
     mistral_reference,
     plain,
+    portable,
     reference,
     tokenizer,
 )
@@ -142,6 +143,20 @@ def test_every_code_point(pair):
     characters = all_characters()
     texts = ["a" + " A".join(characters[start : start + 64]) for start in range(0, len(characters), 64)]
     assert_same(*pair, texts, padding=False, truncation=False)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("settings", [{}, {"split_by_punct": True, "do_lower_case": True, "add_prefix_space": False}])
+@pytest.mark.parametrize("has_charsmap", [True, False])
+def test_deberta_without_tf_text(settings, has_charsmap, tmp_path):
+    oracle = MAKERS["deberta"](tmp_path)
+    if has_charsmap:
+        oracle = transformers.AutoTokenizer.from_pretrained(tmp_path, **settings)
+    else:
+        pieces = json.loads(oracle.backend_tokenizer.to_str())["model"]["vocab"]
+        oracle = transformers.DebertaV2Tokenizer(vocab=list(map(tuple, pieces)), **settings)
+    ours = portable(tp.Tokenizer.from_tokenizer(oracle))
+    assert_same(ours, oracle, SAMPLE + DOCS, padding=False, truncation=False, **EVERYTHING)
 
 
 def test_mistrals_cases():

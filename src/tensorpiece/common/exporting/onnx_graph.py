@@ -2,10 +2,12 @@
 
 import hashlib
 import itertools
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import onnx
+import tensorflow as tf
 from onnx import numpy_helper
 
 _LARGE_BYTES = 1024
@@ -13,14 +15,70 @@ _LARGE_BYTES = 1024
 
 def with_subgraphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     yield graph
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from with_subgraphs(attribute.g)
+    for subgraph in _subgraphs(graph):
+        yield from with_subgraphs(subgraph)
+
+
+def _subgraphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    return (attribute.g for node in graph.node for attribute in node.attribute if attribute.HasField("g"))
+
+
+def read_weights_from_outside_loops(main: onnx.GraphProto) -> None:
+    for graph in with_subgraphs(main):
+        for loop in (node for node in graph.node if node.op_type == "Loop"):
+            body = onnx.helper.get_node_attr_value(loop, "body")
+            _read_unchanged_state_from_outside(graph, loop, body)
+
+
+def _read_unchanged_state_from_outside(graph: onnx.GraphProto, loop: onnx.NodeProto, body: onnx.GraphProto) -> None:
+    """The converter hands each weight from one turn to the next. That copies it, and hides that it is a constant."""
+    results = {each.name for each in graph.output}
+    body_results = [each.name for each in body.output]
+    sources = {}
+    # Before the state, the inputs have a count and a condition, and the body's outputs have a condition.
+    for place in reversed(range(2, len(loop.input))):
+        name = body.input[place].name
+        if body_results[place - 1] == name and body_results.count(name) == 1 and loop.output[place - 2] not in results:
+            sources[name] = sources[loop.output[place - 2]] = loop.input[place]
+            del loop.input[place], body.input[place], body.output[place - 1], loop.output[place - 2]
+    _rename_inputs(graph, sources)
+
+
+def _rename_inputs(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
+    for inner in with_subgraphs(graph):
+        for node in inner.node:
+            if not names.keys().isdisjoint(node.input):
+                node.input[:] = [names.get(name, name) for name in node.input]
+
+
+def store_weights(main: onnx.GraphProto, weights: Mapping[str, tf.Tensor]) -> None:
+    """Turns these inputs into constants.
+
+    ONNX Runtime prepares a matrix for fast products only if it is stored in the product's own graph or the next one
+    out. So each goes into the innermost graph that holds all its readers.
+    """
+    for given in [each for each in main.input if each.name in weights]:
+        main.input.remove(given)
+
+    def store(graph: onnx.GraphProto, names: set[str]) -> None:
+        subgraphs = list(_subgraphs(graph))
+        read_inside = [_read_in(with_subgraphs(subgraph)) & names for subgraph in subgraphs]
+        counts = Counter(itertools.chain(*read_inside))
+        here = _read_in([graph]) & names | {name for name, count in counts.items() if count > 1}
+        for name in sorted(here):
+            graph.initializer.append(numpy_helper.from_array(np.asarray(weights[name]), name))
+        for subgraph, read in zip(subgraphs, read_inside, strict=True):
+            store(subgraph, read - here)
+
+    store(main, set(weights))
+
+
+def _read_in(graphs: Iterable[onnx.GraphProto]) -> set[str]:
+    return {name for graph in graphs for node in graph.node for name in node.input}
 
 
 def store_constants_once(main: onnx.GraphProto) -> None:
-    """The converter copies an embedding into each branch that reads it. A branch can read the main graph's too."""
+    """The converter copies a table into each branch that reads it. A branch can read the main graph's too."""
     names: dict[tuple[int, tuple[int, ...], bytes], str] = {}
     for graph in with_subgraphs(main):
         outputs = {output.name for output in graph.output}
@@ -38,9 +96,7 @@ def store_constants_once(main: onnx.GraphProto) -> None:
                 main.initializer[-1].name = names[key]
             renamed[constant.name] = names[key]
             graph.initializer.remove(constant)
-        for inner in with_subgraphs(graph):
-            for node in inner.node:
-                node.input[:] = [renamed.get(name, name) for name in node.input]
+        _rename_inputs(graph, renamed)
 
 
 def respell_for_fusion(main: onnx.GraphProto) -> None:
@@ -82,7 +138,7 @@ def respell_for_fusion(main: onnx.GraphProto) -> None:
 
 
 def _drop_unread(graphs: list[onnx.GraphProto]) -> None:
-    read = {name for graph in graphs for node in graph.node for name in node.input}
+    read = _read_in(graphs)
     read |= {output.name for graph in graphs for output in graph.output}
     for graph in graphs:
         for node in [node for node in graph.node if node.op_type == "Reciprocal" and node.output[0] not in read]:

@@ -8,14 +8,13 @@ import tensorflow as tf
 
 from tensorpiece.common import files
 from tensorpiece.common.arguments import one_of
-from tensorpiece.common.exporting.litert import to_litert
-from tensorpiece.common.exporting.onnx import require_onnx_extra, to_onnx
+from tensorpiece.common.exporting import conversion
+from tensorpiece.common.exporting.onnx import require_onnx_extra
 from tensorpiece.common.exporting.signatures import Signature, on_examples
 from tensorpiece.common.exporting.warmup import write_warmup
 from tensorpiece.common.staging import staged, staged_file
 
 SAVED_MODEL = "tf_saved_model"
-_CONVERTERS = {"onnx": to_onnx, "litert": to_litert}
 _EXTRA_ASSETS = "assets.extra"
 _STALE_FILES = ("variables/variables.data-?????-of-?????", f"{_EXTRA_ASSETS}/tensorpiece_options.json")
 
@@ -30,13 +29,21 @@ class Destination(NamedTuple):
 
     @property
     def is_converted(self) -> bool:
-        """Whether it is for a runtime that has no strings, and can't raise an error."""
+        """Whether it is for a runtime that has no strings."""
         return self.format != SAVED_MODEL
 
     def text_spec(self, name: str, shape: Sequence[int | None] = (None,)) -> tf.TensorSpec:
         return (
             tf.TensorSpec([None, None], tf.uint8, name) if self.is_converted else tf.TensorSpec(shape, tf.string, name)
         )
+
+    def compiles(self, jit_compile: bool | None) -> bool | None:
+        """What `jit_compile` means here. ONNX and LiteRT have no XLA, so for them None is False."""
+        if not self.is_converted:
+            return jit_compile
+        if jit_compile is not None and one_of("jit_compile", jit_compile, (True, False)):
+            self.require_default("`jit_compile=True`")
+        return False
 
     def require_default(self, what: str) -> None:
         if self.is_portable:
@@ -62,7 +69,7 @@ def destination(
             raise ValueError(
                 f'For a {ending} file pass `format="{meant}"`. For a folder, say `format="{SAVED_MODEL}"`.'
             )
-    format = one_of("format", SAVED_MODEL if format is None else format, (SAVED_MODEL, *_CONVERTERS))
+    format = one_of("format", SAVED_MODEL if format is None else format, (SAVED_MODEL, *conversion.CONVERTERS))
     is_portable = one_of("portable", format != SAVED_MODEL if portable is None else portable, (True, False))
     if format != SAVED_MODEL and not is_portable:
         raise ValueError(f'`format="{format}"` is always portable. Drop `portable=False`.')
@@ -85,8 +92,7 @@ def write(
 ) -> None:
     """`metadata` has small texts by name. `resources` are the lookup tables that the graphs use."""
     if where.is_converted:
-        function = _traced(default._replace(tries_warmup=False)).function
-        converted = _CONVERTERS[where.format](function, metadata or {})
+        converted = conversion.converted(where.format, default, metadata or {})
         with staged_file(where.path) as new:
             new.write_bytes(converted)
     else:

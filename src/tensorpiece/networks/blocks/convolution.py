@@ -25,6 +25,11 @@ class Convolution(Linear):
         positions = ops.where(is_real, context.positions, -self.taps)
         neighbours = []
         for offset in range(-(self.taps // 2), self.taps // 2 + 1):
-            is_neighbour = ops.equal(ops.roll(positions, -offset, axis=0), positions + offset)
-            neighbours.append(ops.roll(states, -offset, axis=0) * ops.cast(is_neighbour, states.dtype)[:, None])
+            is_neighbour = ops.equal(_rolled(positions, offset), positions + offset)
+            neighbours.append(_rolled(states, offset) * ops.expand_dims(ops.cast(is_neighbour, states.dtype), 1))
         return self(ops.concatenate(neighbours, axis=-1))
+
+
+def _rolled(values: Tensor, offset: int) -> Tensor:
+    """The value `offset` places further on, around the end. LiteRT has no `roll`."""
+    return ops.concatenate([values[offset:], values[:offset]]) if offset else values

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 
+from tensorpiece.common.converting import is_converting
 from tensorpiece.networks.tensors import Tensor, cast
 
 _LARGEST = 127
@@ -34,6 +35,9 @@ def quantized(weight: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
 def product(values: Tensor, weight: Tensor, vectors: Mapping[str, Tensor]) -> Tensor:
     """`[rows, inputs]` times the two results of `quantized` -> `[rows, outputs]` in float32."""
     values = cast(values, "float32") * cast(vectors["input_scales"], "float32")
+    if is_converting():
+        # The file holds the int8 weight. ONNX Runtime casts it when it loads, and LiteRT multiplies in int8 by itself.
+        return tf.matmul(values, cast(weight, "float32"), transpose_b=True) * cast(vectors["scales"], "float32")
     least = tf.reduce_min(values, axis=1, keepdims=True)
     most = tf.reduce_max(values, axis=1, keepdims=True)
     middles = (most + least) / 2

@@ -23,6 +23,7 @@ from tensorpiece.tasks.inference import Answers, Served, in_batches
 from tensorpiece.tasks.serving import Request, float_outputs
 from tensorpiece.tasks.tokenized_texts import TokenizedTexts
 from tensorpiece.tasks.windows import question_windows
+from tensorpiece.tokenizer.layer import recorded_options
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
@@ -33,6 +34,7 @@ class QuestionAnswerer(TaskModel):
     """
 
     task = ANSWER
+    _is_portable = True
     input_names = ("question", "context")
     _objective = answering_objective()
 
@@ -75,9 +77,16 @@ class QuestionAnswerer(TaskModel):
         verbose: bool | None = None,
         filepath: Location | None = None,
     ) -> None:
-        """Writes a SavedModel that takes `question` and `context`, and gives what `infer` does."""
+        """Writes a SavedModel that takes `question` and `context`, and gives what `infer` does.
+
+        ONNX and LiteRT give no `answer`. It is the characters of the context from `start` to `end`.
+        """
         destination = self._destination(path, filepath, format, portable, warmup, default_signature, verbose)
-        self._server.export(destination, self._asking(handle_impossible_answer, jit_compile))
+        request = self._asking(handle_impossible_answer, destination.compiles(jit_compile))
+        metadata = recorded_options(
+            self.tokenizer, handle_impossible_answer=handle_impossible_answer, int8=self._backbone.is_int8
+        )
+        self._server.export(destination, request, metadata=metadata)
 
     def _asking(self, handle_impossible_answer: bool, jit_compile: bool | None) -> Request:
         may_decline = one_of("handle_impossible_answer", handle_impossible_answer, (True, False))
@@ -95,12 +104,14 @@ class QuestionAnswerer(TaskModel):
         starts, ends, scores = (gather(of_windows[name], chosen) for name in ("start", "end", "score"))
         if dict(request.static)["may_decline"]:
             # As in the pipeline of transformers 4, "no answer" has its score from the window that doubts it most.
-            no_answer = tf.math.segment_min(of_windows["no_answer"], windows.texts)
+            no_answer = tf.math.unsorted_segment_min(of_windows["no_answer"], windows.texts, tf.size(chosen))
             starts = tf.where(scores >= no_answer, starts, 0)
             ends = tf.where(scores >= no_answer, ends, 0)
             scores = tf.maximum(scores, no_answer)
-        answers = tokenized.text(starts + tokenized.origins, ends + tokenized.origins)
-        return {"answer": answers, "start": starts, "end": ends, "score": scores}
+        answers = {"start": starts, "end": ends, "score": scores}
+        if request.is_converted:
+            return answers
+        return {"answer": tokenized.text(starts + tokenized.origins, ends + tokenized.origins)} | answers
 
     def _answers_of_windows(self, batch: dict[str, tf.Tensor], request: Request) -> Served:
         logits = float_outputs(self._outputs, batch, request)
@@ -109,12 +120,13 @@ class QuestionAnswerer(TaskModel):
         # Training points at a window's first token where it has no answer, so that token shares the probability.
         can_be_chosen = batch["is_context"] | tf.equal(tf.range(tf.shape(logits)[1]), 0)
         # `[windows, 2, width]`, for the start and the end.
-        probabilities = tf.nn.softmax(tf.where(can_be_chosen[:, None], tf.transpose(logits, [0, 2, 1]), IMPOSSIBLE))
+        logits = tf.where(tf.expand_dims(can_be_chosen, 1), tf.transpose(logits, [0, 2, 1]), IMPOSSIBLE)
+        probabilities = tf.nn.softmax(logits)
         chosen = tf.gather(probabilities, spans.columns, batch_dims=2)
         return {
             "sum": spans.sums,
             "start": starts,
             "end": ends,
             "score": tf.where(spans.exists, tf.reduce_prod(chosen, 1), 0),
-            "no_answer": tf.reduce_prod(probabilities[..., 0], 1),
+            "no_answer": tf.reduce_prod(probabilities[:, :, 0], 1),
         }

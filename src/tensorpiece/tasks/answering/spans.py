@@ -22,28 +22,32 @@ class Spans(NamedTuple):
 
 def best_spans(logits: tf.Tensor, is_allowed: tf.Tensor) -> Spans:
     """From `[windows, width, 2]` logits: the span of at most 30 allowed tokens with the highest sum."""
-    starts, ends = tf.unstack(tf.where(is_allowed[..., None], logits, IMPOSSIBLE), 2, axis=2)
+    starts, ends = (tf.where(is_allowed, logits[:, :, side], IMPOSSIBLE) for side in (0, 1))
+    ends = tf.pad(ends, [[0, 0], [0, LONGEST_ANSWER]], constant_values=IMPOSSIBLE)
+    last_tokens = tf.expand_dims(tf.range(tf.shape(starts)[1]), 1) + tf.range(LONGEST_ANSWER)
     # `[windows, width, 30]`: the sum for each first token and each length.
-    sums = starts[..., None] + tf.signal.frame(ends, LONGEST_ANSWER, 1, pad_end=True, pad_value=IMPOSSIBLE)
+    sums = tf.expand_dims(starts, 2) + tf.gather(ends, last_tokens, axis=1)
     candidates = tf.reshape(sums, [tf.shape(sums)[0], tf.shape(sums)[1] * LONGEST_ANSWER])
     best_sums = tf.reduce_max(candidates, 1)
     best = tf.argmax(candidates, 1, tf.int32)
     first = best // LONGEST_ANSWER
     exists = best_sums > IMPOSSIBLE / 2
-    return Spans(best_sums, tf.where(exists[:, None], tf.stack([first, first + best % LONGEST_ANSWER], 1), 0), exists)
+    columns = tf.stack([first, first + best % LONGEST_ANSWER], 1)
+    return Spans(best_sums, tf.where(tf.expand_dims(exists, 1), columns, 0), exists)
 
 
 def best_windows(sums: tf.Tensor, owners: tf.Tensor) -> tf.Tensor:
     """Each example's first window with its highest sum. `owners` numbers each window's example from 0, in order."""
-    is_best = tf.equal(sums, gather(tf.math.segment_max(sums, owners), owners))
+    example_count = tf.maximum(tf.reduce_max(owners), -1) + 1
+    is_best = tf.equal(sums, gather(tf.math.unsorted_segment_max(sums, owners, example_count), owners))
     count = tf.size(is_best)
-    return tf.math.segment_min(tf.where(is_best, tf.range(count), count - 1), owners)
+    return tf.math.unsorted_segment_min(tf.where(is_best, tf.range(count), count - 1), owners, example_count)
 
 
 def word_bounds(tokenized: TokenizedTexts, windows: Windows) -> tf.Tensor:
     """`[positions, 2]`: the start and end of each token's word in its context, or -1 outside the context."""
-    bounds = tf.stack(tokenized.word_bounds(), 1) - gather(tokenized.origins, tokenized.rows)[:, None]
-    bounds = tf.where(tokenized.is_blank[:, None], -1, bounds)
+    bounds = tf.stack(tokenized.word_bounds(), 1) - tf.expand_dims(gather(tokenized.origins, tokenized.rows), 1)
+    bounds = tf.where(tf.expand_dims(tokenized.is_blank, 1), -1, bounds)
     return gather(tf.pad(bounds, [[1, 0], [0, 0]], constant_values=-1), windows.tokens + 1)
 
 

@@ -139,8 +139,10 @@ class TextClassifier(TaskModel):
                 "This model has one logit, as rerankers do. To score a query with a passage, export it with "
                 "`pairs=True`. If it is for single texts, say `pairs=False`."
             )
-        request = self._request(text_names(pairs or False), jit_compile, top_k=optional_integer("top_k", top_k))
-        metadata = recorded_options(self.tokenizer)
+        request = self._request(
+            text_names(pairs or False), destination.compiles(jit_compile), top_k=optional_integer("top_k", top_k)
+        )
+        metadata = recorded_options(self.tokenizer, int8=self._backbone.is_int8)
         if destination.is_converted:
             metadata["labels"] = json.dumps(self.labels)
         self._server.export(destination, request, metadata=metadata)

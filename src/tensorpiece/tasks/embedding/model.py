@@ -155,8 +155,9 @@ class TextEmbedder(TaskModel):
         """Writes a SavedModel that takes `text`, and gives what `infer` does with this prompt."""
         destination = self._destination(path, filepath, format, portable, warmup, default_signature, verbose)
         prompt = self._prompt(prompt_name, prompt)
-        request = self._request(self.input_names, jit_compile, prompt=prompt)
-        self._server.export(destination, request, metadata=recorded_options(self.tokenizer, prompt=prompt))
+        request = self._request(self.input_names, destination.compiles(jit_compile), prompt=prompt)
+        metadata = recorded_options(self.tokenizer, prompt=prompt, int8=self._backbone.is_int8)
+        self._server.export(destination, request, metadata=metadata)
 
     def _prompt(self, name: str | None = None, prompt: str | None = None) -> str:
         if prompt is not None:

@@ -1,5 +1,6 @@
 """The `TokenClassifier` model."""
 
+import json
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ import tensorflow as tf
 from tensorpiece.checkpoints.pretrained import Pretrained
 from tensorpiece.common.arguments import one_of
 from tensorpiece.common.files import Location
-from tensorpiece.common.rows import flatten, gather, lengths_of, true_indices
+from tensorpiece.common.rows import flatten, gather, lengths_of, totals_before, true_indices
 from tensorpiece.common.strings import as_strings
 from tensorpiece.encoder.layer import Encoder
 from tensorpiece.model.datasets import BATCH_SIZE
@@ -26,6 +27,7 @@ from tensorpiece.tasks.tagging.objective import tagging_objective
 from tensorpiece.tasks.tagging.parser import Pieces, TaggingParser, checked_words, read_words
 from tensorpiece.tasks.tokenized_texts import TokenizedTexts
 from tensorpiece.tasks.windows import entity_windows
+from tensorpiece.tokenizer.layer import recorded_options
 from tensorpiece.tokenizer.sequence.padding import pad_rows, padded_width
 
 
@@ -37,6 +39,7 @@ class TokenClassifier(TaskModel):
     """
 
     task = TOKEN
+    _is_portable = True
     _parser: TaggingParser
 
     def __init__(
@@ -105,11 +108,20 @@ class TokenClassifier(TaskModel):
         verbose: bool | None = None,
         filepath: Location | None = None,
     ) -> None:
-        """Writes a SavedModel that gives what `infer` does. Its `text` is a vector, or words padded with ""."""
-        takes_words = one_of("is_split_into_words", is_split_into_words, (True, False))
-        request = self._request(["text"], jit_compile)._replace(takes_words=takes_words)
+        """Writes a SavedModel that gives what `infer` does. Its `text` is a vector, or words padded with "".
+
+        ONNX and LiteRT give no `text`, and `label_id` for `label`. The file's metadata has the names in `labels`.
+        """
         destination = self._destination(path, filepath, format, portable, warmup, default_signature, verbose)
-        self._server.export(destination, request)
+        if one_of("is_split_into_words", is_split_into_words, (True, False)):
+            destination.require_default("`is_split_into_words=True`")
+        request = self._request(["text"], destination.compiles(jit_compile))._replace(takes_words=is_split_into_words)
+        metadata = recorded_options(
+            self.tokenizer, is_split_into_words=is_split_into_words, int8=self._backbone.is_int8
+        )
+        if destination.is_converted:
+            metadata["labels"] = json.dumps(self._parser.scheme.entity_names)
+        self._server.export(destination, request, metadata=metadata)
 
     def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
         texts = inputs["text"]
@@ -120,18 +132,19 @@ class TokenClassifier(TaskModel):
         windows = entity_windows(self.tokenizer, tokenized)
 
         def central_logits(batch: dict[str, tf.Tensor]) -> tf.Tensor:
-            return tf.boolean_mask(float_outputs(self._outputs, batch, request), batch["is_central"])
+            logits = tf.reshape(float_outputs(self._outputs, batch, request), [-1, len(self.labels)])
+            return gather(logits, true_indices(tf.reshape(batch["is_central"], [-1])))
 
         logits = in_batches(central_logits, windows.rows)
         first_tokens = true_indices(tokenized.opens_word & ~tokenized.is_blank)
         probabilities = tf.nn.softmax(gather(logits, first_tokens))
-        answers = self._entities(tokenized, first_tokens, probabilities, tf.shape(texts)[0])
+        answers = self._entities(tokenized, first_tokens, probabilities, request)
         if request.takes_words:
             answers["tags"] = self._word_tags(texts, pieces, tf.argmax(probabilities, 1, tf.int32))
         return answers
 
     def _entities(
-        self, tokenized: TokenizedTexts, first_tokens: tf.Tensor, probabilities: tf.Tensor, count: tf.Tensor
+        self, tokenized: TokenizedTexts, first_tokens: tf.Tensor, probabilities: tf.Tensor, request: Request
     ) -> Served:
         """From `[words, tags]` probabilities. The outputs are `[texts, entities]`."""
         scheme = self._parser.scheme
@@ -145,19 +158,29 @@ class TokenClassifier(TaskModel):
         first_words = true_indices(opens & scheme.is_entity(tags))
         entities = gather(runs, first_words)
         starts = gather(word_starts, first_words)
-        ends = gather(tf.math.segment_max(word_ends, runs), entities)
+        count = tf.size(runs)
+        ends = gather(tf.math.unsorted_segment_max(word_ends, runs, count), entities)
+        sums = tf.math.unsorted_segment_sum(tf.reduce_max(probabilities, 1), runs, count)
+        sizes = lengths_of(tf.concat([true_indices(opens), [count]], 0))
         rows = gather(rows, first_words)
         found = {
-            "label": gather(tf.constant(scheme.entity_names), gather(tags, first_words)),
             "start": starts - gather(tokenized.origins, rows),
             "end": ends - gather(tokenized.origins, rows),
-            "score": gather(tf.math.segment_mean(tf.reduce_max(probabilities, 1), runs), entities),
-            "text": tokenized.text(starts, ends),
+            "score": gather(sums, entities) / tf.cast(gather(sizes, entities), tf.float32),
         }
-        splits = tf.searchsorted(rows, tf.range(count + 1))
+        counts = tf.scatter_nd(tf.expand_dims(rows, 1), tf.ones_like(rows), tf.shape(tokenized.origins))
+        splits = totals_before(counts)
         width = padded_width(splits, None, None)
-        padded = {name: pad_rows(values, splits, width, 0, "right") for name, values in found.items()}
-        return padded | {"count": lengths_of(splits)}
+        names = scheme.entity_names
+        if request.is_converted:
+            label_ids = gather([names.index(name) for name in names], gather(tags, first_words))
+            answers = {"label_id": pad_rows(label_ids, splits, width, -1, "right")}
+        else:
+            found = {"label": gather(tf.constant(names), gather(tags, first_words)), **found}
+            found["text"] = tokenized.text(starts, ends)
+            answers = {}
+        answers |= {name: pad_rows(values, splits, width, 0, "right") for name, values in found.items()}
+        return answers | {"count": counts}
 
     def _word_tags(self, words: tf.Tensor, pieces: Pieces, piece_tags: tf.Tensor) -> tf.Tensor:
         """A tag for each of `[texts, words]`. A word with no token is outside any entity, and padding gets ""."""

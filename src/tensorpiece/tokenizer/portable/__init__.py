@@ -1,4 +1,4 @@
-"""BERT's tokenizer from gathers and arithmetic alone, for runtimes that lack TF Text's kernels.
+"""Tokenizing with gathers and arithmetic alone, for runtimes that lack TF Text's kernels.
 
-All texts of a batch run as one vector, in which a mark ends each text. No tensor is ever empty, which LiteRT needs.
+This folder has what all components share. Each component's own portable steps are in its file under `text/`.
 """

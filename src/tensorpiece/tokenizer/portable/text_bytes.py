@@ -1,15 +1,16 @@
 """Texts as one vector of bytes, and that as code points."""
 
+from typing import NamedTuple
+
 import numpy as np
 import tensorflow as tf
 
-from tensorpiece.common.rows import gather, previous, true_indices
+from tensorpiece.common.rows import gather, true_indices
 from tensorpiece.tokenizer.kernels.character_table import REPLACEMENT_CHARACTER
-from tensorpiece.tokenizer.spec import CODE_POINTS
+from tensorpiece.tokenizer.portable.stream import END_OF_TEXT, shifted
 
-# What ends a text: one more than any byte, and then one more than any code point.
-_END_BYTE = 256
-END_OF_TEXT = CODE_POINTS
+# What ends a text: one more than any byte.
+END_BYTE = 256
 
 
 class TextBytes:
@@ -21,15 +22,26 @@ class TextBytes:
     def __init__(self, texts: tf.Tensor) -> None:
         self.texts = texts
 
-    def joined(self) -> tf.Tensor:
-        """All bytes as int32, with `_END_BYTE` after each text."""
+    def sizes(self) -> tf.Tensor:
+        """The bytes of each text. NULs at its end can't be told from padding."""
+        if self.texts.dtype == tf.string:
+            return tf.strings.length(self.texts)
+        data = self._with_end_bytes()
+        is_text = (data > 0) & (data < END_BYTE)
+        return tf.reduce_max(tf.where(is_text, tf.range(tf.shape(data)[1]) + 1, 0), 1)
+
+    def joined(self, sizes: tf.Tensor) -> tf.Tensor:
+        """All bytes as int32, with `END_BYTE` after each text."""
         if self.texts.dtype == tf.string:
             data = tf.io.decode_raw(tf.strings.reduce_join(tf.strings.join([self.texts, "\0"])), tf.uint8)
-            ends = tf.cumsum(tf.strings.length(self.texts) + 1) - 1
-            return tf.tensor_scatter_nd_add(tf.cast(data, tf.int32), ends[:, None], tf.fill(tf.shape(ends), _END_BYTE))
-        data = tf.reshape(tf.pad(tf.cast(self.texts, tf.int32), [[0, 0], [0, 1]], constant_values=_END_BYTE), [-1])
-        # BERT deletes NUL, but one still parts the letters of a special token. So the first of each run stays.
-        return gather(data, true_indices(data + previous(data) > 0))
+            ends = tf.cumsum(sizes + 1) - 1
+            return tf.tensor_scatter_nd_add(tf.cast(data, tf.int32), ends[:, None], tf.fill(tf.shape(ends), END_BYTE))
+        data = self._with_end_bytes()
+        is_kept = (tf.range(tf.shape(data)[1]) < tf.expand_dims(sizes, 1)) | (data >= END_BYTE)
+        return gather(tf.reshape(data, [-1]), true_indices(tf.reshape(is_kept, [-1])))
+
+    def _with_end_bytes(self) -> tf.Tensor:
+        return tf.pad(tf.cast(self.texts, tf.int32), [[0, 0], [0, 1]], constant_values=END_BYTE)
 
 
 def after_prompt(prompt: str | tf.Tensor, texts: tf.Tensor | TextBytes) -> tf.Tensor | TextBytes:
@@ -42,38 +54,48 @@ def after_prompt(prompt: str | tf.Tensor, texts: tf.Tensor | TextBytes) -> tf.Te
 
 
 def _by_first_byte() -> np.ndarray:
-    """For each byte that starts a character: its bits, the character's bytes, and its lowest and highest code point."""
-    table = np.tile(np.array([REPLACEMENT_CHARACTER, 1, 0, END_OF_TEXT], np.int32), (_END_BYTE + 1, 1))
+    """For each byte that starts a character: its bits, the character's bytes, and the range of its second byte."""
+    table = np.tile(np.array([REPLACEMENT_CHARACTER, 1, 0x80, 0xBF], np.int32), (END_BYTE + 1, 1))
     table[:0x80, 0] = range(0x80)
-    table[_END_BYTE, 0] = END_OF_TEXT
-    for size, first, stop, lowest in ((2, 0xC0, 0xE0, 0x80), (3, 0xE0, 0xF0, 0x800), (4, 0xF0, 0xF8, 0x10000)):
-        table[first:stop] = [(bits, size, lowest, CODE_POINTS - 1) for bits in range(stop - first)]
+    table[END_BYTE, 0] = END_OF_TEXT
+    for size, first, stop in ((2, 0xC2, 0xE0), (3, 0xE0, 0xF0), (4, 0xF0, 0xF5)):
+        table[first:stop, 0] = np.arange(first, stop) % (0x80 >> size)
+        table[first:stop, 1] = size
+    # These would give an overlong form, a surrogate, or a number past the last code point.
+    table[[0xE0, 0xF0], 2] = 0xA0, 0x90
+    table[[0xED, 0xF4], 3] = 0x9F, 0x8F
     return np.ascontiguousarray(table.T)
 
 
-_BITS, _SIZES, _LOWEST, _HIGHEST = _by_first_byte()
+_BITS, _SIZES, _LOWEST_SECOND, _HIGHEST_SECOND = _by_first_byte()
 
 
-def code_points(data: tf.Tensor) -> tf.Tensor:
-    """A byte that is part of no character gives U+FFFD. An encoded surrogate stays, and is deleted later."""
-    is_ascii = tf.reduce_max(tf.where(data < _END_BYTE, data, 0)) < 0x80
-    return tf.cond(is_ascii, lambda: gather(_BITS, data), lambda: _decoded(data))
+class Decoded(NamedTuple):
+    codes: tf.Tensor
+    starts: tf.Tensor  # Each character's position among the bytes.
 
 
-def _decoded(data: tf.Tensor) -> tf.Tensor:
+def decoded(data: tf.Tensor) -> Decoded:
+    """As in Python, invalid UTF-8 gives one U+FFFD for each stray byte, and one for each character that breaks off."""
+    is_ascii = tf.reduce_max(data % END_BYTE) < 0x80
+    return tf.cond(is_ascii, lambda: Decoded(gather(_BITS, data), tf.range(tf.size(data))), lambda: _decoded(data))
+
+
+def _decoded(data: tf.Tensor) -> Decoded:
     """`61 C3 A9 FF` has the sizes `1 2 1 1`. `C3` takes the bits of `A9` and uses it up, which gives `61 E9 FFFD`."""
-    count = tf.size(data)
     sizes = gather(_SIZES, data)
     codes = gather(_BITS, data)
     is_valid = sizes > 0
-    ahead = tf.pad(data - 0x80, [[0, 3]], constant_values=-1)
+    is_used_up = ~is_valid
     for distance in (1, 2, 3):
-        bits = tf.slice(ahead, [distance], [count])
+        byte = shifted(data, distance)
+        lowest, highest = 0x80, 0xBF
+        if distance == 1:
+            lowest, highest = gather(_LOWEST_SECOND, data), gather(_HIGHEST_SECOND, data)
         is_needed = sizes > distance
-        codes = tf.where(is_needed, codes * 64 + bits, codes)
-        is_valid &= ~is_needed | ((bits >= 0) & (bits < 64))
-    is_valid &= (codes >= gather(_LOWEST, data)) & (codes <= gather(_HIGHEST, data))
-
-    behind = tf.pad(tf.where(is_valid, sizes, 1), [[3, 0]])
-    is_used_up = (behind[2:-1] > 1) | (behind[1:-2] > 2) | (behind[:-3] > 3)
-    return gather(tf.where(is_valid, codes, REPLACEMENT_CHARACTER), true_indices(~is_used_up))
+        is_taken = is_valid & is_needed & (byte >= lowest) & (byte <= highest)
+        codes = tf.where(is_taken, codes * 64 + (byte - 0x80), codes)
+        is_valid &= is_taken | ~is_needed
+        is_used_up |= shifted(is_taken, -distance)
+    starts = true_indices(~is_used_up)
+    return Decoded(gather(tf.where(is_valid, codes, REPLACEMENT_CHARACTER), starts), starts)

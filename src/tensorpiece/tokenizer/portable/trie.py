@@ -1,116 +1,115 @@
-"""Finds the longest entry that starts at each position, and follows such matches from one to the next."""
+"""A map from sequences of numbers to numbers, which a graph can walk from many positions at once."""
 
-from collections import deque
+import functools
+import itertools
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tensorpiece.common.graph import loop
-from tensorpiece.common.rows import gather, true_indices
+from tensorpiece.common.graph import constant
+from tensorpiece.common.rows import gather
+from tensorpiece.tokenizer.portable.chains import repeat
 
-NO_MATCH = -1
-_DEAD = 0
-_ROOT = 1
+DEAD = 0
+ROOT = 1
 # A turn of a loop costs as much as several ops.
 _STEPS_IN_A_TURN = 3
-# After so many places that don't fit, a node's children go behind all others.
-_MOST_TRIES = 200
+_SYMBOL_BITS = 32
 
 
 class Trie:
-    """A double array: a node's child for a symbol is at `base[node] + symbol`, if `parent` there names that node.
+    """Each node has a small hash table of its children, with no collisions.
 
-    A child always has a higher number than its parent. So the deepest node that a walk has reached is its highest.
+    The child for a symbol is the node `base + symbol % size`, if that node has this symbol, and otherwise `DEAD`. A
+    node with children for `a`, `c` and `e`, which are 97, 99 and 101, has the size 3, and its children lie in the order
+    `c a e`. A child has a higher number than its parent, so the deepest node that a walk has reached is its highest.
+
+    Args:
+        entries: The value of each sequence. No symbol is negative.
+        missing: The value of all other sequences.
     """
 
-    def __init__(self, entries: Mapping[tuple[int, ...], int], symbol_count: int) -> None:
-        """The symbols are from 1 up to `symbol_count`."""
-        self._depth = max(map(len, entries))
-        self._bases, self._parents, self._values, self._lengths = _double_array(entries, symbol_count)
+    def __init__(self, entries: Mapping[tuple[int, ...], int], missing: int) -> None:
+        lengths = np.fromiter(map(len, entries), np.int64, len(entries))
+        flat = np.fromiter(itertools.chain.from_iterable(entries), np.int64)
+        firsts = np.cumsum(lengths) - lengths
+        values = np.fromiter(entries.values(), np.int32, len(entries))
+        self.depth = int(lengths.max(initial=0))
 
-    def longest_matches(self, symbols: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """For each position, the value and the length of the longest entry there, or `NO_MATCH` and 0."""
-        bases = tf.constant(self._bases)
-        parents = tf.constant(self._parents)
-        padded = tf.pad(symbols, [[0, self._depth + _STEPS_IN_A_TURN]])
+        # The last three are of the entry that ends at a node, and of the longest one on the way there.
+        unused = {"bases": 0, "sizes": 1, "symbols": -1, "values": missing, "longest": missing, "lengths": 0}
+        self._arrays = arrays = {name: np.full(2, fill, np.int32) for name, fill in unused.items()}
+        nodes = np.full(len(entries), ROOT, np.int64)
+        for level in range(self.depth):
+            going = np.flatnonzero(lengths > level)
+            edges, edge_of = np.unique(nodes[going] << _SYMBOL_BITS | flat[firsts[going] + level], return_inverse=True)
+            parents, symbols = np.divmod(edges, 2**_SYMBOL_BITS)
+            owners, owner_of = np.unique(parents, return_inverse=True)
+            sizes = _table_sizes(owner_of, symbols)
+            arrays["sizes"][owners] = sizes
+            arrays["bases"][owners] = len(arrays["bases"]) + np.cumsum(sizes) - sizes
+            children = arrays["bases"][parents] + symbols % sizes[owner_of]
+            for name, fill in unused.items():
+                arrays[name] = np.pad(arrays[name], (0, sizes.sum()), constant_values=fill)
+            arrays["symbols"][children] = symbols
+            for name in ("longest", "lengths"):
+                arrays[name][children] = arrays[name][parents]
+            nodes[going] = children[edge_of]
+            ended = np.flatnonzero(lengths == level + 1)
+            arrays["values"][nodes[ended]] = arrays["longest"][nodes[ended]] = values[ended]
+            arrays["lengths"][nodes[ended]] = level + 1
+        # A graph holds only the tables that it reads.
+        self._table = functools.cache(lambda name: constant(arrays[name]))
 
-        def walk(state: list[tf.Tensor]) -> list[tf.Tensor]:
-            places, nodes, deepest = state
+    def step(self, nodes: tf.Tensor | int, symbols: tf.Tensor) -> tf.Tensor:
+        """The child of each node. `nodes` may be one number for all symbols."""
+        if isinstance(nodes, int):
+            bases, sizes = (self._arrays[name][nodes] for name in ("bases", "sizes"))
+        else:
+            bases, sizes = (gather(self._table(name), nodes) for name in ("bases", "sizes"))
+        children = symbols % sizes + bases
+        return tf.where(tf.equal(gather(self._table("symbols"), children), symbols), children, DEAD)
+
+    def values(self, nodes: tf.Tensor) -> tf.Tensor:
+        return gather(self._table("values"), nodes)
+
+    def lookup(self, *symbols: tf.Tensor) -> tf.Tensor:
+        """The value of each sequence. There is one argument for the first symbols, one for the second, and so on."""
+        return self.values(functools.reduce(self.step, symbols, ROOT))
+
+    def longest_matches(self, symbols: tf.Tensor, roots: tf.Tensor | None = None) -> tuple[tf.Tensor, tf.Tensor]:
+        """For each position, the value and the length of the longest entry there, or `missing` and 0.
+
+        With `roots`, each walk starts from a node of its own, whose depth counts into the length.
+        """
+        padded = tf.pad(symbols, [[0, self.depth + _STEPS_IN_A_TURN]])
+        shape = tf.shape(symbols)
+
+        def walk(distance: tf.Tensor, nodes: tf.Tensor, deepest: tf.Tensor) -> list[tf.Tensor]:
             for _ in range(_STEPS_IN_A_TURN):
-                children = gather(bases, nodes) + gather(padded, places)
-                nodes = tf.where(tf.equal(gather(parents, children), nodes), children, _DEAD)
+                nodes = self.step(nodes, tf.slice(padded, distance, shape))
                 deepest = tf.maximum(deepest, nodes)
-                places += 1
-            return [places, nodes, deepest]
+                distance += 1
+            return [distance, nodes, deepest]
 
-        roots = tf.fill(tf.shape(symbols), _ROOT)
-        start = [tf.range(tf.size(symbols)), roots, roots]
-        _, _, deepest = loop(lambda state: tf.reduce_max(state[1]) > _DEAD, walk, start)
-        return gather(self._values, deepest), gather(self._lengths, deepest)
-
-
-def reached(seeds: tf.Tensor, jumps: tf.Tensor) -> tf.Tensor:
-    """Whether each position lies on a chain from one of the `seeds`. A jump to the number of positions ends a chain.
-
-    Each turn doubles the jumps. From the seed 0, the jumps `1 2 3 4` reach `1`. As `2 3 4 4`, they then reach `2 3`.
-    """
-    count = tf.size(jumps)
-    jumps = tf.concat([jumps, [count]], 0)
-
-    def extend(state: list[tf.Tensor]) -> list[tf.Tensor]:
-        found, targets, jumps = state
-        found = tf.concat([found, gather(targets, true_indices(targets < count))], 0)
-        jumps = gather(jumps, jumps)
-        return [found, gather(jumps, found), jumps]
-
-    start = [seeds, gather(jumps, seeds), jumps]
-    found, _, _ = loop(lambda state: tf.reduce_min(state[1]) < count, extend, start)
-    return tf.scatter_nd(tf.expand_dims(found, 1), tf.ones_like(found), [count]) > 0
+        first = self.step(ROOT if roots is None else roots, symbols)
+        _, _, deepest = repeat(lambda _, nodes, __: tf.reduce_max(nodes) > DEAD, walk, [tf.constant([1]), first, first])
+        return gather(self._table("longest"), deepest), gather(self._table("lengths"), deepest)
 
 
-def _double_array(entries: Mapping[tuple[int, ...], int], symbol_count: int) -> np.ndarray:
-    """`[4, nodes]`: the base, the parent, and the value and length of the longest entry on the way to each node."""
-    tree: dict[Any, Any] = {}
-    for entry, value in entries.items():
-        branch = tree
-        for symbol in entry:
-            branch = branch.setdefault(symbol, {})
-        branch[None] = value
-
-    unused = (0, -1, NO_MATCH, 0)
-    nodes = {_DEAD: unused, _ROOT: unused}
-    is_used = bytearray([1, 1])
-    waiting = deque([(_ROOT, tree, 1)])
-    while waiting:
-        node, branch, depth = waiting.popleft()
-        symbols = sorted(symbol for symbol in branch if symbol is not None)
-        if not symbols:
-            continue
-        base = _free_base(is_used, symbols, node + 1)
-        is_used.extend(bytes(max(base + symbols[-1] + 1 - len(is_used), 0)))
-        _, parent, value, length = nodes[node]
-        nodes[node] = (base, parent, value, length)
-        for symbol in symbols:
-            child = branch[symbol]
-            nodes[base + symbol] = (0, node, child[None], depth) if None in child else (0, node, value, length)
-            waiting.append((base + symbol, child, depth + 1))
-            is_used[base + symbol] = 1
-    table = np.tile(np.array(unused, np.int32), (len(is_used) + symbol_count, 1))
-    table[list(nodes)] = list(nodes.values())
-    return np.ascontiguousarray(table.T)
+def codes_of(text: str) -> tuple[int, ...]:
+    return tuple(map(ord, text))
 
 
-def _free_base(is_used: bytearray, symbols: list[int], lowest: int) -> int:
-    """A base from which each symbol leads to a free place, and the first to one from `lowest` on."""
-    lowest = max(lowest, symbols[0])
-    place = lowest - 1
-    for _ in range(_MOST_TRIES):
-        place = is_used.find(0, place + 1)
-        if place < 0:
-            break
-        base = place - symbols[0]
-        if not any(base + symbol < len(is_used) and is_used[base + symbol] for symbol in symbols):
-            return base
-    return max(len(is_used), lowest) - symbols[0]
+def _table_sizes(owners: np.ndarray, symbols: np.ndarray) -> np.ndarray:
+    """For each owner, a small size at which its symbols have distinct remainders."""
+    sizes = np.bincount(owners)
+    while len(owners):
+        slots = np.sort(owners << _SYMBOL_BITS | symbols % sizes[owners])
+        collides = np.zeros(len(sizes), bool)
+        collides[slots[1:][slots[1:] == slots[:-1]] >> _SYMBOL_BITS] = True
+        sizes[collides] += 1 + sizes[collides] // 256
+        symbols = symbols[collides[owners]]
+        owners = owners[collides[owners]]
+    return sizes

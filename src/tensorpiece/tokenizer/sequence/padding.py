@@ -7,8 +7,9 @@ import tensorflow as tf
 
 from tensorpiece.common.arguments import one_of, optional_integer
 from tensorpiece.common.conversion import as_tensor, widened
+from tensorpiece.common.converting import is_converting
 from tensorpiece.common.graph import checked, plain_python
-from tensorpiece.common.rows import flatten, lengths_of
+from tensorpiece.common.rows import flatten, gather, lengths_of
 from tensorpiece.tokenizer.options import SIDES
 
 # One GiB of int32. A single huge row in a batch would otherwise make every row huge.
@@ -16,7 +17,7 @@ MOST_POSITIONS = 2**28
 
 
 def rounded_up(length: Any, multiple_of: int | None) -> Any:
-    return length if length is None or not multiple_of else -(-length // multiple_of) * multiple_of
+    return length if length is None or not multiple_of else (length + multiple_of - 1) // multiple_of * multiple_of
 
 
 def padded_width(splits: tf.Tensor, length: int | tf.Tensor | None, multiple_of: int | None) -> tf.Tensor:
@@ -40,6 +41,8 @@ def padded_width(splits: tf.Tensor, length: int | tf.Tensor | None, multiple_of:
 
 
 def pad_rows(values: tf.Tensor, splits: tf.Tensor, width: tf.Tensor, fill: Any, side: str) -> tf.Tensor:
+    if is_converting():
+        return _padded_by_gather(values, splits, width, fill, side)
     if side == "left":
         mirrored = pad_rows(tf.reverse(values, [0]), splits[-1] - tf.reverse(splits, [0]), width, fill, "right")
         return tf.reverse(mirrored, [0, 1])
@@ -52,6 +55,15 @@ def pad_rows(values: tf.Tensor, splits: tf.Tensor, width: tf.Tensor, fill: Any, 
     )
     dense.set_shape([None, None, *values.shape[1:]])
     return dense
+
+
+def _padded_by_gather(values: tf.Tensor, splits: tf.Tensor, width: tf.Tensor, fill: Any, side: str) -> tf.Tensor:
+    """With the fill in front of the values `a b c`, the rows `a b` and `c` have the indices `1 2` and `3 0`."""
+    starts = tf.expand_dims(splits[:-1], 1)
+    ends = tf.expand_dims(splits[1:], 1)
+    places = tf.range(width) + (ends - width if side == "left" else starts)
+    with_fill = tf.concat([tf.fill([1, *values.shape[1:]], as_fill(fill, values.dtype)), values], 0)
+    return gather(with_fill, tf.where((places >= starts) & (places < ends), places + 1, 0))
 
 
 def as_fill(value: Any, dtype: tf.DType) -> tf.Tensor:

@@ -55,7 +55,7 @@ def apply_template(
         spans = laid_out(0, tokens["offsets"])
         if "opening_offsets" not in tokens:
             return spans
-        return tf.where(opens_row(part_splits)[:, None], laid_out(0, tokens["opening_offsets"]), spans)
+        return tf.where(tf.expand_dims(opens_row(part_splits), 1), laid_out(0, tokens["opening_offsets"]), spans)
 
     outputs = {
         "input_ids": lambda: laid_out(sum(frame.runs, ()), tokens["ids"]),

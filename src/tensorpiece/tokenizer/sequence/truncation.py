@@ -1,5 +1,6 @@
 """Decides which tokens of each text are kept: one span, or a series of overlapping windows."""
 
+import math
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -57,8 +58,8 @@ class Overflow(NamedTuple):
 def windows(texts: list[Span], kept: list[Span], stride: int, side: str) -> Overflow:
     """Every combination of the texts' windows, in the reference's order. `kept` has the first ones."""
     counts = [_window_counts(text.lengths, first.lengths, stride) for text, first in zip(texts, kept, strict=True)]
-    rows = tf.reduce_prod(tf.cast(counts, tf.int64), axis=0)
-    widths = tf.cast(tf.add_n([first.lengths for first in kept]), tf.int64) + 1
+    rows = math.prod(tf.cast(each, tf.int64) for each in counts)
+    widths = tf.cast(sum(first.lengths for first in kept), tf.int64) + 1
     rows = checked(
         rows,
         tf.reduce_sum(tf.minimum(rows, MOST_POSITIONS) * widths) <= MOST_POSITIONS,
@@ -89,7 +90,7 @@ def _window_counts(lengths: tf.Tensor, kept: tf.Tensor, stride: int) -> tf.Tenso
         f"stride={stride} must be less than the tokens that each window keeps of a text. "
         "Lower stride, or raise max_length.",
     )
-    return 1 + tf.where(kept > 0, (lengths - kept + step - 1) // step, tf.sign(lengths))
+    return 1 + tf.where(kept > 0, (lengths - kept + step - 1) // step, tf.minimum(lengths, 1))
 
 
 def _pair_numbers(row: tf.Tensor, first_count: tf.Tensor, second_count: tf.Tensor) -> list[tf.Tensor]:

@@ -7,6 +7,7 @@ from tensorpiece.tokenizer.spec.components import (
     Normalizer,
     PreTokenizer,
     Settings,
+    not_portable,
     unsupported,
 )
 from tensorpiece.tokenizer.spec.core import AddedToken, Spec
@@ -39,6 +40,7 @@ __all__ = [
     "Template",
     "bert_template",
     "from_ranges",
+    "not_portable",
     "require",
     "require_ranges",
     "to_ranges",

@@ -14,6 +14,10 @@ def unsupported(what: str) -> ValueError:
     return ValueError(f"tensorpiece can't reproduce {what}. Its page on supported tokenizers lists what it can.")
 
 
+def not_portable(what: str) -> ValueError:
+    return ValueError(f"An export without TF Text can't have {what}. Use the default export.")
+
+
 class Component:
     reads: ClassVar[tuple[str, ...]] = ()  # The reference's types that this stands for.
 
@@ -27,6 +31,10 @@ class _TextComponent(Component):
     def steps(self) -> list[Any]:
         """What runs in the graph: tables, rewriters and splitters. See `text.steps`."""
         raise NotImplementedError
+
+    def portable_steps(self) -> list[Any]:
+        """The same without TF Text: tables, and steps that have the method `portable`. See `portable.stream`."""
+        raise not_portable(f"the tokenizer's component {type(self).__name__}")
 
     def can_prove_cut(self, side: str) -> bool:
         """Whether dropping this side of a text changes only the words near the cut."""
@@ -80,6 +88,10 @@ class Model(Component):
     def tokenizer(self, spec: Any) -> Any:
         """What runs in the graph: a `text.steps.WordTokenizer`."""
         raise NotImplementedError
+
+    def portable(self, spec: Any) -> Any:
+        """The same without TF Text: a `portable.stream.PortableModel`."""
+        raise not_portable(f"the tokenizer's model {type(self).__name__}")
 
 
 class Decoder(Component):

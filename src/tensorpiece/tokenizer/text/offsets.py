@@ -35,21 +35,26 @@ class Offsets:
         first_characters = gather(characters, origins)
         starts = gather(characters, origins + tokens.fields["first"]) - first_characters
         ends = gather(characters, origins + tokens.fields["last"]) - first_characters + 1
+        spans = self.in_characters(tokens.fields, starts, ends, trims=unit != UNTRIMMED_BYTES)
+        if unit == "character":
+            return spans
+        character_starts = gather(repaired.sources, true_indices(opens_character))
+        return {
+            name: tf.reshape(gather(character_starts, offsets + first_characters[:, None] - 1), [-1, 2])
+            for name, offsets in spans.items()
+        }
+
+    def in_characters(
+        self, fields: dict[str, tf.Tensor], starts: tf.Tensor, ends: tf.Tensor, trims: bool = True
+    ) -> dict[str, tf.Tensor]:
+        """The same from each token's first character and its end."""
         spans = {"offsets": (starts, ends)}
-        if self._template.trim_offsets and unit != UNTRIMMED_BYTES:
+        if self._template.trim_offsets and trims:
             spares_space = self._template.keep_first_space
-            spans["offsets"] = self._trimmed(tokens.fields, starts, ends, tf.equal(starts, 0) & spares_space)
+            spans["offsets"] = self._trimmed(fields, starts, ends, tf.equal(starts, 0) & spares_space)
             if spares_space:
-                spans["opening_offsets"] = self._trimmed(tokens.fields, starts, ends, True)
-
-        def in_unit(span: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
-            offsets = tf.reshape(tf.stack(span, axis=1), [-1, 2])
-            if unit == "character":
-                return offsets
-            character_starts = gather(repaired.sources, true_indices(opens_character))
-            return tf.reshape(gather(character_starts, offsets + first_characters[:, None] - 1), [-1, 2])
-
-        return {name: in_unit(span) for name, span in spans.items()}
+                spans["opening_offsets"] = self._trimmed(fields, starts, ends, True)
+        return {name: tf.reshape(tf.stack(span, axis=1), [-1, 2]) for name, span in spans.items()}
 
     def _trimmed(
         self, fields: dict[str, tf.Tensor], starts: tf.Tensor, ends: tf.Tensor, spares_space: tf.Tensor | bool

@@ -2,7 +2,8 @@
 
 import tensorflow as tf
 
-from tensorpiece.common.rows import gather, row_ids, spans
+from tensorpiece.common.rows import gather, previous, row_ids, spans
+from tensorpiece.tokenizer.portable.stream import Stream, is_edge
 from tensorpiece.tokenizer.text.steps import Rewriter, Texts
 from tensorpiece.tokenizer.text.tokens import Rewritten
 
@@ -29,3 +30,15 @@ class Prefixer(Rewriter):
         positions, splits = spans(tf.zeros_like(lengths), lengths)
         added = gather(tf.cast(gets_prefix, tf.int32) * len(self._prefix), row_ids(splits))
         return Rewritten(prefixed, tf.maximum(positions - added, 0), splits)
+
+    def portable(self, stream: Stream) -> Stream:
+        """For a prefix of one character."""
+        code = ord(self._prefix.decode())
+        at_edge = is_edge(stream.codes)
+        gets_prefix = previous(at_edge) & ~at_edge
+        if self._once:
+            gets_prefix &= tf.not_equal(stream.codes, code)
+        if self.needs_heads:
+            assert stream.origins is not None
+            gets_prefix &= tf.equal(stream.origins[:, 0], 0)
+        return stream.with_code_before(code, gets_prefix)

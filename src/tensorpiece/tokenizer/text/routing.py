@@ -94,19 +94,28 @@ def _sizes(texts: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.bitcast(tf.strings.length(texts), tf.uint32), tf.int64)
 
 
+def _text_problem(limit: int) -> str:
+    return f"A text is longer than max_text_bytes={limit}. Split it, or raise that option."
+
+
+def _batch_problem(limit: int) -> str:
+    return f"The batch is larger than max_batch_bytes={limit}. Use smaller batches, or raise that option."
+
+
 def _within_text_limit(limit: int, texts: tf.Tensor, row_of: RowOf) -> tf.Tensor:
     sizes = tf.pad(_sizes(texts), [[0, 1]])  # `argmax` needs one.
     longest = tf.argmax(sizes, output_type=tf.int32)
     size = tf.reduce_max(sizes)
-    problem = f"A text is longer than max_text_bytes={limit}. Split it, or raise that option. Its row and its bytes:"
-    return checked(texts, size <= limit, problem, row_of(longest), size)
+    return checked(texts, size <= limit, f"{_text_problem(limit)} Its row and its bytes:", row_of(longest), size)
 
 
 def within_limits(limits: Limits, texts: tf.Tensor, row_of: RowOf = tf.identity) -> tf.Tensor:
     sizes = _sizes(texts)
     texts = _within_text_limit(limits.text, texts, row_of)
-    return checked(
-        texts,
-        tf.reduce_sum(sizes) <= limits.batch,
-        f"The batch is larger than max_batch_bytes={limits.batch}. Use smaller batches, or raise that option.",
-    )
+    return checked(texts, tf.reduce_sum(sizes) <= limits.batch, _batch_problem(limits.batch))
+
+
+def sizes_within_limits(limits: Limits, sizes: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+    """`value`, if texts with these sizes in bytes are allowed."""
+    value = checked(value, tf.reduce_max(sizes) <= limits.text, _text_problem(limits.text))
+    return checked(value, tf.reduce_sum(sizes) <= limits.batch, _batch_problem(limits.batch))

@@ -20,6 +20,8 @@ from tensorpiece.common.rows import (
     true_indices,
 )
 from tensorpiece.tokenizer.kernels.character_table import CharacterTable
+from tensorpiece.tokenizer.portable.code_table import CodeTable, by_ranges
+from tensorpiece.tokenizer.portable.stream import END_OF_WORD, Stream
 from tensorpiece.tokenizer.spec import Ranges, from_ranges
 from tensorpiece.tokenizer.text.steps import Restore, Step, Texts
 from tensorpiece.tokenizer.text.tokens import Wanted, shift
@@ -75,6 +77,8 @@ class Splitter(Step):
         dropped: Collection[int] = (),
         relabel: Callable[[tf.Tensor], tf.Tensor] | None = None,
     ) -> None:
+        self._classes = classes
+        self._has_dropped = bool(dropped)
         self._opens = opens
         self._relabel = relabel
         self._classifier = _classifier(tuple(classes.items()))
@@ -91,6 +95,19 @@ class Splitter(Step):
     def __call__(self, texts: Texts, wanted: Wanted) -> tuple[Texts, Restore]:
         words = self.segments(texts.strings)
         return texts.parts(words.strings, words.starts, words.splits), lambda tokens: by_text(tokens, words, wanted)
+
+    def portable(self, stream: Stream) -> Stream:
+        """Puts `END_OF_WORD` before each word. It doesn't `relabel`."""
+        classes = self._class_table(stream.codes)
+        is_in_word = gather(self._is_kept, classes)
+        is_kept = is_in_word | tf.equal(classes, EDGE) if self._has_dropped else None
+        # An edge that is there already ends the word before.
+        opens = self._opens(classes) & is_in_word & tf.not_equal(previous(classes), EDGE)
+        return stream.with_code_before(END_OF_WORD, opens, is_kept)
+
+    @functools.cached_property
+    def _class_table(self) -> CodeTable:
+        return CodeTable(by_ranges(self._classes, OTHER), beyond=EDGE)
 
     def segments(self, texts: tf.Tensor, can_cut: tf.Tensor | None = None) -> Segments:
         """The words of valid UTF-8. `can_cut[256 * a + b]` also cuts them between characters with these bytes.

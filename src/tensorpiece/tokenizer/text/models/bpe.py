@@ -12,11 +12,12 @@ from tensorpiece.common.graph import branch, constant
 from tensorpiece.common.rows import Rows, gather, row_ids, splice, true_indices
 from tensorpiece.tokenizer.kernels.character_table import CharacterTable
 from tensorpiece.tokenizer.kernels.sentencepiece import bpe_kernel
-from tensorpiece.tokenizer.spec import Model, Settings, Spec, require, unsupported
+from tensorpiece.tokenizer.spec import Model, Settings, Spec, not_portable, require, unsupported
 from tensorpiece.tokenizer.text.models.byte_fallback import byte_ids, byte_token, bytes_of_all, with_bytes
+from tensorpiece.tokenizer.text.models.merging import Merging
 from tensorpiece.tokenizer.text.models.segmented import SegmentTokenizer, cuts_between, fuse_unknown
 from tensorpiece.tokenizer.text.models.whole_segments import AllSegments
-from tensorpiece.tokenizer.text.pre_tokenizers.byte_level import ALPHABET, ByteSpeller, bytes_of
+from tensorpiece.tokenizer.text.pre_tokenizers.byte_level import ALPHABET, ByteLevel, ByteSpeller, bytes_of
 from tensorpiece.tokenizer.text.splitting import Segments, last_splitter
 from tensorpiece.tokenizer.text.steps import ByTable, Texts, WordTokenizer, steps_of
 from tensorpiece.tokenizer.text.tokens import NO_TOKEN, Rewritten, Wanted, trace_back
@@ -67,12 +68,22 @@ class BPE(Model):
     def tokenizer(self, spec: Spec) -> WordTokenizer:
         return MergedWords(spec, self)
 
+    def portable(self, spec: Spec) -> Merging:
+        if not spec.pre_tokenizers or not isinstance(spec.pre_tokenizers[-1], ByteLevel):
+            raise not_portable("a BPE model that doesn't follow the pre-tokenizer ByteLevel")
+        if self.ignores_merges:
+            raise not_portable("a BPE model with ignore_merges")
+        return Merging(spec.tokens, self.ranks)
+
 
 @dataclass(frozen=True)
 class BPEWithBytes(BPE):
     """With byte fallback: no character is unknown."""
 
     reads = ()
+
+    def portable(self, spec: Spec) -> Merging:
+        raise not_portable("a BPE model with byte_fallback")
 
 
 def _can_fall_back(vocabulary: dict[str, int], merges: dict[tuple[str, str], int]) -> bool:

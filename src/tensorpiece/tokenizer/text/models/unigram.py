@@ -22,10 +22,11 @@ from tensorpiece.common.rows import (
 )
 from tensorpiece.tokenizer.kernels.character_table import CharacterTable
 from tensorpiece.tokenizer.kernels.sentencepiece import unigram_kernel
-from tensorpiece.tokenizer.spec import Model, Settings, Spec, from_ranges, require, unsupported
+from tensorpiece.tokenizer.spec import Model, Settings, Spec, from_ranges, not_portable, require, unsupported
 from tensorpiece.tokenizer.text.models.byte_fallback import NO_BYTE_TOKEN, byte_ids, bytes_of_all, with_bytes
 from tensorpiece.tokenizer.text.models.long_words import best_segmentation
 from tensorpiece.tokenizer.text.models.segmented import SegmentTokenizer, cuts_between, fuse_unknown
+from tensorpiece.tokenizer.text.models.viterbi import Viterbi
 from tensorpiece.tokenizer.text.pre_tokenizers.metaspace import Metaspace
 from tensorpiece.tokenizer.text.pre_tokenizers.whitespace_split import WhitespaceSplit
 from tensorpiece.tokenizer.text.splitting import Segments, last_splitter
@@ -62,12 +63,18 @@ class Unigram(Model):
                 return MarkedWords(spec, self, spaces, marker)
         return AnyUnigramWords(spec, self)
 
+    def portable(self, spec: Spec) -> Viterbi:
+        return Viterbi(spec.tokens, self.scores, self.unknown_id)
+
 
 @dataclass(frozen=True)
 class UnigramWithBytes(Unigram):
     """With byte fallback: a run of unknown characters is spelled in bytes, if each of those has a token."""
 
     reads = ()
+
+    def portable(self, spec: Spec) -> Viterbi:
+        raise not_portable("a Unigram model with byte_fallback")
 
 
 class _UnigramTokenizer(SegmentTokenizer):

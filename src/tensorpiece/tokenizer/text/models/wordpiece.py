@@ -1,5 +1,6 @@
 """WordPiece: the longest token at each position, or one unknown token for the whole word."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -8,10 +9,14 @@ import numpy as np
 import tensorflow as tf
 
 from tensorpiece.common.graph import constant
-from tensorpiece.common.rows import Rows, gather, opens_row
+from tensorpiece.common.rows import Rows, gather, opens_row, previous, totals_before, true_indices
 from tensorpiece.tokenizer import probing
 from tensorpiece.tokenizer.kernels.longest_match import WordMatcher
 from tensorpiece.tokenizer.kernels.wordpiece_alphabet import WordAlphabet
+from tensorpiece.tokenizer.portable.chains import reached
+from tensorpiece.tokenizer.portable.code_table import CodeTable
+from tensorpiece.tokenizer.portable.stream import Tiles, is_edge
+from tensorpiece.tokenizer.portable.trie import ROOT, Trie
 from tensorpiece.tokenizer.spec import Model, Settings, Spec, from_ranges, require, unsupported
 from tensorpiece.tokenizer.text.models.bert_words import BertWords
 from tensorpiece.tokenizer.text.pre_tokenizers.bert import BertPreTokenizer
@@ -53,6 +58,9 @@ class WordPiece(Model):
                 return BertWords(spec, splitting, self.unknown_id, self.prefix, self.max_word_length)
         return AnyWordPieceWords(spec, self)
 
+    def portable(self, spec: Spec) -> "PortableWordPieces":
+        return PortableWordPieces(spec, self)
+
 
 class AnyWordPieceWords(WordTokenizer):
     """WordPiece after any pre-tokenizers. The kernel gets one word a row."""
@@ -80,3 +88,40 @@ class AnyWordPieceWords(WordTokenizer):
             )
             fields |= {"first": pieces.starts, "last": ends - 1}
         return by_text(trace_back(Rows(wanted.pick(fields), pieces.splits), respelled), words, wanted)
+
+
+class PortableWordPieces:
+    """Finds the longest token at every position, and follows those from the start of each word."""
+
+    def __init__(self, spec: Spec, model: WordPiece) -> None:
+        self._model = model
+        tokens = {token: token_id for token_id, token in enumerate(spec.tokens) if token}
+        # Small numbers in place of code points make the trie a third of the size.
+        letters = {char: number for number, (char, _) in enumerate(Counter("".join(tokens)).most_common(), 1)}
+        self._letters = CodeTable.of({ord(char): number for char, number in letters.items()})
+        # An entry's first symbol is 1 if it starts a word, and 0 if it continues one.
+        entries = {(1, *(letters[char] for char in token)): token_id for token, token_id in tokens.items()}
+        for token, token_id in tokens.items():
+            if token.startswith(model.prefix) and token != model.prefix:
+                entries[(0, *(letters[char] for char in token.removeprefix(model.prefix)))] = token_id
+        self._trie = Trie(entries, missing=-1)
+
+    def __call__(self, codes: tf.Tensor, max_word_bytes: int) -> Tiles:
+        at_edge = is_edge(codes)
+        opens = tf.cast(at_edge | previous(at_edge), tf.int32)
+        ids, lengths = self._trie.longest_matches(self._letters(codes), roots=self._trie.step(ROOT, opens))
+
+        count = tf.size(ids)
+        words = tf.cumsum(opens) - 1
+        starts = true_indices(opens > 0)
+        ends = tf.concat([starts, [count]], 0)[1:]
+        is_short = ends - starts <= self._model.max_word_length
+        match_ends = tf.range(count) + lengths - 1
+        goes_on = (ids >= 0) & (match_ends < gather(ends, words)) & gather(is_short, words)
+        is_piece = reached(starts, tf.where(goes_on, match_ends, count))
+
+        # A word that is too long, or in which no token fits at some point, is one unknown token.
+        dead_ends = totals_before(tf.cast(is_piece & (ids < 0), tf.int32))
+        is_known = gather(is_short & tf.equal(gather(dead_ends, starts), gather(dead_ends, ends)), words)
+        tokens = true_indices((is_piece & is_known) | (opens > 0))
+        return Tiles(tokens, gather(tf.where(is_known, ids, self._model.unknown_id), tokens))

@@ -45,3 +45,6 @@ class Characters(MappingNormalizer):
     def steps(self) -> list[Any]:
         table = self.table()
         return [MarkSorter(self.mark_order, table), table] if self.mark_order else [table]
+
+    def portable_steps(self) -> list[Any]:
+        return self.steps()

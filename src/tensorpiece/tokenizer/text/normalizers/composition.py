@@ -11,7 +11,6 @@ from tensorpiece.tokenizer.spec import CharacterMap, Settings, require, unsuppor
 from tensorpiece.tokenizer.text.normalizers import code_points
 from tensorpiece.tokenizer.text.normalizers.characters import MappingNormalizer
 from tensorpiece.tokenizer.text.normalizers.mark_order import MarkOrder, MarkSorter, Sorted
-from tensorpiece.tokenizer.text.tokens import Rewritten
 
 _MOST_MARKS = 3  # As in U+1F82.
 
@@ -44,6 +43,9 @@ class Composition(MappingNormalizer):
     def steps(self) -> list[Any]:
         return [Composer(self), self.table()]
 
+    def portable_steps(self) -> list[Any]:
+        return self.steps()
+
 
 class Composer(MarkSorter):
     def __init__(self, composition: Composition) -> None:
@@ -52,12 +54,13 @@ class Composer(MarkSorter):
         seconds = {pair[1] for pair in composition.pairs}
         joiners = seconds.union(char for char, text in composition.decomposition.replaced.items() if text[0] in seconds)
         self.hint = self.raw_hint = f"{code_points.any_of(joiners)}|{self.hint}"
+        self._triggers |= joiners
 
-    def rewrite_all(self, texts: tf.Tensor) -> Rewritten:
-        chars = self.sort(texts)
+    def _rearranged(self, codes: tf.Tensor, rows: tf.Tensor, sources: tf.Tensor) -> Sorted:
+        chars = super()._rearranged(codes, rows, sources)
         for _ in range(_MOST_MARKS):
             chars = self._compose_one_each(chars)
-        return chars.rewritten(tf.size(texts))
+        return chars
 
     def _compose_one_each(self, chars: Sorted) -> Sorted:
         """Joins each base with the first character that it can take: `e`, dot, acute becomes `ẹ`, acute."""
@@ -71,9 +74,13 @@ class Composer(MarkSorter):
         candidates = true_indices(is_in_reach & (composed > 0))
         takers = gather(bases, candidates)
         taken = gather(candidates, true_indices(tf.not_equal(takers + 1, previous(takers + 1))))
-        takers = gather(bases, taken)[:, None]
+        takers = gather(bases, taken)
 
-        codes = tf.tensor_scatter_nd_update(chars.codes, takers, gather(composed, taken))
-        used = tf.tensor_scatter_nd_add(chars.used, takers, gather(chars.used, taken))
-        left = true_indices(tf.scatter_nd(taken[:, None], tf.ones_like(taken), tf.shape(codes)) < 1)
+        def placed(places: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+            return tf.scatter_nd(tf.expand_dims(places, 1), values, tf.shape(chars.codes))
+
+        new_codes = placed(takers, gather(composed, taken))
+        codes = tf.where(new_codes > 0, new_codes, chars.codes)
+        used = chars.used + placed(takers, gather(chars.used, taken))
+        left = true_indices(placed(taken, tf.ones_like(taken)) < 1)
         return Sorted(*(gather(values, left) for values in (codes, chars.classes, chars.rows, used)), chars.old_starts)  # type: ignore[call-arg]

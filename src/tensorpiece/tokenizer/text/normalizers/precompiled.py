@@ -12,9 +12,11 @@ from typing import Any, Self
 import numpy as np
 import tensorflow as tf
 
-from tensorpiece.common.rows import gather, previous, true_indices
+from tensorpiece.common.rows import gather, previous, row_sums, true_indices
 from tensorpiece.tokenizer import probing
 from tensorpiece.tokenizer.kernels import patterns
+from tensorpiece.tokenizer.portable.code_table import within
+from tensorpiece.tokenizer.portable.stream import Stream, is_edge
 from tensorpiece.tokenizer.probing import Normalize, normalize_each
 from tensorpiece.tokenizer.spec import (
     SURROGATES,
@@ -64,6 +66,9 @@ class Precompiled(MappingNormalizer):
         table = self.table()
         return [ClusterComposer(self.clusters, table), table]
 
+    def portable_steps(self) -> list[Any]:
+        return self.steps()
+
 
 class ClusterComposer(RareRewriter):
     """Reduces each short grapheme cluster that the normalizer knows to the one character it stands for."""
@@ -77,18 +82,31 @@ class ClusterComposer(RareRewriter):
         extender = patterns.any_of(clusters.extenders)
         self.hint = rf"{patterns.any_of(to_ranges(bases))}{extender}|{first}{second}|\r\n"
         self.raw_hint = rf"{extender}|{second}|\r\n"
+        self._triggers = to_ranges({*from_ranges(clusters.extenders), ord("\r")})
 
     def rewrite_all(self, texts: tf.Tensor) -> Rewritten:
         chars = code_points.decode(texts)
-        within = code_points.within
-        codes = chars.codes
+        codes = self._composed_codes(chars.codes, chars.starts > 0)
+        return code_points.encode(codes, chars.starts, chars.rows, tf.size(texts))
+
+    def portable(self, stream: Stream) -> Stream:
+        def composed() -> Stream:
+            at_edge = is_edge(stream.codes)
+            codes = self._composed_codes(stream.codes, ~(at_edge | previous(at_edge)))
+            return Stream(codes, stream.origins).where(codes >= 0)
+
+        return stream.rewritten_if_any(within(self._triggers, stream.codes), composed)
+
+    def _composed_codes(self, codes: tf.Tensor, may_join: tf.Tensor) -> tf.Tensor:
+        """Each character's new code, or -1 if its cluster has swallowed it."""
         is_control = within(self._clusters.controls, codes)
         joins = within(self._clusters.extenders, codes) & ~previous(is_control)
         joins |= previous(within(self._clusters.prefixes, codes)) & ~is_control
         joins |= tf.equal(previous(codes), ord("\r")) & tf.equal(codes, ord("\n"))
-        joins &= chars.starts > 0
+        joins &= may_join
         clusters = tf.cumsum(tf.cast(~joins, tf.int32)) - 1
-        sizes = tf.math.segment_sum(code_points.byte_sizes(codes), clusters)
+        firsts = true_indices(~joins)
+        sizes = row_sums(code_points.byte_sizes(codes), tf.concat([firsts, tf.shape(codes)], 0))
         opens_short = ~joins & (gather(sizes, clusters) <= _LONGEST_CLUSTER)
 
         marks = tf.pad(tf.where(joins, codes, 0), [[0, 2]])
@@ -96,9 +114,8 @@ class ClusterComposer(RareRewriter):
         of_three = self._composed(codes, marks[1:-1], marks[2:])
         composed = tf.where(opens_short, tf.where(of_two > 0, of_two, of_three), 0)
         swallows_marks = (composed > 0) | (opens_short & within(self._mapped, codes))
-        is_swallowed = joins & gather(swallows_marks, gather(true_indices(~joins), clusters))
-        codes = tf.where(is_swallowed, -1, tf.where(composed > 0, composed, codes))
-        return code_points.encode(codes, chars.starts, chars.rows, tf.size(texts))
+        is_swallowed = joins & gather(swallows_marks, gather(firsts, clusters))
+        return tf.where(is_swallowed, -1, tf.where(composed > 0, composed, codes))
 
 
 def _short_keys(charsmap: bytes) -> list[str]:

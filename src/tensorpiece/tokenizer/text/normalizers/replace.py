@@ -9,13 +9,27 @@ import tensorflow as tf
 from tensorpiece.common.rows import gather, row_ids, spans, totals_before, true_indices
 from tensorpiece.tokenizer import probing
 from tensorpiece.tokenizer.kernels import patterns
-from tensorpiece.tokenizer.spec import Normalizer, Ranges, Settings, from_ranges, require, require_ranges, unsupported
+from tensorpiece.tokenizer.portable.chains import leftmost
+from tensorpiece.tokenizer.portable.code_table import within
+from tensorpiece.tokenizer.portable.stream import Stream, shifted
+from tensorpiece.tokenizer.spec import (
+    Normalizer,
+    Ranges,
+    Settings,
+    from_ranges,
+    not_portable,
+    require,
+    require_ranges,
+    to_ranges,
+    unsupported,
+)
 from tensorpiece.tokenizer.text.steps import Rewriter, Texts
 from tensorpiece.tokenizer.text.tokens import Rewritten
 
 # These match only white space, and depend on nothing around it.
 _BLANK_REGEXES = (" {2,}", r"\s{2,}|[\n\r\t]", r"\s+", r"\n", r"[\n\r\t]")
 _OTHER_REGEXES = ("^▁+$", r"\A▁", r"\A +| +\z", " +▁", r" +\z")
+_PORTABLE_REGEXES = _BLANK_REGEXES[:2]  # DeBERTa's.
 # Valid UTF-8 has neither of these bytes.
 _OPENING = 0xFE
 _CLOSING = 0xFF
@@ -45,6 +59,9 @@ class Replace(Normalizer, Rewriter):
             return [{ord(self.old): self.new}]  # A table runs as one with the tables beside it.
         return [self]
 
+    def portable_steps(self) -> list[Any]:
+        return self.steps()
+
     def can_prove_cut(self, side: str) -> bool:
         # Occurrences that can overlap make a chain, which a cut on the left could shift from end to end.
         return side == "right" or not patterns.can_overlap([self.old])
@@ -64,6 +81,20 @@ class Replace(Normalizer, Rewriter):
     def rewrite(self, texts: Texts, with_sources: bool) -> Rewritten:
         return _replaced(texts.strings, patterns.literal(self.old), self.new, with_sources)
 
+    def portable(self, stream: Stream) -> Stream:
+        codes = stream.codes
+        opens_match = tf.equal(codes, ord(self.old[0]))
+        for distance, char in enumerate(self.old[1:], 1):
+            opens_match &= tf.equal(shifted(codes, distance), ord(char))
+
+        def replaced() -> Stream:
+            starts = leftmost(tf.where(opens_match, len(self.old), 0))
+            opens = tf.scatter_nd(tf.expand_dims(starts, 1), tf.ones_like(starts), tf.shape(codes))
+            ends = shifted(opens, -len(self.old))
+            return stream.with_matches_replaced(tf.cumsum(opens - ends) > 0, shifted(ends, 1) > 0, self.new)
+
+        return stream.rewritten_if_any(opens_match, replaced)
+
 
 @dataclass(frozen=True)
 class RegexReplace(Normalizer, Rewriter):
@@ -77,6 +108,11 @@ class RegexReplace(Normalizer, Rewriter):
 
     def steps(self) -> list[Any]:
         return [self]
+
+    def portable_steps(self) -> list[Any]:
+        if self.regex not in _PORTABLE_REGEXES:
+            raise not_portable(f"the normalizer Replace with the regex {self.regex!r}")
+        return self.steps()
 
     def can_prove_cut(self, side: str) -> bool:
         return self.regex in _BLANK_REGEXES
@@ -97,6 +133,18 @@ class RegexReplace(Normalizer, Rewriter):
         # In the reference `^` and `$` match at each line.
         pattern = "(?m)" + self.regex.replace(r"\s", patterns.any_of(self.whitespace))
         return _replaced(texts.strings, pattern, self.new, with_sources)
+
+    def portable(self, stream: Stream) -> Stream:
+        if self.regex == " {2,}":
+            is_blank = tf.equal(stream.codes, ord(" "))
+            is_matched = is_blank & (shifted(is_blank, -1) | shifted(is_blank, 1))
+        else:
+            is_blank = within(self.whitespace, stream.codes)
+            matches_alone = within(to_ranges(map(ord, "\n\r\t")), stream.codes)
+            is_matched = is_blank & (shifted(is_blank, -1) | shifted(is_blank, 1) | matches_alone)
+        return stream.rewritten_if_any(
+            is_matched, lambda: stream.with_matches_replaced(is_matched, is_matched & ~shifted(is_blank, 1), self.new)
+        )
 
 
 def _replaced(texts: tf.Tensor, pattern: str, new: str, with_sources: bool) -> Rewritten:

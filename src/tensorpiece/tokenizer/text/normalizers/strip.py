@@ -5,9 +5,11 @@ from typing import Any, Self
 
 import tensorflow as tf
 
-from tensorpiece.common.rows import spans
+from tensorpiece.common.rows import gather, spans
 from tensorpiece.tokenizer import probing
 from tensorpiece.tokenizer.kernels import patterns
+from tensorpiece.tokenizer.portable.code_table import within
+from tensorpiece.tokenizer.portable.stream import Stream, is_edge, run_ends, run_starts
 from tensorpiece.tokenizer.spec import Normalizer, Ranges, Settings, require_ranges
 from tensorpiece.tokenizer.text.steps import Rewriter, Texts
 from tensorpiece.tokenizer.text.tokens import Rewritten
@@ -32,6 +34,9 @@ class Strip(Normalizer, Rewriter):
     def steps(self) -> list[Any]:
         return [self]
 
+    def portable_steps(self) -> list[Any]:
+        return self.steps()
+
     def rewrite(self, texts: Texts, with_sources: bool) -> Rewritten:
         def without(pattern: str, strings: tf.Tensor) -> tf.Tensor:
             return tf.strings.regex_replace(strings, pattern, "", replace_global=False)
@@ -43,3 +48,13 @@ class Strip(Normalizer, Rewriter):
             return Rewritten(kept)
         starts = tf.strings.length(texts.strings) - tf.strings.length(rest)
         return Rewritten(kept, *spans(starts, tf.strings.length(kept)))
+
+    def portable(self, stream: Stream) -> Stream:
+        is_white = within(self.whitespace, stream.codes)
+        at_edge = is_edge(stream.codes)
+        is_stripped = tf.zeros_like(is_white)
+        if self.left:
+            is_stripped |= gather(at_edge, run_starts(is_white) - 1)
+        if self.right:
+            is_stripped |= gather(at_edge, run_ends(is_white))
+        return stream.where(~(is_white & is_stripped))

@@ -29,3 +29,6 @@ class BertPreTokenizer(PreTokenizer):
     def steps(self) -> list[Any]:
         classes = {_SPACE: self.whitespace, _MARK: self.punctuation}
         return [Splitter.by_pairs(classes, lambda previous, this: previous != this or this == _MARK, [_SPACE])]
+
+    def portable_steps(self) -> list[Any]:
+        return self.steps()

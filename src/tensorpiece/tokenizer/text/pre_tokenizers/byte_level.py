@@ -9,7 +9,9 @@ import tensorflow as tf
 
 from tensorpiece.common.rows import gather, row_ids, spans, totals_before
 from tensorpiece.tokenizer.kernels.character_table import CharacterTable
+from tensorpiece.tokenizer.portable.stream import Stream, is_edge
 from tensorpiece.tokenizer.spec import PreTokenizer, Settings
+from tensorpiece.tokenizer.text.normalizers import code_points
 from tensorpiece.tokenizer.text.pre_tokenizers import gpt_classes
 from tensorpiece.tokenizer.text.pre_tokenizers.gpt_classes import LETTERS, NUMBER, SPACE, SYMBOLS, WHITES, GptClasses
 from tensorpiece.tokenizer.text.prefixing import Prefixer
@@ -48,6 +50,9 @@ class ByteLevel(PreTokenizer):
             )
         return [*steps, ByteSpeller()]
 
+    def portable_steps(self) -> list[Any]:
+        return self.steps()
+
 
 @functools.cache
 def _rule() -> Neighbourhood:
@@ -83,3 +88,14 @@ class ByteSpeller(Rewriter):
         data = tf.cast(tf.io.decode_raw(tf.strings.reduce_join(texts.strings), tf.uint8), tf.int32)
         bounds = totals_before(gather(self._sizes, data))
         return Rewritten(spelled, gather(positions, row_ids(bounds)), gather(bounds, splits))
+
+    def portable(self, stream: Stream) -> Stream:
+        """Gives the bytes themselves, so only a model that reads bytes can follow."""
+        at_edge = is_edge(stream.codes)
+        codes = tf.where(at_edge, 0, stream.codes)
+
+        def as_bytes() -> Stream:
+            data, owners = code_points.utf8_bytes(codes, code_points.byte_sizes(codes))
+            return stream.at(owners, tf.where(gather(at_edge, owners), gather(stream.codes, owners), data))
+
+        return stream.rewritten_if_any(codes >= 0x80, as_bytes)

@@ -38,3 +38,6 @@ class Metaspace(PreTokenizer):
             classes = {_MARKER: ((ord(self.marker), ord(self.marker)),)}
             steps.append(Splitter.by_pairs(classes, lambda previous, this: this == _MARKER))
         return steps
+
+    def portable_steps(self) -> list[Any]:
+        return self.steps()

@@ -36,3 +36,6 @@ class Punctuation(PreTokenizer):
     def steps(self) -> list[Any]:
         dropped = [_MARK] if self.behavior == "Removed" else []
         return [Splitter.by_pairs({_MARK: self.punctuation}, _RULES[self.behavior], dropped)]
+
+    def portable_steps(self) -> list[Any]:
+        return self.steps()

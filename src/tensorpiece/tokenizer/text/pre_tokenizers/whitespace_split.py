@@ -26,3 +26,6 @@ class WhitespaceSplit(PreTokenizer):
 
     def steps(self) -> list[Any]:
         return [Splitter.by_pairs({_SPACE: self.whitespace}, lambda previous, this: previous != this, [_SPACE])]
+
+    def portable_steps(self) -> list[Any]:
+        return self.steps()
