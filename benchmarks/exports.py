@@ -1,44 +1,68 @@
-"""Exports in a `Session`, as TensorFlow Serving runs them: one query, the first request, memory and compiled caches."""
+"""Exports in a `Session`, as TensorFlow Serving runs them: their speed, the waits, memory and compiled caches."""
 
-import functools
 import statistics
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import corpora  # First, as it quiets the libraries' start-up notices.
 
 # isort: split
+import tensorflow as tf
 from contenders import draw
 from timing import in_new_process, medians, megabytes, print_table, print_times, seconds_of, timer
 
 import tensorpiece as tp
-from tensorpiece.networks.backbone import Backbone
-from tensorpiece.networks.blocks.context import NO_RECORDER
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from serving import Served
-
-
-def served(model: Any, **options: Any) -> Served:
-    with tempfile.TemporaryDirectory() as folder:
-        model.export(folder, **options)
-        return Served(folder)
 
 
 def text_timer(export: Served, batches: list[tuple[list[str], ...]]) -> Any:
     return timer(lambda texts: export(text=texts), batches)
 
 
-def one_query(data: corpora.Corpora) -> None:
+def first_seconds(folder: str, texts: list[str]) -> float:
+    """Run in a new process."""
+    return seconds_of(Served(folder), text=texts)
+
+
+def bare_graph(data: corpora.Corpora) -> None:
+    """An export against `model(text)` in one `tf.function`, which has no limits and doesn't bound its memory."""
     model = tp.TextEmbedder.from_pretrained(corpora.MINILM)
-    exports = {"Default": served(model)}
-    with mock.patch.object(Backbone, "states", functools.partialmethod(Backbone._states, recorder=NO_RECORDER)):
-        exports["Always packed"] = served(model)
-    timers = {name: text_timer(export, draw(data.queries, 1)) for name, export in exports.items()}
-    print_times("all-MiniLM-L6-v2", {"1 query": medians(timers, seconds_a_turn=0.2)}, "Default")
+    with tempfile.TemporaryDirectory() as parent:
+        folders = {"Export": f"{parent}/export", "Bare graph": f"{parent}/bare"}
+        model.export(folders["Export"])
+        bare = tf.function(model).get_concrete_function(tf.TensorSpec([None], tf.string, "text"))
+        tf.saved_model.save(tf.train.Checkpoint(weights=list(bare.variables)), folders["Bare graph"], bare)
+        firsts: dict[str, list[float]] = {name: [] for name in folders}
+        for _ in range(3):
+            for name, folder in folders.items():
+                firsts[name].append(in_new_process(first_seconds, folder, data.queries[:8]))
+        exports = {name: Served(folder) for name, folder in folders.items()}
+    seconds = {"The first request": {name: statistics.median(each) for name, each in firsts.items()}}
+    for work, count in (("1 query", 1), ("8 queries", 8), ("32 queries", 32)):
+        timers = {name: text_timer(export, draw(data.queries, count)) for name, export in exports.items()}
+        seconds[work] = medians(timers, seconds_a_turn=0.2)
+    print_times("all-MiniLM-L6-v2", seconds, "Bare graph")
+
+
+def first_infer_and_export(kind: type, name: str, texts: list[str]) -> dict[str, str]:
+    """Run in a new process. Each has a model of its own, so that neither uses the other's traces."""
+    with tempfile.TemporaryDirectory() as folder:
+        exporting = seconds_of(kind.from_pretrained(name).export, folder)
+    inferring = seconds_of(kind.from_pretrained(name).infer, texts)
+    return {"The first `infer`": f"{inferring:.1f}", "`export`": f"{exporting:.1f}"}
+
+
+def waits(data: corpora.Corpora) -> None:
+    models = {corpora.MINILM: tp.TextEmbedder, corpora.T5: tp.TextGenerator}
+    rows = [
+        {"Model": name} | in_new_process(first_infer_and_export, kind, name, data.queries[:8])
+        for name, kind in models.items()
+    ]
+    print_table("Seconds", rows)
 
 
 def first_and_usual(folder: str, texts: list[str], warms_up: bool) -> tuple[float, float, float]:
@@ -130,4 +154,4 @@ def compiled_cache(data: corpora.Corpora) -> None:
 
 
 if __name__ == "__main__":
-    corpora.run_parts(__doc__, one_query, first_request, memory, compiled_cache)
+    corpora.run_parts(__doc__, bare_graph, waits, first_request, memory, compiled_cache)

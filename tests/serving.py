@@ -5,6 +5,7 @@ import tempfile
 
 import numpy as np
 import tensorflow as tf
+from loops import Library
 from tensorflow.core.protobuf import saved_model_pb2
 
 from tensorpiece.common.columns import decoded
@@ -65,7 +66,8 @@ def ops_of(folder):
 
 
 def assert_stock_serving_runs(folder):
-    """It has only ops that Serving has, and no path of this machine."""
+    """It has only ops that Serving has, no loop that could fail there, and no path of this machine."""
+    assert not Library(folder).faults()
     ops = ops_of(folder)
     assert not any(op.startswith(("Xla", "Collective")) for op in ops)
     assert ops - (set(dir(tf.raw_ops)) - PYTHON_OPS) <= SERVED_TEXT_OPS, folder.name

@@ -1,18 +1,21 @@
 """What every export has, and that each route of a tokenizer runs in a `Session`."""
 
+import inspect
 import json
 import os
+import shutil
 import subprocess
 import tomllib
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from recorded import assert_answers_equal, checkpoint, load
+from recorded import TASKS, assert_answers_equal, checkpoint, load
 from serving import Served, as_examples
 from support import BERT, ROBERTA, ROOT, T5, TEXTS, expected, plain, reference
 
 import tensorpiece as tp
+from tensorpiece.tokenizer.text.sharding import SMALL_BATCH_BYTES, large_batch_bytes
 
 SENTENCE = "The sea was calm, and unbelievably blue. "
 BATCHES = {
@@ -102,3 +105,53 @@ def test_the_oldest_tensorflow_runs_what_the_newest_wrote(tmp_path):
     assert sorted(answers) == sorted(os.listdir(tmp_path))
     for name, wanted in answers.items():
         assert_answers_equal(Served(tmp_path / name)(text=texts), wanted)
+
+
+def test_the_warm_up_has_few_rows_and_can_be_left_out(tmp_path):
+    tokenizer = tp.Tokenizer.from_pretrained(checkpoint(), max_length=16)
+    tokenizer.export(tmp_path)
+    requests = [inputs["text"] for name, inputs in Served(tmp_path).warmup_requests() if name == "serving_default"]
+    assert max(map(len, requests)) == 8
+    *_, medium, large = (sum(map(len, texts)) for texts in requests)
+    assert SMALL_BATCH_BYTES < medium < large_batch_bytes(2) < large
+    warm_up = tmp_path / "assets.extra" / "tf_serving_warmup_requests"
+    warm_up.write_text("mine")
+    tokenizer.export(tmp_path, warmup=False, default_signature="examples")
+    assert warm_up.read_text() == "mine"
+    served = Served(tmp_path)
+    assert plain(served(examples=as_examples(text=["a"]))) == plain(served("tensors", text=["a"]))
+    assert plain(served("tensors", text=["a"])) == plain(tokenizer(["a"]))
+
+
+@pytest.mark.parametrize("kind", [tp.Tokenizer, tp.Model, *TASKS])
+def test_every_export_names_its_options(kind):
+    names = list(inspect.signature(kind.export).parameters)
+    assert {"path", "filepath", "format", "portable", "warmup", "default_signature", "verbose"} <= set(names)
+    assert names[2] == ("pairs" if kind in (tp.Tokenizer, tp.TextClassifier) else "format")
+
+
+def test_exporting_again_traces_no_network(tmp_path, monkeypatch):
+    """Each trace would stay in memory."""
+    model = load(tp.TextClassifier)
+    model.export(tmp_path)
+    monkeypatch.setattr(model._backbone, "states", None)
+    model.weights[-1].assign_add(np.ones(model.weights[-1].shape))
+    model.export(tmp_path)
+    assert_answers_equal(Served(tmp_path)(text=["a b"]), model.infer(["a b"]))
+
+
+@pytest.mark.any_keras
+def test_tf_saved_model_save_takes_strings(tmp_path):
+    model = load(tp.TextClassifier)
+    wanted = model(["a b", "c"])
+    tf.saved_model.save(model, tmp_path)
+    np.testing.assert_allclose(Served(tmp_path)(text=["a b", "c"])["output_0"], wanted, atol=1e-6)
+
+
+@pytest.mark.parametrize("config", ["config.json", "bert_config.json"])
+def test_a_tensorflow_1_checkpoint_is_named(config, tmp_path):
+    shutil.copytree(checkpoint(), tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.safetensors"))
+    (tmp_path / "config.json").rename(tmp_path / config)
+    (tmp_path / "bert_model.ckpt.index").touch()
+    with pytest.raises(ValueError, match=r"TensorFlow 1 checkpoint.*from_tf=True"):
+        tp.Encoder.from_pretrained(tmp_path)

@@ -104,7 +104,7 @@ def _loop(
         )
         return last, tf.nest.pack_sequence_as(outputs_like, [array.concat() for array in arrays])
 
-    if not calls_what_is_never_inlined(step):
+    if not tf.executing_eagerly() and not calls_what_is_never_inlined(step):
         return run()
     return tf.function(run, autograph=False, experimental_attributes=NOT_INLINED).get_concrete_function()()
 

@@ -119,3 +119,9 @@ def test_one_long_row_does_not_blow_up_a_batch():
         tokenizer(BERT)(["." * 100_000] + [""] * 5000, truncation=False)
     with pytest.raises(tf.errors.InvalidArgumentError, match="windows would hold over"):
         tokenizer(BERT)("." * 100_000, "." * 100_000, max_length=9, return_overflowing_tokens=True)
+
+
+def test_long_runs_of_unknown_characters():
+    """The kernel gets them in parts. T5 knows none of these three, though `<` is in some of its tokens."""
+    texts = ["я" * 3000, "the" + "😀" * 1537 + "sea" + "я" * 700 + "<unk>", "a " + "<" * 2500 + "unk> b", "", "я"]
+    assert_same(tokenizer(T5), reference(T5), texts, truncation=False, return_offsets_mapping=True)

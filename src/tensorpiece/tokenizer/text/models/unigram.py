@@ -24,7 +24,7 @@ from tensorpiece.tokenizer.kernels.character_table import CharacterTable
 from tensorpiece.tokenizer.kernels.sentencepiece import unigram_kernel
 from tensorpiece.tokenizer.spec import Model, Settings, Spec, from_ranges, not_portable, require, unsupported
 from tensorpiece.tokenizer.text.models.byte_fallback import NO_BYTE_TOKEN, byte_ids, bytes_of_all, with_bytes
-from tensorpiece.tokenizer.text.models.long_words import best_segmentation
+from tensorpiece.tokenizer.text.models.long_words import best_segmentation, has_long_word, known_characters
 from tensorpiece.tokenizer.text.models.segmented import SegmentTokenizer, cuts_between, fuse_unknown
 from tensorpiece.tokenizer.text.models.viterbi import Viterbi
 from tensorpiece.tokenizer.text.pre_tokenizers.metaspace import Metaspace
@@ -85,6 +85,7 @@ class _UnigramTokenizer(SegmentTokenizer):
         self._pieces = [token for token in spec.tokens if token]
         self._unknown_id = model.unknown_id
         self._kernel = unigram_kernel(spec.tokens, model.scores)
+        self._known_characters = known_characters(self._pieces)
         # Unknown tokens fuse with each other, so a cut needs a known character on each side.
         known = [ord(piece) for piece in self._pieces if len(piece) == 1 and piece.isascii()]
         typed_unknowns = (spec.tokens[model.unknown_id] or "") * 2
@@ -94,15 +95,15 @@ class _UnigramTokenizer(SegmentTokenizer):
         only_wanted = wanted._replace(words=False)
         if self._byte_ids is not None:
             wanted = wanted._replace(offsets=True)
-        best, splits = best_segmentation(self._kernel, words, wanted.offsets)
+        best, splits = best_segmentation(self._kernel, self._known_characters, words, wanted.offsets)
         ids = best["indices"]
         fields = {"ids": tf.where(tf.equal(ids, self._kernel.unknown_index), self._unknown_id, ids)}
         if wanted.offsets:
             fields |= {"first": best["starts"], "last": best["ends"] - 1}
         tokens = Rows(wanted._replace(words=False).pick(fields), splits)
-        # The kernel fuses unknown text, but not with a typed `<unk>` beside it.
-        has_typed_unknown = tf.reduce_any(tf.equal(ids, self._unknown_id))
-        fused_tokens = branch(has_typed_unknown, lambda: fuse_unknown(tokens, self._unknown_id), lambda: tokens)
+        # The kernel fuses unknown text, but not with a typed `<unk>` beside it, nor across the parts of a long word.
+        must_fuse = tf.reduce_any(tf.equal(ids, self._unknown_id)) | has_long_word(words)
+        fused_tokens = branch(must_fuse, lambda: fuse_unknown(tokens, self._unknown_id), lambda: tokens)
         if self._byte_ids is None:
             return fused_tokens
         has_unknown = tf.reduce_any(tf.equal(fused_tokens.fields["ids"], self._unknown_id))
