@@ -2,14 +2,18 @@
 
 import inspect
 import re
+from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+import tensorflow_text
+from serving import Served
 from support import ROOT
 
 from tensorpiece.common import internals
+from tensorpiece.tokenizer.kernels.sentencepiece import unigram_kernel
 
 pytestmark = pytest.mark.any_keras
 
@@ -108,17 +112,11 @@ def test_inputs_are_taken_as_they_come():
     assert isinstance(layer(np.ones(1)), np.ndarray)
 
 
-def test_what_fit_does():
-    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
-    with pytest.raises(ValueError, match="compile"):
-        internals.require_compiled(model, "fit")
-    assert internals.VALIDATION_IS_READY in inspect.getsource(keras.Model.fit)
-
-
 def test_metrics():
     source = keras.metrics.MeanMetricWrapper(abs, name="score")
     copy = keras.metrics.MeanMetricWrapper(keras.ops.subtract, name="copy")
-    assert internals.wrapped_function(source) is abs
+    assert internals.wrapped_function(source).func is abs
+    assert internals.wrapped_function(keras.losses.Huber(2.0)).keywords == {"delta": 2.0}
     internals.mark_higher_as_better(source)
     internals.copy_direction(source, copy)
     model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
@@ -132,3 +130,141 @@ def test_the_outputs_of_each_symbolic_call():
     layer = keras.layers.Identity()
     one, two = layer(keras.Input((1,))), layer([keras.Input((1,)), keras.Input((1,))])
     assert [list(map(id, outputs)) for outputs in internals.outputs_of_calls(layer)] == [[id(one)], list(map(id, two))]
+
+
+def test_every_name_is_tested_here():
+    tests = Path(__file__).read_text(encoding="utf-8")
+    source = inspect.getsource(internals)
+    names = re.findall(r"^(?:def |class )?([a-zA-Z]\w*)(?: =|\(|:)", source, re.M)
+    assert len(names) > 30
+    assert [name for name in names if not re.search(rf"internals\.{name}\b", tests)] == []
+
+
+def test_the_kernels_of_tf_text():
+    words = tf.constant(["ab"])
+    model = internals.build_fast_wordpiece_model(["[UNK]", "a", "##b"], 100, "##", "[UNK]", True, False)
+    _, ids, *_ = internals.fast_wordpiece_tokenize_with_offsets(words, np.frombuffer(model, np.uint8))
+    assert ids.numpy().tolist() == [1, 2]
+    lowering = tensorflow_text.FastBertNormalizer(lower_case_nfd_strip_accents=True)._model
+    assert internals.fast_bert_normalize(["AB"], lowering, get_offsets=False)[0].numpy().tolist() == [b"ab"]
+    handle = internals.sentencepiece_op(model=unigram_kernel(["a", "b"], [-1, -1])._model)
+    settings = {"nbest_size": 0, "alpha": 1.0, "add_bos": False, "add_eos": False, "reverse": False}
+    assert internals.sentencepiece_tokenize_op(handle, words, **settings)[0].numpy().tolist() == [0, 1]
+    assert internals.sentencepiece_tokenize_with_offsets_op(handle, words, **settings)[3].numpy().tolist() == [1, 2]
+
+
+def test_a_sequential_that_asks_for_its_inputs_type_is_noticed():
+    class Asked(Holder):
+        @property
+        def compute_dtype(self):
+            return "int32" if internals.is_asked_by_sequential() else "float32"
+
+    model = keras.Sequential([Asked()])
+    model.build((None, 1))
+    assert (model.inputs[0].dtype, model.layers[0].compute_dtype) == ("int32", "float32")
+
+
+def test_an_export_by_keras_stores_a_weight_once(tmp_path):
+    class Listing(keras.Model):
+        @property
+        def trainable_variables(self):
+            return internals.as_keras_exports_them(self.layers[1].weights)
+
+        variables = trainable_variables
+
+    inputs = keras.Input((1,))
+    model = Listing(inputs, keras.layers.Dense(7, use_bias=False)(inputs))
+    model.export(tmp_path, verbose=False)
+    assert [shape for _, shape in tf.train.list_variables(f"{tmp_path}/variables/variables")].count([1, 7]) == 1
+    assert keras.__version__.startswith("3.15") == internals.EXPORTS_WEIGHTS_TWICE
+    assert isinstance(model.variables[0], keras.Variable)
+
+
+def test_the_question_before_overwriting(monkeypatch):
+    answers = iter("yn")
+    monkeypatch.setattr("builtins.input", lambda _: next(answers))
+    assert [internals.ask_to_overwrite("a") for _ in range(2)] == [True, False]
+
+
+def test_the_graph_of_a_functional_model():
+    first = keras.Input((1,), name="first")
+    second = keras.Input((1,), name="second", optional=True)
+    layers = [keras.layers.Dropout(0.5), keras.layers.Add()]
+    model = keras.Model([first, second], layers[1]([layers[0](first), second]))
+    assert isinstance(model, internals.Functional)
+    assert [internals.has_inputs_and_outputs(args, {}) for args in ((first, second), ())] == [True, False]
+    calls = internals.calls_of(model)
+    assert calls[0] == internals.Call(layers[0], (first,), calls[0].kwargs, internals.outputs_of_calls(layers[0])[0])
+    assert internals.producer_of(model.output) is calls[1].operation is layers[1]
+    assert internals.producer_of(second).optional
+    assert [each.shape for each in internals.flat_inputs(model, [np.ones(2), np.ones(2)])] == [(2, 1)] * 2
+    assert list(map(internals.takes_training, layers)) == [True, False]
+    assert internals.functional_of(keras.Sequential([first, layers[0]])).inputs == [first]
+    assert (internals.functional_of(model), internals.functional_of(layers[0])) == (model, None)
+
+
+def test_sources_of_batches():
+    class Indexed(keras.utils.PyDataset):
+        num_batches = 1
+
+        def __getitem__(self, index):
+            return (tf.constant(["a"]),)
+
+    for data in (Indexed(), (batch for batch in Indexed())):
+        source = internals.get_data_adapter(data)
+        assert isinstance(source, internals.DataAdapter)
+        assert internals.get_data_adapter(source) is source
+        assert [tf.is_tensor(x) for (x,) in internals.batches_of(source)] == [True]
+
+
+def test_losses_and_metrics_by_output():
+    inputs = keras.Input((1,))
+    model = keras.Model(inputs, [keras.layers.Identity(name=name)(inputs) for name in "ab"])
+    model.compile(loss=["mse", "mae"], loss_weights=[1.0, 3.0], metrics=[["mse"], ["mae"]])
+    seen = []
+
+    def wrap(loss, weight, tracker):
+        seen.append((loss.name, weight, tracker.name))
+        return lambda *_: tf.constant(2.0)
+
+    internals.compute_by_output(model, wrap, lambda metrics, *_: seen.append(metrics[0].name))
+    both = [tf.ones([1, 1])] * 2
+    assert internals.compute_loss(model, None, both, both, None, False) == 8
+    model.compute_metrics(None, both, both)
+    assert seen == [("mse", 1, "a_loss"), ("mae", 3, "b_loss"), "mse", "mae"]
+    assert [loss() for loss in internals.output_losses(model)] == [2, 2]
+
+
+def test_steps_and_accumulated_gradients():
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, use_bias=False)])
+    model.compile(keras.optimizers.SGD(gradient_accumulation_steps=3), jit_compile=False)
+    model.optimizer.apply([tf.ones([1, 1])], model.weights)
+    steps, (total,) = internals.accumulated_gradients(model.optimizer, model.weights)
+    assert (steps, total.numpy()) == (1, 1)
+    for compiles in (False, True):
+        step = internals.step_function(model, lambda data: {"xla": tf.constant(internals.is_in_xla_function())})
+        assert step(iter([tf.ones([1])]))["xla"] == compiles
+        internals.set_jit_compile(model)
+
+
+class Fixed(internals.SavesPlainVariables, internals.TrainerFixes, keras.Model):
+    def build(self, input_shape):
+        self.scale = self.add_weight((), "ones")
+
+    def call(self, numbers):
+        return tf.cast(numbers, tf.float32) * self.scale
+
+    def _input_signature(self):
+        return tf.TensorSpec([None], tf.int32, "numbers")
+
+
+def test_later_epochs_may_be_longer_and_a_plain_save_runs_in_a_session(tmp_path):
+    counts = iter((1, 3))
+    signature = (tf.TensorSpec([1], tf.int32),) * 2
+    data = tf.data.Dataset.from_generator(lambda: [([1], [1])] * next(counts, 0), output_signature=signature)
+    model = Fixed()
+    model.compile("sgd", "mse")
+    model.fit(data, epochs=2, shuffle=False, verbose=0)
+    assert int(model.optimizer.iterations) == 4
+    tf.saved_model.save(model, tmp_path)
+    assert Served(tmp_path)(numbers=[2])["output_0"] == 2

@@ -35,9 +35,10 @@ def test_data_in_any_form(way):
     wanted = pytest.approx(float(LOSS(tf.constant(LABELS), logits)), rel=1e-5)
     examples = tf.data.Dataset.from_tensor_slices((TEXTS, LABELS))
     generated = tf.data.Dataset.from_generator(lambda: zip(TEXTS, LABELS, strict=True), (tf.string, tf.int32))
+    batched = examples.batch(2)
     forms = [(texts, LABELS) for texts in (TEXTS, tf.constant(TEXTS), np.array(TEXTS), pd.Series(TEXTS))]
-    for data in (*forms, (examples,), (examples.batch(2),), (generated,)):
-        assert model.evaluate(*data, batch_size=3, verbose=0) == wanted
+    for data in (*forms, (examples,), (batched,), (generated,)):
+        assert model.evaluate(*data, batch_size=None if data[0] is batched else 3, verbose=0) == wanted
         close(model.predict(data[0], verbose=0), logits)
     assert model.fit(examples, batch_size=2, verbose=0).history["loss"] == [wanted]
 

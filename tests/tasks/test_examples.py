@@ -10,7 +10,7 @@ from recorded import SEQUENCE, checkpoint, close, load
 from support import plain
 
 import tensorpiece as tp
-from tensorpiece.model.datasets import in_memory as read
+from tensorpiece.model.datasets import read
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*head is new")
 

@@ -1,5 +1,6 @@
 """From examples to model-ready batches."""
 
+import numbers
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,7 +20,9 @@ from tensorpiece.batching.elements import (
 from tensorpiece.batching.features import LABEL_NAMES
 from tensorpiece.batching.grouping import pooled_batches
 from tensorpiece.common.arguments import integer, optional_integer
+from tensorpiece.common.conversion import widened
 from tensorpiece.common.graph import checked, plain_python
+from tensorpiece.tokenizer.options import IGNORED_LABEL
 from tensorpiece.tokenizer.sequence.padding import pad
 
 
@@ -33,6 +36,7 @@ def batch(
     max_tokens: int | None = None,
     drop_remainder: bool = False,
     seed: int | None = None,
+    label_pad_value: float | None = None,
 ) -> tf.data.Dataset:
     """Batches any nest of tuples and dicts, and pads its sequences.
 
@@ -46,6 +50,8 @@ def batch(
         max_tokens: The most rows times width in a batch.
         drop_remainder: Drops the examples that don't fill a batch.
         seed: Makes the shuffling repeatable. Each epoch still has its own order.
+        label_pad_value: Pads the numeric sequences in the `y` of `(x, y)` and `(x, y, weight)`. By default it is -100,
+            which a `tp.Model` leaves out of losses and metrics, or `pad_value` if that is negative too.
 
     >>> rows = tf.data.Dataset.range(1, 3).map(tf.range)
     >>> next(iter(batch(rows, 2, pad_value=-1))).numpy().tolist()
@@ -67,7 +73,10 @@ def batch(
     else:
         batches = examples.ragged_batch(batch_size, drop_remainder)
     if collator is None:
-        return map_elements(batches, lambda ragged: _padded(ragged, pad_value))
+        if label_pad_value is None:
+            is_negative = isinstance(pad_value, numbers.Real) and pad_value < 0
+            label_pad_value = pad_value if is_negative else IGNORED_LABEL
+        return map_elements(batches, lambda ragged: _padded(ragged, pad_value, label_pad_value))
     return batches.map(collator)
 
 
@@ -105,7 +114,7 @@ def _measure(example: Any, collator: BaseCollator | None) -> tuple[tf.Tensor, tf
     return width, width
 
 
-def _padded(ragged: Any, pad_value: Any) -> Any:
+def _padded(ragged: Any, pad_value: Any, label_pad_value: float | None) -> Any:
     # One fill can't be right for ids, masks and labels alike.
     needs_collator = {
         id(encoding[name]): name
@@ -114,9 +123,15 @@ def _padded(ragged: Any, pad_value: Any) -> Any:
         if name in encoding
     }
 
+    # The second part of a pair of tokenized texts holds inputs too.
+    has_labels = isinstance(ragged, tuple) and len(ragged) in (2, 3) and not any(encodings(ragged[1]))
+    labels = {id(value) for value in tf.nest.flatten(ragged[1])} if has_labels else set()
+
     def dense(value: Any) -> Any:
         if not isinstance(value, tf.RaggedTensor):
             return value
+        if id(value) in labels and value.dtype != tf.string:
+            return pad(widened(value, label_pad_value), label_pad_value)[0]
         padded, mask = pad(value, pad_value if value.dtype.is_numeric else 0)
         if id(value) not in needs_collator:
             return padded

@@ -3,11 +3,12 @@
 An upgrade may change any of them without notice, so tests/common/test_internals.py tests each one.
 """
 
+import functools
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import keras
 import tensorflow as tf
@@ -15,6 +16,8 @@ from keras.src import backend as keras_backend
 from keras.src.backend.common import masking, symbolic_scope
 from keras.src.models import functional
 from keras.src.models import model as keras_model
+from keras.src.trainers import data_adapters
+from keras.src.trainers.data_adapters import data_adapter
 from keras.src.utils import io_utils
 from tensorflow.lite.python import convert_phase, schema_py_generated
 from tensorflow.python.framework import convert_to_constants
@@ -40,6 +43,10 @@ set_keras_mask = masking.set_keras_mask
 # Whether Keras is tracing a call on placeholders, only to make the weights or to learn the outputs' shapes.
 in_symbolic_scope = symbolic_scope.in_symbolic_scope
 
+# What Keras's loops take their batches from. They take one of these as it is.
+DataAdapter: TypeAlias = data_adapter.DataAdapter
+get_data_adapter = data_adapters.get_data_adapter
+
 # Asks on the terminal, as `save(overwrite=False)` does.
 ask_to_overwrite = io_utils.ask_to_proceed_with_overwrite
 
@@ -49,8 +56,6 @@ ConverterError = convert_phase.ConverterError
 NOT_INLINED = {"_noinline": True}
 # Keras 3.15 exports each weight twice: as its variable, and as the TensorFlow variable inside it.
 EXPORTS_WEIGHTS_TWICE = keras.__version__.startswith("3.15.") and keras.backend.backend() == "tensorflow"
-# `fit` passes this to `evaluate` when the validation data is ready.
-VALIDATION_IS_READY = "_use_cached_eval_dataset"
 
 
 def _caller(*qualified_names: str) -> FrameType | None:
@@ -147,17 +152,52 @@ def mark_higher_as_better(metric: keras.Metric) -> None:
     metric._direction = "up"
 
 
-def require_compiled(model: keras.Model, method_name: str) -> None:
-    model._assert_compile_called(method_name)
-
-
 def copy_direction(source: keras.Metric, target: keras.Metric) -> None:
     """Passes on whether higher is better."""
     target._direction = getattr(source, "_direction", None)
 
 
-def wrapped_function(metric: keras.metrics.MeanMetricWrapper) -> Any:
-    return metric._fn
+def wrapped_function(wrapper: keras.Loss | keras.Metric) -> functools.partial[Any] | None:
+    """The function of one of Keras's losses or metrics that only wraps one, with its arguments."""
+    if not type(wrapper).__module__.startswith("keras.") or not hasattr(wrapper, "_fn_kwargs"):
+        return None
+    return functools.partial(wrapper.fn if isinstance(wrapper, keras.Loss) else wrapper._fn, **wrapper._fn_kwargs)
+
+
+def batches_of(source: DataAdapter) -> Iterator[Any]:
+    """One pass over an adapter's batches. Those of a `PyDataset` or a generator stay as the user gave them."""
+    if hasattr(source, "py_dataset"):
+        return source._get_iterator()
+    return source.generator() if hasattr(source, "generator") else source.get_numpy_iterator()
+
+
+def compute_by_output(model: keras.Model, wrap_loss: Callable[..., Any], update_metrics: Callable[..., None]) -> None:
+    """Takes over a compiled model's losses and metrics, once Keras has matched them with its outputs.
+
+    Each loss becomes `wrap_loss(loss, weight, tracker)`, and each output's metrics get `update_metrics(metrics, ...)`.
+    """
+    losses = model._compile_loss
+    metrics = model._compile_metrics
+
+    def build_losses(y_true: Any, y_pred: Any) -> None:
+        type(losses).build(losses, y_true, y_pred)
+        pairs = zip(losses._flat_losses, losses.metrics or [None], strict=False)
+        losses._flat_losses = [each._replace(loss=wrap_loss(each.loss, each.loss_weights, at)) for each, at in pairs]
+
+    def build_metrics(y_true: Any, y_pred: Any) -> None:
+        type(metrics).build(metrics, y_true, y_pred)
+        for group in filter(None, (*metrics._flat_metrics, *metrics._flat_weighted_metrics)):
+            group.update_state = functools.partial(update_metrics, group.metrics)
+
+    if losses is not None:
+        losses.build = build_losses
+    if metrics is not None:
+        metrics.build = build_metrics
+
+
+def output_losses(model: keras.Model) -> list[Any]:
+    """What `compute_by_output` has made of the losses so far."""
+    return [each.loss for each in getattr(model._compile_loss, "_flat_losses", None) or ()]
 
 
 def compute_loss(model: keras.Model, x: Any, y: Any, y_pred: Any, sample_weight: Any, training: bool) -> Any:
@@ -228,27 +268,54 @@ def flat_inputs(model: Any, inputs: Any) -> list[Any]:
     return model._standardize_inputs(inputs)
 
 
-def input_structure(model: Any) -> Any:
-    return model._inputs_struct
-
-
-def output_structure(model: Any) -> Any:
-    return model._outputs_struct
+def producer_of(tensor: keras.KerasTensor) -> Any:
+    """The layer or the op whose output this is."""
+    return tensor._keras_history.operation
 
 
 class TrainerFixes:
-    """Stands before `keras.Model`, and changes what `fit` and `evaluate` do before their first step."""
+    """Stands before `keras.Model`. It changes what `fit` does before its first step, and what a plain save traces."""
 
     _distribute_strategy: Any
+    _for_building: Callable[[Any], Any]
+    _input_signature: Callable[[], Any]
 
     def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
         if iterator is not None and iterator.data_adapter.num_batches is None:
-            # Keras would end each epoch after as many steps as the first one had, and drop any further batches.
-            iterator.data_adapter.on_epoch_begin = lambda: setattr(iterator, "_num_batches", None)
+            begin = type(iterator.data_adapter).on_epoch_begin
+
+            def begin_anew() -> None:
+                """Keras would end each epoch after as many steps as the first one had, and drop any further batches."""
+                iterator._num_batches = None
+                begin(iterator.data_adapter)
+
+            iterator.data_adapter.on_epoch_begin = begin_anew
         strategy = self._distribute_strategy
-        if iterator is not None and strategy is not None:
+        if strategy is None:
+            return
+        if iterator is not None:
             # Keras would build on the mean of the replicas' batches, and strings have none.
             _, _, batches = next(iter(iterator))
             data_batch = tf.nest.map_structure(lambda each: strategy.experimental_local_results(each)[0], next(batches))
             iterator.reset()
-        super()._maybe_symbolic_build(data_batch=data_batch)  # type: ignore[misc]
+        super()._maybe_symbolic_build(data_batch=self._for_building(data_batch))  # type: ignore[misc]
+
+    @property
+    def _default_save_signature(self) -> Any:
+        """For `tf.saved_model.save`. Keras's takes floats, or is missing."""
+        if isinstance(self, Functional):
+            return super()._default_save_signature  # type: ignore[misc]
+        return tf.function(lambda inputs: self(inputs), [self._input_signature()])  # type: ignore[operator]
+
+
+class SavesPlainVariables:
+    """For `tf.saved_model.save`. A `Session` leaves Keras's variables uninitialized, so it gets those inside them."""
+
+    variables: list[keras.Variable]
+
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+        children = super()._trackable_children(save_type, **kwargs)  # type: ignore[misc]
+        if save_type != "savedmodel":
+            return children
+        functions = {name: each for name, each in children.items() if hasattr(each, "get_concrete_function")}
+        return functions | {f"variable_{number}": each.value for number, each in enumerate(self.variables)}

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tensorpiece.common.arguments import one_of, optional_integer, pop_arguments, refuse_unknown
 from tensorpiece.common.exporting import Destination
 from tensorpiece.common.graph import plain_python
-from tensorpiece.common.internals import set_keras_mask
+from tensorpiece.common.internals import all_layers, set_keras_mask
 from tensorpiece.common.layer import TakesText, VersionedLayer
 from tensorpiece.common.strings import as_strings, declares_texts_per_row
 from tensorpiece.encoder.inputs import NETWORK_INPUTS, network_inputs, refuse_unread_inputs
@@ -121,6 +121,15 @@ class TextNetwork(TakesText, VersionedLayer):
             "attention_mask": keras.KerasTensor(shape, "int32"),
         }
         return result | ({"pooler_output": keras.KerasTensor((*shape[:-1], width), dtype)} if pooler else {})
+
+
+def text_networks_in(model: keras.layers.Layer) -> list[TextNetwork]:
+    return [layer for layer in all_layers(model) if isinstance(layer, TextNetwork)]
+
+
+def tokenizers_in(model: keras.layers.Layer) -> list[Tokenizer]:
+    own = [layer for layer in all_layers(model) if isinstance(layer, Tokenizer)]
+    return own + [network.tokenizer for network in text_networks_in(model)]
 
 
 def require_positions(max_length: Any, positions: int) -> None:

@@ -1,40 +1,68 @@
 """`Model`, for subclassing and as `Model(inputs, outputs)`."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any, cast
+import inspect
+import warnings
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self, cast
 
 import keras
 import tensorflow as tf
 
 from tensorpiece.common import exporting, internals
+from tensorpiece.common.arguments import one_of
+from tensorpiece.common.conversion import as_tensor
 from tensorpiece.common.files import Location
-from tensorpiece.common.graph import plain_python
+from tensorpiece.common.graph import plain_python, variables_outside_the_trace
 from tensorpiece.common.layer import Thaws
-from tensorpiece.encoder.text_network import TextNetwork
-from tensorpiece.model import labels
-from tensorpiece.model.inputs import SeenInputs, as_call_inputs, is_list_of_inputs
-from tensorpiece.model.nest_parser import NestParser
-from tensorpiece.model.parser import Examples, Parser
+from tensorpiece.encoder.text_network import text_networks_in, tokenizers_in
+from tensorpiece.model import datasets, gradients, predicting, steps
+from tensorpiece.model import optimizer as optimizers
+from tensorpiece.model.exporting import export_model, named_specs
+from tensorpiece.model.inputs import SeenInputs, made_up
+from tensorpiece.model.labels import PaddedLabels
+from tensorpiece.model.nest_preprocessor import NestPreprocessor
+from tensorpiece.model.objective import OutputLoss, update_metrics
+from tensorpiece.model.padding_check import check_padding
+from tensorpiece.model.preprocessor import Batches, ClassWeight, Data, Nest, Preprocessor
+from tensorpiece.model.reading import read_call_inputs
 from tensorpiece.model.saving import readable, restoring_on_failure, write_whole
 from tensorpiece.model.splitting import SplitModel, Tokenized
-from tensorpiece.model.trainer import Trainer, TrainingState
-from tensorpiece.tokenizer.layer import Tokenizer
-from tensorpiece.tokenizer.portable.text_bytes import TextBytes
-from tensorpiece.tokenizer.portable.tokenizer import not_portable
-from tensorpiece.tokenizer.warmup import warmup_requests
+from tensorpiece.model.steps import Logs, StepFunction
 
 # A subclass that has one of these of its own gets the texts in it, so they aren't tokenized ahead.
 _METHODS_THAT_SEE_INPUTS = ("call", "train_step", "test_step", "predict_step", "compute_loss", "compute_metrics")
+# Each worker takes its share of the same batches, so all must shuffle alike.
+_SEED_OF_WORKERS = 0
+_ROWS_FOR_THE_CHECK = 256
+
+
+@dataclass
+class _Compiled:
+    """What lasts until the next `compile`. It is an object of its own, so that Keras neither tracks nor stores it."""
+
+    arguments: dict[str, Any] = field(default_factory=dict)
+    has_rate_from_scratch: bool = False  # `compile` chose the rate, and chose it for new weights.
+    has_other_losses: bool = True  # Whether the loss has more terms than those of the outputs.
+    traces: dict[Hashable, Callable[..., Nest]] = field(default_factory=dict)
+    accumulated_labels: tf.Variable | None = None
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
-class Model(Thaws, Trainer):
+class Model(Thaws, internals.TrainerFixes, keras.Model):
     """A `keras.Model` that takes text. Subclass it, or make one with `Model(inputs, outputs)`.
 
-    `fit`, `evaluate` and `predict` take lists, pandas, dicts of columns, and datasets that are batched or not.
-    `export` needs no signature.
+    `fit`, `evaluate` and `predict` take all that Keras's take, and also lists, pandas, tables and datasets of single
+    examples. `export` needs no signature.
+
+    Args:
+        *args: `inputs` and `outputs`, for a Functional model.
+        check_padding: Whether to refuse a model whose answer for a text depends on the other texts in its batch. It
+            is tested before the first `fit`, `evaluate` or `predict`, and at each `export`.
+        **kwargs: Those of `keras.Model`, such as `name`.
+
+    Example:
 
     >>> import keras
     >>> text = keras.Input((), dtype="string", name="text")
@@ -43,107 +71,377 @@ class Model(Thaws, Trainer):
     (2, 4, 8)
     """
 
+    _declares_inputs: ClassVar[bool] = False  # Otherwise the model notes what it is called on.
+    train_function: Callable[..., Logs] | None
+    test_function: Callable[..., Logs] | None
+
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         if internals.has_inputs_and_outputs(args, kwargs):
             return super().__new__(FunctionalModel if cls is Model else cls, *args, **kwargs)
         # A layer keeps its arguments for `get_config`. `keras.Model` drops them, and would store their defaults.
         return keras.layers.Layer.__new__(cls, *args, **kwargs)
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, check_padding: bool = True, **kwargs: Any) -> None:
         if internals.has_inputs_and_outputs(args, kwargs) and not isinstance(self, FunctionalModel):
-            # Keras would make every base of the subclass Functional, and with this one all other models too.
+            # Keras rewrites `__bases__`. Keep it from changing the shared `tp.Model`.
             for kind in type(self).__mro__:
                 if Model in kind.__bases__:
                     kind.__bases__ = tuple(FunctionalModel if base is Model else base for base in kind.__bases__)
-            FunctionalModel.__init__(cast(FunctionalModel, self), *args, **kwargs)
+            FunctionalModel.__init__(cast(FunctionalModel, self), *args, check_padding=check_padding, **kwargs)
             return
         super().__init__(*args, **kwargs)
-        self._training = TrainingState()
+        self._checks_padding = one_of("check_padding", check_padding, (True, False))
+        self._is_ready = False  # Whether it has been built and checked for its first data.
+        self._compiled = _Compiled()
         self._seen_inputs = SeenInputs()
+        self._split: SplitModel | None = None
 
     @plain_python
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        args = tuple(map(as_call_inputs, args))
+    def __call__(self, *args: Any, **kwargs: Any) -> Nest:
+        if args and isinstance(args[0], Tokenized) and self._split is not None:
+            return self._split.rest(args[0].tensors, **kwargs)
+        args = tuple(read_call_inputs(each, _as_call_input) for each in args)
         outputs = super().__call__(*args, **kwargs)
         # Before Keras has loaded a model that holds this one, it calls that on floats.
-        if len(args) == 1 and not (internals.in_symbolic_scope() and self._seen_inputs.first is not None):
+        is_loading = internals.in_symbolic_scope() and self._seen_inputs.first is not None
+        if len(args) == 1 and not (self._declares_inputs or is_loading):
             self._seen_inputs.note(args[0], is_call=True)
         return outputs
 
-    # Training
+    # What a subclass of ours may replace
 
-    def _text_networks(self) -> list[TextNetwork]:
-        return [layer for layer in internals.all_layers(self) if isinstance(layer, TextNetwork)]
+    def _preprocessor(self) -> Preprocessor:
+        has_own_step = any(
+            getattr(type(self), name) is not getattr(Model, name) for name in ("train_step", "test_step")
+        )
+        needs_labels = "loss" in self._compiled.arguments and self.loss is not None and not has_own_step
+        return NestPreprocessor(self, tokenizers_in(self), self._split, self._seen_inputs.batched(), needs_labels)
 
-    def _tokenizers(self) -> list[Tokenizer]:
-        own = [layer for layer in internals.all_layers(self) if isinstance(layer, Tokenizer)]
-        return own + [network.tokenizer for network in self._text_networks()]
+    def _input_signature(self) -> Nest:
+        """A named `TensorSpec` for each input."""
+        if self._seen_inputs.common is None:
+            raise ValueError("This model has seen no inputs yet. Call it or fit it first, or pass `input_signature`.")
+        return self._seen_inputs.signature()
 
     def _trains_pretrained_weights(self) -> bool:
-        return any(network._trains_pretrained_weights() for network in self._text_networks())
+        return any(network._trains_pretrained_weights() for network in text_networks_in(self))
 
-    def _declared_inputs(self) -> Any:
-        return None
+    def _forward(self, x: Nest, training: bool) -> Nest:
+        return self(x, training=training) if internals.takes_training(self) else self(x)
 
-    def _new_parser(self) -> Parser:
-        needs_labels = getattr(self, "loss", None) is not None
-        return NestParser(
-            type(self).__name__, self._tokenizers(), self._declared_inputs(), self._seen_inputs.batched(), needs_labels
+    # Compiling
+
+    def compile(self, optimizer: str | keras.Optimizer | None = optimizers.DEFAULT, *args: Any, **kwargs: Any) -> None:
+        """As Keras's. Where pretrained weights train, the default optimizer and a named one have the rate 5e-5."""
+        if keras.backend.backend() != "tensorflow":
+            raise ValueError(f"A {type(self).__name__} trains on Keras's TensorFlow backend. Use `keras.Model` on ids.")
+        arguments = inspect.signature(keras.Model.compile).bind(self, optimizer, *args, **kwargs).arguments
+        del arguments["self"]
+        # Batches differ in width, and XLA would compile each anew, with its padding.
+        arguments.setdefault("jit_compile", False)
+        rate = optimizers.FINE_TUNING_RATE if self._trains_pretrained_weights() else None
+        arguments["optimizer"] = optimizers.resolved(optimizer, rate)
+        super().compile(**arguments)
+        internals.compute_by_output(self, OutputLoss, update_metrics)
+        self._compiled = _Compiled(arguments, isinstance(optimizer, str) and rate is None)
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        """As Keras's, which would skip a model that has a `compile` of its own."""
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        if self.optimizer is not None and self.built:
+            self.optimizer.build(self.trainable_variables)
+
+    # Steps
+
+    def train_step(self, data: Nest) -> Logs:
+        """As Keras's. Over replicas and accumulated steps, the gradient is that of one large batch."""
+        x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+        with tf.GradientTape() as tape:
+            y_pred = self._forward(x, training=True)
+            loss, count = self.__tracked_loss(x, y, y_pred, sample_weight, training=True)
+            if self.optimizer is not None:
+                loss = self.optimizer.scale_loss(loss)
+        weights = self.trainable_weights
+        if not weights:
+            warnings.warn("The model does not have any trainable weights.", stacklevel=2)
+            return self.compute_metrics(x, y, y_pred, sample_weight=sample_weight)
+        if self._compiled.has_rate_from_scratch and self._trains_pretrained_weights():
+            raise ValueError(
+                "This model was compiled while no pretrained weights trained, with a rate that would ruin them. "
+                "Compile it again."
+            )
+        with variables_outside_the_trace():
+            if not self.optimizer.built:
+                self.optimizer.build(weights)
+        updates = gradients.for_clipping(self.optimizer, tape.gradient(loss, weights))
+        if (seen := self._compiled.accumulated_labels) is not None:
+            updates = gradients.for_accumulation(self.optimizer, updates, weights, count, seen)
+        # Keras warns of each weight with no gradient. Most models leave an encoder's pooler unused, which is no fault.
+        self.optimizer.apply_gradients(
+            (update, weight)
+            for update, weight in zip(updates, weights, strict=True)
+            if update is not None or "/pooler/" not in weight.path
+        )
+        return self.compute_metrics(x, y, y_pred, sample_weight=sample_weight)
+
+    def test_step(self, data: Nest) -> Logs:
+        """As Keras's."""
+        x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+        y_pred = self._forward(x, training=False)
+        self.__tracked_loss(x, y, y_pred, sample_weight, training=False)
+        return self.compute_metrics(x, y, y_pred, sample_weight=sample_weight)
+
+    def __tracked_loss(
+        self, x: Nest, y: Nest, y_pred: Nest, weights: Nest, training: bool
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The batch's loss, and its weight among those of accumulated steps."""
+        for output in internals.output_losses(self):
+            output.count = None
+        loss = internals.compute_loss(self, x, y, y_pred, weights, training)
+        outputs = [output for output in internals.output_losses(self) if output.count is not None]
+        if len(outputs) > 1:
+            self._compiled.has_other_losses = bool(self.losses) or type(self).compute_loss is not Model.compute_loss
+        count = outputs[0].count if len(outputs) == 1 else tf.cast(datasets.row_count(x), tf.float32)
+        tracker = next(metric for metric in self.metrics if metric.name == "loss")
+        tracker.update_state(loss * tf.distribute.get_strategy().num_replicas_in_sync, sample_weight=count)
+        return loss, count if all(output.is_mean for output in outputs) else tf.constant(1.0)
+
+    def get_metrics_result(self) -> Logs:
+        """As Keras's. With several outputs, `loss` is the weighted sum of their means."""
+        results = super().get_metrics_result()
+        if "loss" in results and not self._compiled.has_other_losses:
+            results["loss"] = sum(each.weight * each.tracker.result() for each in internals.output_losses(self))
+        return results
+
+    def make_train_function(self, force: bool = False) -> None:
+        """As Keras's. It makes a new one too if other weights train now."""
+        optimizer = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+        if getattr(optimizer, "gradient_accumulation_steps", None):
+            if self.distribute_strategy.num_replicas_in_sync > 1:
+                raise ValueError("Keras can't accumulate gradients on several replicas. Use a larger batch instead.")
+            if self._compiled.accumulated_labels is None:
+                self._compiled.accumulated_labels = tf.Variable(gradients.NO_COUNT, trainable=False)
+        if force or self.train_function is None or not getattr(self.train_function, "is_current", True):
+            self.train_function = StepFunction(self, self.train_step, self.__takes_open_shapes())
+
+    def make_test_function(self, force: bool = False) -> None:
+        """As Keras's. It makes a new one too if the model has other weights now."""
+        if force or self.test_function is None or not getattr(self.test_function, "is_current", True):
+            self.test_function = StepFunction(self, self.test_step, self.__takes_open_shapes())
+
+    def __predict_function(self, spec: Nest, on_replicas: bool) -> predicting.PredictFunction:
+        if on_replicas or not (self.__takes_open_shapes() or steps.has_rows_of_texts(spec)):
+            spec = None
+        key = (str(spec), on_replicas, self.run_eagerly, steps.weights_of(self))
+        if key not in self._compiled.traces:
+            self._compiled.traces[key] = predicting.predict_function(self, spec, on_replicas)
+        return self._compiled.traces[key]
+
+    def __takes_open_shapes(self) -> bool:
+        parts = [
+            internals.all_layers(self),
+            *map(self._compiled.arguments.get, ("loss", "metrics", "weighted_metrics")),
+        ]
+        return not any(map(steps.is_user_defined, keras.tree.flatten(parts)))
+
+    # Data
+
+    def __steps(self, batches: Batches, mode: str, class_weight: ClassWeight = None) -> datasets.Steps:
+        """`mode` is "fit", "evaluate" or "predict"."""
+        preprocessor = self._preprocessor()
+        if isinstance(preprocessor, NestPreprocessor) and not self._is_ready:
+            self.__build_and_check(preprocessor, batches)
+        if mode != "fit":
+            batches = batches._replace(traces=self._compiled.traces)
+        if mode == "predict":
+            dataset = preprocessor.prediction_batches(batches)
+        else:
+            dataset = preprocessor.training_batches(batches, class_weight, training=mode == "fit")
+        if not self._declares_inputs:  # In a dataset's spec, the lengths that vary are open.
+            self._seen_inputs.note(keras.utils.unpack_x_y_sample_weight(dataset.element_spec)[0], is_call=False)
+        return datasets.Steps(dataset, batches.source, self.distribute_strategy.num_replicas_in_sync)
+
+    def __build_and_check(self, preprocessor: NestPreprocessor, batches: Batches) -> None:
+        """For a model on text. A dataset gets made-up rows, since it may be unable to give its first ones twice."""
+        spec = batches.dataset.element_spec
+        if not tokenizers_in(self) and all(each.dtype != tf.string for each in datasets.tensors_in(spec.inputs)):
+            return
+
+        def inputs(count: int) -> Nest:
+            if batches.examples is None or not len(batches.examples.rows):
+                return preprocessor.padded_inputs(spec._replace(inputs=made_up(spec.inputs)))
+            rows = tf.range(min(count, len(batches.examples.rows)))
+            return preprocessor.padded_inputs(datasets.row_picker(batches.examples)(rows))
+
+        if not self.built:
+            was_from_scratch = not self._trains_pretrained_weights()
+            try:
+                with self.distribute_strategy.scope():
+                    self._forward(inputs(2), training=False)
+            except tf.errors.OpError:  # The model may refuse made-up rows. Its first step then builds it.
+                return
+            if self._compiled.has_rate_from_scratch and was_from_scratch and self._trains_pretrained_weights():
+                self.optimizer.learning_rate = optimizers.FINE_TUNING_RATE  # `compile` couldn't see this encoder yet.
+                self._compiled.has_rate_from_scratch = False
+        if self._checks_padding:
+            check_padding(self, inputs(_ROWS_FOR_THE_CHECK))
+        self._is_ready = True
+
+    def fit(self, x: Data = None, y: Data = None, batch_size: int | None = None, *args: Any, **kwargs: Any) -> Any:
+        """As Keras's, also on a table, on lists and on pandas columns. Single examples are batched."""
+        if isinstance(x, tf.distribute.DistributedDataset):
+            return super().fit(x, y, batch_size, *args, **kwargs)
+        given = inspect.signature(keras.Model.fit).bind(self, x, y, batch_size, *args, **kwargs).arguments
+        for name in ("self", "x", "y", "batch_size"):
+            del given[name]
+        preprocessor = self._preprocessor()
+        data: Any = (x, y, given.pop("sample_weight", None))
+        validation = given.pop("validation_data", None)
+        share = given.pop("validation_split", 0) or 0
+        if not 0 <= share < 1:
+            raise ValueError(f"`validation_split` must be a share from 0 up to 1. Received: {share!r}")
+        if validation is not None:  # As in Keras, it takes the place of a split.
+            validation = datasets.validation_parts(validation)
+        elif share and not datasets.is_in_memory(x):
+            raise ValueError("Only data in memory can be split by `validation_split`. Pass `validation_data`.")
+        elif share:
+            data, validation = datasets.held_out(datasets.read(preprocessor, *data), share)
+
+        seed = _SEED_OF_WORKERS if steps.has_several_workers(self.distribute_strategy) else None
+        shuffle = bool(given.pop("shuffle", True))
+        batches = datasets.read_batches(preprocessor, data, batch_size, given.get("steps_per_epoch"), shuffle, seed)
+        planned = {"steps_per_epoch": self.__steps(batches, "fit", given.pop("class_weight", None))}
+        size = given.pop("validation_batch_size", None)
+        if validation is not None:
+            count = given.get("validation_steps")
+            batches = datasets.read_batches(preprocessor, validation, size, count, default_size=batch_size)
+            planned["validation_steps"] = given["validation_data"] = self.__steps(batches, "evaluate")
+        for name, each in planned.items():
+            if given.get(name) is None and self.steps_per_execution == 1:
+                given[name] = each.repeat()
+        return super().fit(planned["steps_per_epoch"], shuffle=False, **given)
+
+    def evaluate(
+        self,
+        x: Data = None,
+        y: Data = None,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+        sample_weight: Data = None,
+        steps: int | None = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        """As Keras's, on all that `fit` takes."""
+        if not isinstance(x, datasets.Steps | tf.distribute.DistributedDataset):
+            batches = datasets.read_batches(self._preprocessor(), (x, y, sample_weight), batch_size, steps)
+            x = self.__steps(batches, "evaluate")
+        return super().evaluate(x, None, None, verbose, None, steps, *args, **kwargs)
+
+    def predict(
+        self,
+        x: Data,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+        steps: int | None = None,
+        callbacks: list[keras.callbacks.Callback] | None = None,
+    ) -> Nest:
+        """What a call gives, for any number of examples. Outputs for each token are padded with zeros."""
+        if isinstance(x, tf.distribute.DistributedDataset):
+            return super().predict(x, batch_size, verbose, steps, callbacks)
+        batches = datasets.read_batches(self._preprocessor(), (x, None, None), batch_size, steps, with_labels=False)
+        data = self.__steps(batches, "predict")
+        step = self.__predict_function(data.get_tf_dataset().element_spec, predicting.runs_on_local_replicas(self))
+        return predicting.predictions(self, step, data, verbose, steps, callbacks)
+
+    def __one_batch(self, data: tuple[Data, Data, Data], class_weight: ClassWeight, mode: str) -> Any:
+        preprocessor = self._preprocessor()
+        examples = datasets.read(preprocessor, *data, with_labels=mode != "predict")
+        if isinstance(preprocessor, NestPreprocessor) and not self._is_ready:
+            self.__build_and_check(preprocessor, datasets.read_batches(preprocessor, examples, None))
+        if mode == "predict":
+            return keras.utils.pack_x_y_sample_weight(preprocessor.make_inputs(examples))
+        return preprocessor.make_batch(examples, class_weight, training=mode == "fit")
+
+    def train_on_batch(
+        self,
+        x: Data,
+        y: Data = None,
+        sample_weight: Data = None,
+        class_weight: ClassWeight = None,
+        return_dict: bool = False,
+    ) -> Any:
+        """As Keras's, on all data in memory that `fit` takes."""
+        batch = self.__one_batch((x, y, sample_weight), class_weight, "fit")
+        return super().train_on_batch(*batch, return_dict=return_dict)
+
+    def test_on_batch(self, x: Data, y: Data = None, sample_weight: Data = None, return_dict: bool = False) -> Any:
+        """As Keras's, on all data in memory that `fit` takes."""
+        return super().test_on_batch(
+            *self.__one_batch((x, y, sample_weight), None, "evaluate"), return_dict=return_dict
         )
 
-    def _as_columns(self, x: Any, y: Any) -> tuple[Any, Any]:
-        return tuple(x) if is_list_of_inputs(x) else x, y
+    def predict_on_batch(self, x: Data) -> Nest:
+        """As Keras's, on all data in memory that `predict` takes."""
+        batch = self.__one_batch((x, None, None), None, "predict")
+        return predicting.joined(self.__predict_function(None, on_replicas=False)(batch))
 
-    def _prepared(self, x: Any, training: bool) -> Any:
-        self._seen_inputs.note(x, is_call=False)  # In a dataset's graph, the lengths that vary are open.
-        return x
+    def _for_building(self, batch: Nest) -> Nest:
+        """What Keras builds the model on under a strategy: the labels as a step gets them, with an open length."""
+
+        def visit(part: Nest) -> keras.KerasTensor | None:
+            if not isinstance(part, PaddedLabels):
+                return None
+            rows, _, *inner = part.values.shape
+            return keras.KerasTensor((rows, None, *inner), part.values.dtype.name)
+
+        if not isinstance(batch, tuple) or len(batch) < 2 or batch[1] is None:
+            return batch
+        return (batch[0], keras.tree.traverse(visit, batch[1]), *batch[2:])
 
     # Saving
 
     def get_build_config(self) -> dict[str, Any] | None:
-        if self._seen_inputs.first is None:
-            return super().get_build_config()
-        return {"seen_inputs": self._seen_inputs.to_json()}
+        """As Keras's, with the inputs' types. Keras stores only shapes, and would call the model on floats."""
+        config = super().get_build_config() or {}
+        if self._seen_inputs.first is not None:
+            config = {"seen_inputs": self._seen_inputs.to_json()}
+        return config | {"check_padding": self._checks_padding}
 
     def build_from_config(self, config: dict[str, Any]) -> None:
-        """Keras stores only shapes, and would call the model on floats."""
-        if "seen_inputs" not in config:
+        """Builds the model from what `get_build_config` gave."""
+        config = dict(config)
+        self._checks_padding = config.pop("check_padding", False)  # Models of format 4 keep their answers.
+        if "seen_inputs" in config:
+            self._seen_inputs.restore(config["seen_inputs"])
+            placeholders = keras.tree.map_structure(
+                lambda spec: keras.KerasTensor(tuple(spec.shape), spec.dtype.name), self._seen_inputs.first
+            )
+            internals.build_by_calling(self, placeholders)
+        elif config:
             super().build_from_config(config)
-            return
-        self._seen_inputs.restore(config["seen_inputs"])
-        placeholders = keras.tree.map_structure(
-            lambda spec: keras.KerasTensor(tuple(spec.shape), spec.dtype.name), self._seen_inputs.first
-        )
-        internals.build_by_calling(self, placeholders)
 
-    def save(self, filepath: Any, overwrite: bool = True, zipped: bool | None = None, **kwargs: Any) -> None:
+    def save(self, filepath: Location, overwrite: bool = True, zipped: bool | None = None, **kwargs: Any) -> None:
         """As Keras's. If it fails or is interrupted, an earlier save there stays."""
         save = functools.partial(super().save, zipped=zipped, **kwargs)
         write_whole(save, filepath, overwrite, is_folder=zipped is not None and not zipped)
 
-    def save_weights(self, filepath: Any, overwrite: bool = True, max_shard_size: float | None = None) -> None:
+    def save_weights(self, filepath: Location, overwrite: bool = True, max_shard_size: float | None = None) -> None:
         """As Keras's. If it fails or is interrupted, earlier weights there stay."""
         save = functools.partial(super().save_weights, max_shard_size=max_shard_size)
         write_whole(save, filepath, overwrite, is_sharded=max_shard_size is not None)
 
-    def load_weights(self, filepath: Any, *args: Any, **kwargs: Any) -> None:
+    def load_weights(self, filepath: Location, *args: Any, **kwargs: Any) -> None:
         """As Keras's. If the file is refused, no weight changes."""
         with restoring_on_failure(self):
             super().load_weights(readable(filepath), *args, **kwargs)
-
-    # Exporting
-
-    def _export_inputs(self) -> Any:
-        if self._seen_inputs.common is None:
-            raise ValueError("This model has seen no inputs yet. Call it or fit it first, or pass `input_signature`.")
-        return self._seen_inputs.signature()
 
     def export(
         self,
         path: Location | None = None,
         format: str | None = None,
         verbose: bool | None = None,
-        input_signature: Any = None,
+        input_signature: Nest = None,
         *,
         portable: bool | None = None,
         warmup: bool = True,
@@ -152,51 +450,23 @@ class Model(Thaws, Trainer):
     ) -> None:
         """Writes a SavedModel. Its signature is that of the inputs that the model has seen, with open lengths."""
         destination = exporting.destination(path, filepath, format, portable, warmup, default_signature, verbose)
-        specs = [self._export_inputs()] if input_signature is None else _named(input_signature)
-        if destination.is_portable:
-            run, specs = self._without_tf_text(destination, specs)
-        else:
-            run = functools.partial(self, training=False) if internals.takes_training(self) else self
-        flat_specs = tf.nest.flatten(specs)
-        warmup = [exporting.request_with(texts, flat_specs) for texts in (["a"], ["a", "a"])]
-        if tokenizers := self._tokenizers():
-            warmup = warmup_requests(tokenizers[0], flat_specs)
-
-        def serve(*inputs: Any) -> Any:
-            outputs = run(*inputs)
-            if isinstance(outputs, Mapping):
-                return {"_".join(map(str, path)): values for path, values in keras.tree.flatten_with_path(outputs)}
-            if destination.is_converted:  # The names that a SavedModel's signature gives them.
-                return {f"output_{number}": values for number, values in enumerate(keras.tree.flatten(outputs))}
-            return outputs
-
-        children = tf.train.TrackableView(self).descendants()
-        tables = [child for child in children if isinstance(child, tf.saved_model.experimental.TrackableResource)]
-        with contextlib.ExitStack() as stack:
-            for network in self._text_networks():
-                stack.enter_context(network._exported_to(destination))
-            exporting.write(destination, exporting.Signature(serve, specs, warmup, tries_warmup=True), resources=tables)
-
-    def _without_tf_text(self, destination: exporting.Destination, specs: list[Any]) -> tuple[Callable[..., Any], Any]:
-        """What a portable export runs, and its inputs."""
-        raise not_portable("a subclassed model: it covers those that `Model(inputs, outputs)` makes")
+        specs = [self._input_signature()] if input_signature is None else list(named_specs(input_signature))
+        if self._checks_padding and len(specs) == 1:
+            check_padding(self, made_up(specs[0]))
+        export_model(self, destination, specs)
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
 class FunctionalModel(Model, internals.Functional):
     """What `Model(inputs, outputs)` makes. It tokenizes in tf.data, while the step before runs."""
 
+    _declares_inputs = True
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         is_plain = all(getattr(type(self), name) is getattr(FunctionalModel, name) for name in _METHODS_THAT_SEE_INPUTS)
         split = SplitModel(self)
         self._split = split if split.is_possible and is_plain else None
-
-    @plain_python
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._split is not None and args and isinstance(args[0], Tokenized):
-            return self._split.rest(args[0].tensors, **kwargs)
-        return Trainer.__call__(self, *map(as_call_inputs, args), **kwargs)
 
     @property
     def jit_compile(self) -> bool:
@@ -215,67 +485,25 @@ class FunctionalModel(Model, internals.Functional):
                 "encoder on the input itself, and not inside a layer or a step of your own. Or drop `jit_compile`."
             )
 
-    def _declared_inputs(self) -> Any:
-        return internals.input_structure(self)
+    def _input_signature(self) -> Nest:
+        return named_specs(self.input, keys_first=True)
 
-    def _as_columns(self, x: Any, y: Any) -> tuple[Any, Any]:
-        return _as_tuple(x, len(self.inputs)), _as_tuple(y, len(self.outputs))
+    def get_config(self) -> dict[str, Any]:
+        """As Keras's. It has `check_padding` too, since Keras reads no build config for a model that is built."""
+        return super().get_config() | {"check_padding": self._checks_padding}
 
-    def _prepared(self, x: Any, training: bool) -> Any:
-        return x if self._split is None else self._split.tokenize(x, training)
-
-    def _step_inputs(self, parser: Parser, batch: Examples, class_weight: Any, training: bool) -> tuple[Any, ...]:
-        x, *others = super()._step_inputs(parser, batch, class_weight, training)
-        if self.jit_compile:
-            others = tf.nest.map_structure(labels.padded, others)
-        return x, *others
-
-    def _without_tf_text(self, destination: exporting.Destination, specs: list[Any]) -> tuple[Callable[..., Any], Any]:
-        split = self._split
-        if split is None:
-            raise not_portable("a model that can't be split at its tokens. Call the tokenizer on the input itself")
-        for call in split.first_calls:
-            layer = getattr(call.operation, "__self__", call.operation)
-            if not isinstance(layer, Tokenizer | TextNetwork) and not getattr(layer, "_is_portable", False):
-                raise not_portable(f"{type(layer).__name__} {layer.name!r} on strings")
-        for spec in tf.nest.flatten(specs):
-            if spec.dtype == tf.string and spec.shape[1:].as_list() not in ([], [1]):
-                raise not_portable(f"several texts in a row of the input {spec.name!r}")
-        are_texts = [spec.dtype == tf.string for spec in tf.nest.flatten(specs)]
-
-        def run(*inputs: Any) -> Any:
-            flat = [
-                TextBytes(each if destination.is_converted else tf.reshape(each, [-1])) if is_text else each
-                for each, is_text in zip(tf.nest.flatten(inputs), are_texts, strict=True)
-            ]
-            return self(split.tokenize_flat(flat, training=False), training=False)
-
-        return run, tf.nest.map_structure(
-            lambda spec: destination.text_spec(spec.name, spec.shape) if spec.dtype == tf.string else spec, specs
-        )
-
-    def _export_inputs(self) -> Any:
-        structure = internals.input_structure(self)
-        specs = [
-            tf.TensorSpec(each.shape, each.dtype, path[-1] if path and isinstance(path[-1], str) else each.name)
-            for path, each in keras.tree.flatten_with_path(structure)
-        ]
-        return keras.tree.pack_sequence_as(structure, specs)
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: dict[str, Any] | None = None) -> Self:
+        """Makes the model from what `get_config` gave."""
+        config = dict(config)
+        checks_padding = config.pop("check_padding", False)  # Models of format 4 keep their answers.
+        model = super().from_config(config, custom_objects)
+        model._checks_padding = checks_padding
+        return model
 
 
-def _as_tuple(data: Any, count: int) -> Any:
-    """As in Keras, a list has an array for each of a model's several inputs or outputs."""
-    if not isinstance(data, list) or len(data) != count or any(isinstance(row, tuple | Mapping) for row in data):
-        return data
-    return tuple(data) if count > 1 else data
-
-
-def _named(input_signature: Any) -> list[Any]:
-    """Keras's `input_signature` as `TensorSpec`s that all have names."""
-    specs = [
-        tf.TensorSpec(
-            each.shape, each.dtype, each.name or (path[-1] if isinstance(path[-1], str) else f"input_{number}")
-        )
-        for number, (path, each) in enumerate(keras.tree.flatten_with_path(input_signature))
-    ]
-    return list(keras.tree.pack_sequence_as(input_signature, specs))
+def _as_call_input(name: str, values: Data, class_names: list[str] | None) -> tf.Tensor:
+    """An array of numbers becomes a tensor of Keras's backend, as it would in Keras."""
+    if getattr(getattr(values, "dtype", None), "kind", "O") in "fiubc" and not hasattr(values, "iloc"):
+        return keras.ops.convert_to_tensor(values)
+    return as_tensor(values, if_empty=tf.string)

@@ -1,50 +1,86 @@
-"""Turns what `fit`, `evaluate`, `predict` and `infer` are given into batches of examples, through a parser."""
+"""Reads what `fit`, `evaluate`, `predict` and `infer` are given, and makes batches of it for Keras."""
 
+import functools
 import itertools
-from collections.abc import Iterator, Mapping
-from typing import Any
+import math
+import types
+from collections.abc import Callable, Iterator, Mapping
 
+import keras
 import tensorflow as tf
 
 from tensorpiece.batching.elements import map_elements
+from tensorpiece.common import internals
 from tensorpiece.common.arguments import optional_integer
-from tensorpiece.model.parser import WEIGHT_KEY, Examples, Parser, Reading
-from tensorpiece.model.reading import RULE, read_columns
+from tensorpiece.common.graph import plain_python
+from tensorpiece.model.preprocessor import WEIGHT_KEY, Batches, Data, Examples, Nest, Preprocessor, ReadOptions
+from tensorpiece.model.reading import RULE, has_ragged_tensors, read_columns
 
 BATCH_SIZE = 32
+# Libraries whose loaders Keras takes batches from.
+_LOADER_PACKAGES = ("torch.utils.data", "grain")
 
 
-def in_memory(parser: Parser, x: Any, y: Any = None, weights: Any = None, with_labels: bool = True) -> Examples:
-    """All the examples as one checked batch."""
+def is_in_memory(x: Data) -> bool:
+    if isinstance(x, tf.data.Dataset | keras.utils.PyDataset | types.GeneratorType | internals.DataAdapter):
+        return False
+    return not any(kind.__module__.startswith(_LOADER_PACKAGES) for kind in type(x).__mro__)
+
+
+def read(
+    preprocessor: Preprocessor, x: Data, y: Data = None, weights: Data = None, with_labels: bool = True
+) -> Examples:
+    """Data in memory, as one validated batch."""
+    x, y = preprocessor.as_columns(x, y)
     if x is None:
-        raise TypeError(f"A {parser.model_name} needs examples. Received None.")
-    reading = Reading(with_labels, in_memory=True)
-    element = read_columns("x", x, parser.convert)
+        raise ValueError(f"A {preprocessor.model_name} needs examples: its input is not optional. Received None.")
+    options = ReadOptions(with_labels, in_memory=True, is_ragged=has_ragged_tensors(x))
+    element = read_columns("x", x, preprocessor.convert)
     if y is not None:
-        element = (element, read_columns("y", y, parser.convert))
-    examples = parser.parse(element, reading)
+        element = (element, read_columns("y", y, preprocessor.convert))
+    examples = preprocessor.name_columns(element, options)
     if weights is not None:
-        given = read_columns(WEIGHT_KEY, weights, parser.convert)
+        if isinstance(element[1] if y is not None else None, tuple) and isinstance(weights, list):
+            _, weights = preprocessor.as_columns(x, weights)  # As the labels, they have an array for each output.
+        given = read_columns(WEIGHT_KEY, weights, preprocessor.convert)
         given = dict(given) if isinstance(given, Mapping) else given
         examples = examples._replace(weights={WEIGHT_KEY: given}, repeated=examples.repeated | examples.weights)
-    rows = tf.range(_row_count(examples, may_be_empty=not with_labels))
-    return parser.checked(examples._replace(rows=rows), reading)
-
-
-def _row_count(examples: Examples, may_be_empty: bool) -> int:
-    shapes = [column.shape for column in tf.nest.flatten(examples)]
+    shapes = [column.shape for column in tensors_in(examples)]
     if not all(shape.rank for shape in shapes):
         raise ValueError("Expected a list of examples, and received a single value. For one text, pass `[text]`.")
     counts = sorted({shape[0] for shape in shapes})
-    if len(counts) > 1 or not (counts[0] or may_be_empty):
+    if len(counts) > 1 or (with_labels and counts == [0]):
         raise ValueError(
             f"Inputs and labels must have the same number of examples, and some. Received: {counts}. {RULE}"
         )
-    return counts[0]
+    return preprocessor.validate(examples._replace(rows=tf.range(counts[0])), options)
 
 
-def rows_of(examples: Examples, rows: tf.Tensor) -> Examples:
-    return tf.nest.map_structure(lambda column: tf.gather(column, rows), examples)
+def tensors_in(nest: Nest) -> list[tf.Tensor]:
+    """Its tensors or their specs. An optional input that is left out has none."""
+    absent = type(tf.type_spec_from_value(None))
+    return [each for each in tf.nest.flatten(nest) if each is not None and not isinstance(each, absent)]
+
+
+def row_picker(examples: Examples) -> Callable[[tf.Tensor], Examples]:
+    """A function from row numbers to those examples."""
+
+    def picker(column: tf.Tensor | None) -> Callable[[tf.Tensor], tf.Tensor | None]:
+        if column is None:
+            return lambda rows: None
+        if not isinstance(column, tf.SparseTensor):
+            return functools.partial(tf.gather, column)
+        by_row = tf.io.serialize_many_sparse(tf.sparse.reorder(column))  # `gather` takes no sparse tensor.
+
+        def sparse_rows(rows: tf.Tensor) -> tf.SparseTensor:
+            picked = tf.io.deserialize_many_sparse(tf.gather(by_row, rows), column.dtype, column.shape.rank)
+            picked.set_shape([None, *column.shape[1:]])
+            return picked
+
+        return sparse_rows
+
+    pickers = tf.nest.map_structure(picker, examples)
+    return lambda rows: tf.nest.map_structure(lambda pick: pick(rows), pickers)
 
 
 def held_out(examples: Examples, share: float) -> tuple[Examples, Examples]:
@@ -53,60 +89,141 @@ def held_out(examples: Examples, share: float) -> tuple[Examples, Examples]:
     kept = int(count * (1 - share))
     if not 0 < kept < count:
         raise ValueError(f"`validation_split` leaves none of the {count} examples on one side. Change it.")
-    return rows_of(examples, tf.range(kept)), rows_of(examples, tf.range(kept, count))
+    pick = row_picker(examples)
+    return pick(tf.range(kept)), pick(tf.range(kept, count))
 
 
-def from_memory(
-    examples: Examples, batch_size: int | None, shuffle: bool = False, seed: int | None = None
-) -> tf.data.Dataset:
-    """Batches in which lists of unequal length stay ragged."""
-    numbers = tf.data.Dataset.range(len(examples.rows))
-    if shuffle:
-        numbers = numbers.shuffle(len(examples.rows), seed)
-    numbers = numbers.batch(optional_integer("batch_size", batch_size) or BATCH_SIZE)
-    options = tf.data.Options()
-    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA  # It has no files.
-    return map_elements(numbers, lambda chosen: rows_of(examples, chosen)).with_options(options)
+def read_batches(
+    preprocessor: Preprocessor,
+    data: tuple[Data, Data, Data] | Examples,
+    batch_size: int | None,
+    steps: int | None = None,
+    shuffle: bool = False,
+    seed: int | None = None,
+    with_labels: bool = True,
+    default_size: int | None = None,
+) -> Batches:
+    """From `(x, y, sample_weight)`. Single examples get `batch_size` or `default_size`. Batches refuse the first."""
+    size = optional_integer("batch_size", batch_size) or default_size
+    if not isinstance(data, Examples) and is_in_memory(data[0]):
+        data = read(preprocessor, *data, with_labels)
+    if isinstance(data, Examples):
+        count = len(data.rows)
+        size = size or (math.ceil(count / steps) if steps else BATCH_SIZE)
+        numbers = tf.data.Dataset.range(count)
+        if shuffle:
+            numbers = numbers.shuffle(count, seed)
+        # No examples still make a batch, which shows the shapes of the outputs.
+        numbers = numbers.batch(size) if count else numbers.from_tensors(data.rows)
+        options = tf.data.Options()
+        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
+        return Batches(map_elements(numbers, row_picker(data)).with_options(options), data, size)
 
+    x, y, weights = data
+    if y is not None or weights is not None:
+        raise ValueError(f"A {type(x).__name__} holds its own labels and weights. Pass no `y` and no `sample_weight`.")
+    options = ReadOptions(with_labels, in_memory=False)
+    if not isinstance(x, tf.data.Dataset):
+        _refuse_batch_size(batch_size)
+        return _from_keras_source(preprocessor, x, shuffle, with_labels)
 
-def from_dataset(
-    parser: Parser, dataset: tf.data.Dataset, batch_size: int | None, with_labels: bool
-) -> tf.data.Dataset:
-    """Checked batches, from a dataset of single examples or of batches."""
-    reading = Reading(with_labels, in_memory=False)
-    # `text_dataset_from_directory` says what its labels mean.
-    class_names = getattr(dataset, "class_names", None)
-    # The first map makes plain tensors of the rows of a ragged tensor.
-    examples = _with_ranks(map_elements(dataset, lambda element: element))
-    examples = map_elements(examples, lambda element: parser.parse(element, reading))
-    if not parser.is_batch(examples.element_spec):
-        examples = examples.ragged_batch(optional_integer("batch_size", batch_size) or BATCH_SIZE)
+    def named(element: Nest) -> Examples:
+        element = tf.nest.map_structure(
+            lambda each: None if isinstance(each, tf.experimental.Optional) else each, element
+        )
+        return preprocessor.name_columns(element, options._replace(is_ragged=has_ragged_tensors(element)))
 
     def numbered(count: tf.Tensor, batch: Examples) -> tuple[tf.Tensor, Examples]:
-        first = tf.nest.flatten(batch.inputs)[0]
-        size = first.nrows(tf.int64) if isinstance(first, tf.RaggedTensor) else tf.shape(first, tf.int64)[0]
+        size = tf.cast(row_count(batch.inputs), tf.int64)
         return count + size, batch._replace(rows=tf.range(count, count + size))
 
-    def checked(batch: Examples) -> Examples:
-        if class_names is not None and "label" in batch.labels:
-            batch = batch._replace(labels={"label": parser.convert("class_names", batch.labels["label"], class_names)})
-        return parser.checked(batch, reading)
+    def validated(batch: Examples) -> Examples:
+        if hasattr(x, "class_names") and "label" in batch.labels:  # As `text_dataset_from_directory` has them.
+            labels = preprocessor.convert("class_names", batch.labels["label"], x.class_names)
+            batch = batch._replace(labels={"label": labels})
+        return preprocessor.validate(batch, options)
 
-    numbering = tf.autograph.experimental.do_not_convert(numbered)
-    return map_elements(examples.scan(tf.constant(0, tf.int64), numbering), checked)
+    # The first map makes plain tensors of the rows of a ragged tensor.
+    examples = map_elements(_with_ranks(map_elements(x, lambda element: element)), named)
+    if preprocessor.is_batch(examples.element_spec):
+        _refuse_batch_size(batch_size)
+    else:
+        examples = examples.ragged_batch(size or BATCH_SIZE)
+    return Batches(map_elements(examples.scan(tf.constant(0, tf.int64), plain_python(numbered)), validated))
+
+
+def row_count(batch: Nest) -> tf.Tensor:
+    first = tensors_in(batch)[0]
+    return first.nrows(tf.int32) if isinstance(first, tf.RaggedTensor) else tf.shape(first)[0]
+
+
+def _refuse_batch_size(batch_size: int | None) -> None:
+    if batch_size is not None:
+        raise ValueError(f"This data comes in batches, so `batch_size={batch_size}` can't apply. Drop it.")
+
+
+def _from_keras_source(preprocessor: Preprocessor, x: Data, shuffle: bool, with_labels: bool) -> Batches:
+    """Keras's adapter gives the batches, with its workers and its shuffling. Each is read as data in memory is."""
+    is_indexed = isinstance(x, keras.utils.PyDataset)
+    source = internals.get_data_adapter(x, shuffle=shuffle and is_indexed and x.num_batches is not None)
+
+    def examples_of(batches: Iterator[Nest]) -> Iterator[Examples]:
+        count = 0
+        for batch in batches:
+            parts = keras.utils.unpack_x_y_sample_weight(batch)
+            examples = read(preprocessor, *parts) if with_labels else read(preprocessor, parts[0], with_labels=False)
+            yield examples._replace(rows=examples.rows + count)
+            count += len(examples.rows)
+
+    # As in Keras, the first two batches show which lengths vary.
+    first_two = list(examples_of(itertools.islice(x if is_indexed else internals.batches_of(source), 2)))
+    if not first_two:
+        raise ValueError(f"The {type(x).__name__} has no batches.")
+    signature = tf.nest.map_structure(_common_spec, *first_two)
+
+    def as_declared(spec: tf.TypeSpec, column: tf.Tensor) -> tf.Tensor:
+        needs_rows = isinstance(spec, tf.RaggedTensorSpec) and isinstance(column, tf.Tensor)
+        return tf.RaggedTensor.from_tensor(column, ragged_rank=spec.ragged_rank) if needs_rows else column
+
+    def one_pass() -> Iterator[Examples]:
+        for examples in examples_of(internals.batches_of(source)):
+            yield tf.nest.map_structure(as_declared, signature, examples)
+
+    options = tf.data.Options()
+    if is_indexed and (x.workers > 1 or x.use_multiprocessing):
+        options.autotune.enabled = False  # The workers fetch ahead, and must not be asked between two epochs.
+    dataset = tf.data.Dataset.from_generator(one_pass, output_signature=signature)
+    return Batches(dataset.with_options(options), source=source)
+
+
+def _common_spec(*columns: tf.Tensor) -> tf.TypeSpec:
+    first = columns[0]
+    if first is None:
+        return tf.type_spec_from_value(None)
+    shape = [None, *first.shape.most_specific_compatible_shape(columns[-1].shape)[1:]]
+    if isinstance(first, tf.SparseTensor):
+        return tf.SparseTensorSpec(shape, first.dtype)
+    ragged_rank = max(getattr(column, "ragged_rank", 0) for column in columns)
+    if len(shape) == 2 and first.dtype == tf.string and shape[1] != 1:  # Two batches of words may be as wide by chance.
+        return tf.RaggedTensorSpec([None, None], tf.string)
+    return tf.RaggedTensorSpec(shape, first.dtype, ragged_rank) if ragged_rank else tf.TensorSpec(shape, first.dtype)
 
 
 def _with_ranks(dataset: tf.data.Dataset) -> tf.data.Dataset:
     """After `from_generator` or `py_function` a tensor may have no shape. The first element then shows its rank."""
-    if all(spec.shape.rank is not None for spec in tf.nest.flatten(dataset.element_spec)):
+
+    def lacks_rank(spec: tf.TypeSpec) -> bool:
+        return isinstance(spec, tf.TensorSpec) and spec.shape.rank is None
+
+    if not any(map(lacks_rank, tf.nest.flatten(dataset.element_spec))):
         return dataset
     elements = iter(dataset)
     first = next(elements, None)
     if first is None:
         raise ValueError("The dataset is empty.")
 
-    def with_rank(spec: tf.TypeSpec, value: Any) -> tf.TypeSpec:
-        if spec.shape.rank is not None:
+    def with_rank(spec: tf.TypeSpec, value: tf.Tensor) -> tf.TypeSpec:
+        if not lacks_rank(spec):
             return spec
         shape = [None] * value.shape.rank
         if value.dtype.is_floating and value.shape.rank > 1:
@@ -116,21 +233,68 @@ def _with_ranks(dataset: tf.data.Dataset) -> tf.data.Dataset:
     # The first pass goes on from that element, since a generator may be unable to start again.
     unfinished = [itertools.chain([first], elements)]
 
-    def passes() -> Iterator[Any]:
+    def passes() -> Iterator[Nest]:
         return unfinished.pop() if unfinished else iter(dataset)
 
     signature = tf.nest.map_structure(with_rank, dataset.element_spec, first)
-    ranked = tf.data.Dataset.from_generator(passes, output_signature=signature)
-    if dataset.cardinality() == tf.data.UNKNOWN_CARDINALITY:
-        return ranked
-    return ranked.apply(tf.data.experimental.assert_cardinality(dataset.cardinality()))
+    return _as_long_as(dataset, tf.data.Dataset.from_generator(passes, output_signature=signature))
 
 
-def validation_parts(data: Any) -> tuple[Any, Any, Any]:
+def _as_long_as(original: tf.data.Dataset, dataset: tf.data.Dataset) -> tf.data.Dataset:
+    if original.cardinality() == tf.data.UNKNOWN_CARDINALITY:
+        return dataset
+    return dataset.apply(tf.data.experimental.assert_cardinality(original.cardinality()))
+
+
+def validation_parts(data: Data) -> tuple[Data, Data, Data]:
     """`validation_data` as inputs, labels and weights. As in Keras, it may be a list of those."""
     if isinstance(data, list) and len(data) in (2, 3) and not isinstance(data[0], str | bytes | tuple | Mapping):
         data = tuple(data)
     if isinstance(data, tuple) and data and (len(data) == 1 or any(part is None for part in data)):
         inputs, labels, weights = (*data, None, None)[:3]
         return inputs, labels, weights
-    return data, None, None  # The parser reads a tuple as `(x, y)` or `(x, y, weights)`.
+    return data, None, None  # The preprocessor reads a tuple as `(x, y)` or `(x, y, weights)`.
+
+
+class Steps(internals.DataAdapter):
+    """What each step takes, in the form in which Keras's loops take data as it is."""
+
+    def __init__(self, dataset: tf.data.Dataset, source: internals.DataAdapter | None, replicas: int) -> None:
+        if replicas > 1:
+            # A strategy that can find the batch size joins a short batch to the next, whose width is another.
+            is_tuple = type(dataset.element_spec) is tuple
+            whole = plain_python(lambda *parts: tf.data.Dataset.from_tensors(parts if is_tuple else parts[0]))
+            dataset = _as_long_as(dataset, dataset.flat_map(whole))
+        self._dataset = dataset
+        self._source = source
+
+    def repeat(self) -> int | None:
+        """Repeats the steps if their number is known, and returns that.
+
+        Keras makes a new iterator for each epoch otherwise, and each waits for the tokenizer's graph to be optimized.
+        """
+        count = self.num_batches
+        if not count or self._source is not None:
+            return None
+        self._dataset = self._dataset.repeat()
+        return count
+
+    def get_tf_dataset(self) -> tf.data.Dataset:
+        if self._source is not None and self._dataset.options().autotune.enabled is False:
+            return self._dataset
+        return self._dataset.prefetch(2)
+
+    @property
+    def num_batches(self) -> int | None:
+        if self._source is not None:
+            return self._source.num_batches
+        count = int(self._dataset.cardinality())
+        return count if count >= 0 else None
+
+    def on_epoch_begin(self) -> None:
+        if self._source is not None:
+            self._source.on_epoch_begin()
+
+    def on_epoch_end(self) -> None:
+        if self._source is not None:
+            self._source.on_epoch_end()

@@ -3,14 +3,14 @@
 Keras averages the batches' mean losses. That is another loss where the batches have unequal numbers of labels.
 """
 
-from typing import Any
-
 import keras
 import tensorflow as tf
 
 from tensorpiece.common.internals import accumulated_gradients
+from tensorpiece.model.preprocessor import Nest
 
 NO_COUNT = -1.0
+Gradients = list[tf.Tensor | tf.IndexedSlices | None]
 
 
 def replica_context() -> tf.distribute.ReplicaContext | None:
@@ -19,15 +19,12 @@ def replica_context() -> tf.distribute.ReplicaContext | None:
     return context if context is not None and context.num_replicas_in_sync > 1 else None
 
 
-def replica_share(count: tf.Tensor) -> tf.Tensor | float:
-    """The factor for a replica's loss, which Keras has divided by the number of replicas. It is 1 for equal counts."""
+def mean_of_replicas(count: tf.Tensor) -> tf.Tensor:
     context = replica_context()
-    if context is None:
-        return 1.0
-    return tf.math.divide_no_nan(count * context.num_replicas_in_sync, context.all_reduce("SUM", count))
+    return count if context is None else context.all_reduce("MEAN", count)
 
 
-def for_clipping(optimizer: keras.Optimizer, gradients: list[Any]) -> list[Any]:
+def for_clipping(optimizer: keras.Optimizer, gradients: Gradients) -> Gradients:
     """Keras clips each replica's gradient, and then adds them up. So the first gets their sum, and the others 0."""
     context = replica_context()
     inner = getattr(optimizer, "inner_optimizer", optimizer)
@@ -39,8 +36,8 @@ def for_clipping(optimizer: keras.Optimizer, gradients: list[Any]) -> list[Any]:
 
 
 def for_accumulation(
-    optimizer: keras.Optimizer, gradients: list[Any], weights: list[keras.Variable], count: tf.Tensor, seen: tf.Variable
-) -> list[Any]:
+    optimizer: keras.Optimizer, gradients: Gradients, weights: list[keras.Variable], count: tf.Tensor, seen: tf.Variable
+) -> Gradients:
     """What to add to the optimizer's sums, so that after `n` steps they are `n` times the mean over all labels.
 
     `seen` counts the labels since the last update. After steps with 1 and 9 labels and the gradients `a` and `b`, the
@@ -64,7 +61,7 @@ def for_accumulation(
     ]
 
 
-def of_all_replicas(nest: Any) -> Any:
+def of_all_replicas(nest: Nest) -> Nest:
     """The whole batch, of which this replica has some rows. Each row's gradient flows back to its replica."""
     context = replica_context()
     if context is None:

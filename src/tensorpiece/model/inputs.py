@@ -3,24 +3,23 @@
 import collections
 import json
 from collections.abc import Mapping
-from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-from tensorpiece.common.conversion import as_tensor
-from tensorpiece.model.reading import is_named_column
+from tensorpiece.model.preprocessor import Nest
+
+_MADE_UP_LENGTH = 12
 
 
 class SeenInputs:
     """Nests of `TensorSpec`s: those of the `first` call, and those that all calls have in `common`."""
 
     def __init__(self) -> None:
-        self.first: Any = None
-        self.common: Any = None
+        self.first: Nest = None
+        self.common: Nest = None
 
-    def note(self, inputs: Any, is_call: bool) -> None:
+    def note(self, inputs: Nest, is_call: bool) -> None:
         """`inputs` are tensors, or the specs of a dataset's batches."""
         flat = keras.tree.flatten(inputs)
         if not all(hasattr(each, "dtype") and tf.TensorShape(each.shape).rank is not None for each in flat):
@@ -34,12 +33,12 @@ class SeenInputs:
             merged = map(_merged, keras.tree.flatten(self.common), keras.tree.flatten(specs))
             self.common = keras.tree.pack_sequence_as(specs, list(merged))
 
-    def batched(self) -> Any:
+    def batched(self) -> Nest:
         """The common specs, unless the model has seen only single texts."""
         has_scalar = self.common is not None and any(not spec.shape.rank for spec in keras.tree.flatten(self.common))
         return None if has_scalar else self.common
 
-    def signature(self) -> Any:
+    def signature(self) -> Nest:
         """With any batch size and any lengths. Only the last axis of floats, which holds features, keeps its size."""
         paths = _paths(self.common)
         specs = keras.tree.flatten(self.common)
@@ -64,7 +63,23 @@ class SeenInputs:
         self.first, self.common = _restored(json.loads(stored))
 
 
-def _stored(nest: Any) -> Any:
+def made_up(specs: Nest) -> Nest:
+    """Two rows that fit these specs: the same short text, and ones for numbers."""
+
+    def rows_for(spec: tf.TypeSpec) -> tf.Tensor | None:
+        if not hasattr(spec, "dtype"):
+            return None
+        sizes = [_MADE_UP_LENGTH if size is None else size for size in spec.shape[1:]]
+        shape = [2, *sizes] if spec.shape.rank else []
+        rows = tf.fill(shape, "a b c d e f g h i j k l") if spec.dtype == tf.string else tf.ones(shape, spec.dtype)
+        if isinstance(spec, tf.RaggedTensorSpec):
+            return tf.RaggedTensor.from_tensor(rows)
+        return tf.sparse.from_dense(rows) if isinstance(spec, tf.SparseTensorSpec) else rows
+
+    return tf.nest.map_structure(rows_for, specs)
+
+
+def _stored(nest: Nest) -> Nest:
     """As plain JSON. Keras can write a `TensorSpec`, but refuses to read it."""
     if isinstance(nest, tf.TensorSpec):
         return {"shape": nest.shape.as_list(), "dtype": nest.dtype.name}
@@ -75,7 +90,7 @@ def _stored(nest: Any) -> Any:
     return list(map(_stored, nest))
 
 
-def _restored(stored: Any) -> Any:
+def _restored(stored: Nest) -> Nest:
     if isinstance(stored, list):
         return list(map(_restored, stored))
     if "dtype" in stored:
@@ -86,7 +101,7 @@ def _restored(stored: Any) -> Any:
     return collections.namedtuple("Inputs", stored["fields"])(*items) if stored["fields"] else tuple(items)
 
 
-def _paths(nest: Any) -> list[tuple[Any, ...]]:
+def _paths(nest: Nest) -> list[tuple[str | int, ...]]:
     return [path for path, _ in keras.tree.flatten_with_path(nest)]
 
 
@@ -96,27 +111,3 @@ def _merged(old: tf.TensorSpec, new: tf.TensorSpec) -> tf.TensorSpec:
     # A later call on a Python list, which becomes int32, doesn't change the type that the model was trained on.
     dtype = old.dtype if old.dtype.is_integer and new.dtype.is_integer else new.dtype
     return tf.TensorSpec(old.shape.most_specific_compatible_shape(new.shape), dtype)
-
-
-def as_call_inputs(inputs: Any) -> Any:
-    """A call's inputs, with a tensor for each Python string or list. Keras takes only tensors and arrays of numbers."""
-    if isinstance(inputs, Mapping):
-        return {name: as_call_inputs(value) for name, value in inputs.items()}
-    if hasattr(inputs, "_fields"):
-        return type(inputs)(*map(as_call_inputs, inputs))
-    if isinstance(inputs, tuple) or is_list_of_inputs(inputs):
-        return type(inputs)(map(as_call_inputs, inputs))
-    is_text_array = isinstance(inputs, np.ndarray) and inputs.dtype.kind in "OSU"
-    if is_text_array or is_named_column(inputs) or isinstance(inputs, str | bytes | list):
-        return as_tensor(inputs, if_empty=tf.string)
-    if isinstance(inputs, np.ndarray):  # Keras refuses a nest in which only some are tensors.
-        return keras.ops.convert_to_tensor(inputs)
-    return inputs
-
-
-def is_list_of_inputs(inputs: Any) -> bool:
-    """As in Keras, a list with arrays in it holds a model's several inputs."""
-    return isinstance(inputs, list) and any(
-        isinstance(each, keras.KerasTensor) or is_named_column(each) or len(getattr(each, "shape", ())) > 0
-        for each in inputs
-    )

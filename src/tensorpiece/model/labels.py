@@ -1,91 +1,165 @@
-"""Labels that have an entry for each position, in rows of unequal length."""
+"""Labels with an entry for each position. They are always dense, and -100 stands where there is none."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 import tensorflow as tf
 
+from tensorpiece.common.conversion import widened
 from tensorpiece.common.graph import checked
-from tensorpiece.common.internals import get_keras_mask
-from tensorpiece.networks.tensors import Tensor
+from tensorpiece.common.internals import get_keras_mask, set_keras_mask
+from tensorpiece.model.preprocessor import Nest
+from tensorpiece.tokenizer.options import IGNORED_LABEL
 
 
 class PaddedLabels(NamedTuple):
-    """Ragged labels in shapes that XLA can compile."""
+    """Labels whose length varies, on their way to the step. A Keras mask wouldn't pass through tf.data."""
 
     values: tf.Tensor
-    lengths: tf.Tensor
+    mask: tf.Tensor  # `[batch, length]`: false where we have padded.
 
 
-def padded(labels: Any) -> Any:
-    if not isinstance(labels, tf.RaggedTensor):
-        return labels
-    return PaddedLabels(labels.to_tensor(), tf.cast(labels.row_lengths(), tf.int32))
+def padded_labels(labels: Nest) -> Nest:
+    if isinstance(labels, tf.RaggedTensor):
+        if labels.dtype == tf.string:
+            return labels.to_tensor()
+        labels = widened(labels, IGNORED_LABEL)
+        values = labels.to_tensor(tf.cast(IGNORED_LABEL, labels.dtype))
+        return PaddedLabels(values, tf.sequence_mask(labels.row_lengths(), tf.shape(values)[1]))
+    if isinstance(labels, tf.Tensor) and labels.shape[1:2].as_list() == [None]:  # `tp.batch` may have padded them.
+        return PaddedLabels(labels, tf.ones(tf.shape(labels)[:2], tf.bool))
+    return labels
 
 
-def without_padding(y: Any, y_pred: Any, weights: Any, output_names: list[str]) -> tuple[Any, Any, Any]:
-    """The same nests. Where labels are ragged, they and their outputs become one row for each label.
+def with_masks(data: Nest) -> Nest:
+    """A step's data, in which each `PaddedLabels` is one tensor with a Keras mask."""
 
-    The labels `[[1, 2], [3]]` and outputs of `[2, 2, classes]` become `[1, 2, 3]` and `[3, classes]`. So any loss and
-    any metric leaves padding out, whether or not it knows of masks.
+    def visit(part: Nest) -> tf.Tensor | None:
+        if not isinstance(part, PaddedLabels):
+            return None  # `traverse` goes on into it.
+        values = tf.identity(part.values)
+        set_keras_mask(values, part.mask)
+        return values
+
+    if not isinstance(data, tuple) or len(data) < 2 or data[1] is None:
+        return data
+    return (data[0], keras.tree.traverse(visit, data[1]), *data[2:])
+
+
+class Aligned(NamedTuple):
+    """One output with its labels and weights, position by position."""
+
+    labels: tf.Tensor  # With -100 where there is none.
+    outputs: tf.Tensor
+    weights: tf.Tensor | None
+    is_label: tf.Tensor  # It has the leading axes of the labels: `[batch]`, or `[batch, length]`, or more.
+    is_padded: bool  # Whether the labels or the outputs come with a mask.
+
+    def filled_labels(self) -> tf.Tensor:
+        """With 0 in place of -100, which any loss takes."""
+        is_label = broadcast_leading(self.is_label, self.labels)
+        return tf.where(is_label, self.labels, tf.zeros_like(self.labels))
+
+    def has_one_for_each_label(self, values: tf.Tensor) -> bool:
+        return values.shape[: self.is_label.shape.rank].is_compatible_with(self.is_label.shape)
+
+    def counted(self, values: tf.Tensor) -> tf.Tensor:
+        """For each of the `values`, whether it has a label and isn't at the outputs' padding."""
+        mask = self.is_label
+        if self.is_padded and mask.shape.rank > 1:
+            mask = _as_wide(mask, tf.shape(mask)[1], tf.shape(self.outputs)[1])
+        for shown in map(get_keras_mask, (self.outputs, values)):
+            if shown is not None and shown.shape.rank <= mask.shape.rank:
+                mask &= broadcast_leading(tf.cast(shown, tf.bool), mask)
+        return broadcast_leading(mask, values)
+
+    def with_last_axes(self) -> "Aligned":
+        """Keras's losses and metrics reduce the last axis, so one number for each position needs an axis of its own."""
+        labels = self.labels
+        outputs = self.outputs
+        if outputs.shape.rank == self.is_label.shape.rank:
+            outputs = outputs[..., None]
+            set_keras_mask(outputs, get_keras_mask(self.outputs))
+        if outputs.shape[-1] == 1 and labels.shape.rank < outputs.shape.rank:
+            labels = labels[..., None]
+        return self._replace(labels=labels, outputs=outputs)
+
+
+def broadcast_leading(values: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+    """`[batch]` -> `[batch, length]` and so on. Broadcasting would start from the last axis."""
+    while values.shape.rank < like.shape.rank:
+        values = values[..., None]
+    return tf.broadcast_to(values, tf.shape(like))
+
+
+def aligned(y: Nest, y_pred: Nest, weights: tf.Tensor | None, ignore_class: int | None, kind: str) -> Aligned | None:
+    """None where no label can be left out, as for one number for each example. `kind` names the loss or the metric."""
+    if isinstance(y, tf.RaggedTensor):
+        _, y = with_masks((None, padded_labels(y)))
+    if isinstance(y_pred, tf.RaggedTensor) and get_keras_mask(y) is not None:
+        y_pred = y_pred.to_tensor()
+    if not all(isinstance(each, tf.Tensor) and each.shape.rank for each in (y, y_pred)) or y.dtype == tf.string:
+        return None
+    given = get_keras_mask(y)
+    shown = get_keras_mask(y_pred)
+    is_padded = given is not None or shown is not None
+    rank = y_pred.shape.rank
+    has_no_last_axis = y.shape.rank == rank - 1 or (y.shape.rank == rank and y.shape[-1] == 1)
+    has_classes = rank > 2 or (rank == 2 and y_pred.shape[-1] != 1)
+    if has_no_last_axis and has_classes and (y.dtype.is_integer or ignore_class is not None):
+        axes = rank - 1
+    elif given is not None and given.shape.rank == 1:
+        axes = 1
+    elif not is_padded or min(rank, y.shape.rank) < 2:
+        return None
+    elif rank == 2 and any(word in kind.lower() for word in ("categorical", "cosine")):
+        return None  # The second axis holds classes or features, though its size wasn't declared.
+    else:
+        axes = min(max(rank - 1, 2), y.shape.rank)
+
+    is_label = tf.ones(tf.shape(y), tf.bool)
+    for ignored in {IGNORED_LABEL, ignore_class} - {None}:
+        is_label &= tf.not_equal(tf.cast(y, tf.float32), ignored)
+    is_label = tf.reduce_any(is_label, list(range(axes, y.shape.rank)))
+    if given is not None and given.shape.rank <= axes:
+        is_label &= broadcast_leading(given, is_label)
+    if given is not None and shown is not None and axes == given.shape.rank == shown.shape.rank == 2 and kind != "CTC":
+        columns = _columns(given, tf.cast(shown, tf.bool), is_label)
+        y = _picked(widened(y, IGNORED_LABEL), columns, IGNORED_LABEL)
+        is_label = _picked(is_label, columns, 0)
+        if weights is not None and weights.shape.rank > 1:
+            weights = _picked(weights, columns, 0)
+    return Aligned(y, y_pred, weights, is_label, is_padded)
+
+
+def _columns(given: tf.Tensor, shown: tf.Tensor, is_label: tf.Tensor) -> tf.Tensor:
+    """For each position of the outputs, the column of its label, or the one past the last.
+
+    Labels are padded on the right, and outputs on either side and to any width. If the outputs' mask `0 1 1` shows a
+    position for each of two labels, the columns are `2 0 1`. Otherwise the labels are taken to be in place already.
     """
-    if isinstance(y, tf.RaggedTensor | PaddedLabels):
-        if keras.tree.is_nested(y_pred):
-            raise ValueError("This model has several outputs, so its labels must be a tuple or a dict like them.")
-        return _at_labels(padded(y), y_pred, weights)
-    if not isinstance(y, Mapping | tuple | list) or not keras.tree.is_nested(y_pred):
-        if isinstance(y, Mapping) and len(y) == 1:  # The one output, by name.
-            return without_padding(next(iter(y.values())), y_pred, weights, output_names)
-        return y, y_pred, weights
-
-    keys: list[Any] = list(y) if isinstance(y, Mapping) else list(range(len(y)))
-    if not any(isinstance(y[key], tf.RaggedTensor | PaddedLabels) for key in keys):
-        return y, y_pred, weights
-    by_name = isinstance(y, Mapping) and not isinstance(y_pred, Mapping)
-    labels = dict(y) if isinstance(y, Mapping) else list(y)
-    outputs = dict(y_pred) if isinstance(y_pred, Mapping) else list(y_pred)
-    new_weights: Any = dict.fromkeys(y_pred) if isinstance(y_pred, Mapping) else [None] * len(y_pred)
-    for key in keys:
-        place = output_names.index(key) if by_name else key
-        weight = weights[key] if keras.tree.is_nested(weights) else weights
-        labels[key], outputs[place], new_weights[place] = without_padding(y[key], y_pred[place], weight, [])
-    return labels, outputs, None if weights is None else new_weights
+    width = tf.shape(shown)[1]
+    label_width = tf.shape(given)[1]
+    counts = tf.reduce_sum(tf.cast(shown, tf.int32), 1)
+    has_same_lengths = tf.reduce_all(tf.equal(counts, tf.reduce_sum(tf.cast(given, tf.int32), 1)))
+    # Where `tp.batch` has padded, the lengths aren't known. But labels that are in place never stand at padding.
+    all_fit = ~tf.reduce_any(is_label & ~tf.sequence_mask(counts, label_width))
+    common = tf.minimum(width, label_width)
+    is_misplaced = tf.reduce_any(is_label[:, :common] & ~shown[:, :common]) | tf.not_equal(width, label_width)
+    follows_mask = has_same_lengths | (all_fit & is_misplaced)
+    in_place = _as_wide(tf.range(width), tf.where(follows_mask, width, label_width), width)
+    following = tf.where(shown, tf.cumsum(tf.cast(shown, tf.int32), 1) - 1, label_width)
+    return tf.minimum(tf.where(follows_mask, following, in_place), label_width)
 
 
-def _at_labels(labels: PaddedLabels, outputs: Tensor, weights: Any) -> tuple[Tensor, Tensor, Any]:
-    if outputs.shape.rank < 2:
-        raise ValueError("The labels differ in length, and the model gives one number for each example.")
-    width = tf.shape(outputs)[1]
-    label_width = tf.shape(labels.values)[1]
-    mask = get_keras_mask(outputs)
-    is_real = tf.ones(tf.shape(outputs)[:2], tf.bool) if mask is None else tf.cast(mask, tf.bool)
-    # If the mask shows a position for each label, those are the positions, on whichever side the padding is.
-    follows_mask = tf.reduce_all(tf.equal(tf.reduce_sum(tf.cast(is_real, tf.int32), 1), labels.lengths))
+def _picked(values: tf.Tensor, columns: tf.Tensor, fill: int) -> tf.Tensor:
+    one_more = [[0, 0], [0, 1], *[[0, 0]] * (values.shape.rank - 2)]
+    return tf.gather(tf.pad(values, one_more, constant_values=tf.cast(fill, values.dtype)), columns, batch_dims=1)
+
+
+def _as_wide(value: tf.Tensor, label_width: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
     problem = (
         "The labels differ in length, so the model must give an output for each label: as many as the longest row "
         "has, or with a Keras mask that shows them. The outputs' length and the longest row:"
     )
-    is_real = checked(is_real, follows_mask | tf.equal(width, label_width), problem, width, label_width)
-    places = tf.where(is_real & (follows_mask | tf.sequence_mask(labels.lengths, width)))
-    label_columns = tf.where(
-        follows_mask, tf.cumsum(tf.cast(is_real, tf.int64), 1) - 1, tf.range(width, dtype=tf.int64)
-    )
-    label_places = tf.stack([places[:, 0], tf.gather_nd(label_columns, places)], 1)
-    if weights is not None:
-        weights = padded(weights).values if isinstance(weights, tf.RaggedTensor | PaddedLabels) else weights
-        weights = tf.gather_nd(weights, label_places[:, : weights.shape.rank])
-    return tf.gather_nd(labels.values, label_places), tf.gather_nd(outputs, places), weights
-
-
-def label_count(loss: Any, y: Any, y_pred: Any, weights: Any) -> tf.Tensor:
-    """How many terms Keras's loss is the mean of, for a model with one output."""
-    config = loss.get_config() if isinstance(loss, keras.Loss) else {}
-    mask = get_keras_mask(y_pred)
-    counts = tf.ones(tf.shape(y_pred)[: max(y_pred.shape.rank - 1, 1)]) if mask is None else tf.cast(mask, tf.float32)
-    if config.get("ignore_class") is not None:
-        is_label = tf.not_equal(tf.cast(y, tf.int32), config["ignore_class"])
-        counts *= tf.reshape(tf.cast(is_label, tf.float32), tf.shape(counts))
-    if config.get("reduction") == "mean_with_sample_weight" and weights is not None:
-        counts = tf.transpose(tf.transpose(counts) * tf.transpose(weights))  # Weights broadcast from the first axis.
-    return tf.reduce_sum(counts)
+    return checked(value, tf.equal(width, label_width), problem, width, label_width)

@@ -127,11 +127,13 @@ def create_optimizer(
     return optimizer, schedule
 
 
-def resolved(optimizer: Any, rate: float | None) -> Any:
+def resolved(optimizer: str | keras.Optimizer | None, rate: float | None) -> keras.Optimizer | None:
     """The optimizer that `compile` was given. The default and a named one get `rate`, or with None Keras's."""
     if not isinstance(optimizer, str):
         return optimizer
     if optimizer == DEFAULT:
         return AdamW(rate or _RATE_FROM_SCRATCH, weight_decay=0.01, epsilon=1e-8, global_clipnorm=1.0)
-    kind = type(keras.optimizers.get(optimizer))
-    return kind() if rate is None else kind(learning_rate=rate)
+    named = keras.optimizers.get(optimizer)
+    if rate is not None:
+        named.learning_rate = rate
+    return named

@@ -13,10 +13,12 @@ A single string or number is no column. So a tuple of those, as `zip(*rows)` giv
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from tensorpiece.common.columns import Column
+from tensorpiece.model.preprocessor import Data, Nest
 
 # A column's name, its values, and the names of its classes if it is a `datasets.ClassLabel` -> its tensor.
 Convert = Callable[[str, Any, list[str] | None], Column]
@@ -49,10 +51,16 @@ class Table(Mapping[str, Any]):
         return len(self._columns)
 
 
-def read_columns(name: str, data: Any, convert: Convert, feature: Any = None) -> Any:
+def read_columns(name: str, data: Data, convert: Convert, feature: Any = None) -> Any:
     """Converts each column to a tensor, and each table to a `Table`. `feature` is its type in a `datasets.Dataset`."""
-    if data is None:
-        return None
+    if data is None or isinstance(data, keras.KerasTensor):
+        return data
+    if hasattr(data, "tocoo"):  # A sparse matrix of SciPy.
+        matrix = data.tocoo()
+        data = tf.sparse.reorder(tf.SparseTensor(np.stack([matrix.row, matrix.col], 1), matrix.data, matrix.shape))
+    if hasattr(data, "nse"):  # One of JAX.
+        indices = np.asarray(data.indices, np.int64)
+        data = tf.sparse.reorder(tf.SparseTensor(indices, np.asarray(data.data), data.shape))
     if hasattr(data, "column_names"):  # A `datasets.Dataset`, or a dict of them.
         if isinstance(data, Mapping) or not hasattr(data, "__len__"):
             raise ValueError(f"Pass one split of the {type(data).__name__}, as a `datasets.Dataset` in memory.")
@@ -75,12 +83,46 @@ def read_columns(name: str, data: Any, convert: Convert, feature: Any = None) ->
     return convert(name, data, getattr(getattr(feature, "feature", feature), "names", None))
 
 
-def is_named_column(value: Any) -> bool:
+def is_named_column(value: Data) -> bool:
     """Whether this is a column of pandas or of `datasets`."""
     return hasattr(value, "iloc") or hasattr(value, "column_name")
 
 
-def has_several_columns(data: Any) -> bool:
+def is_list_of_inputs(inputs: object) -> bool:
+    """As in Keras, a list with arrays in it holds a model's several inputs."""
+    return isinstance(inputs, list) and any(
+        isinstance(each, keras.KerasTensor) or is_named_column(each) or len(getattr(each, "shape", ())) > 0
+        for each in inputs
+    )
+
+
+def read_call_inputs(inputs: Data, convert: Convert) -> Nest:
+    """The inputs of a call. A tuple or a dict holds several, and each may be one text. What is no data stays."""
+    if isinstance(inputs, Mapping):
+        return {name: read_call_inputs(value, convert) for name, value in inputs.items()}
+    if hasattr(inputs, "_fields"):
+        return type(inputs)(*(read_call_inputs(each, convert) for each in inputs))
+    if isinstance(inputs, tuple) or is_list_of_inputs(inputs):
+        return type(inputs)(read_call_inputs(each, convert) for each in inputs)
+    if isinstance(inputs, str | bytes | list | np.ndarray) or is_named_column(inputs):
+        return as_dicts(read_columns("inputs", inputs, convert))
+    return inputs
+
+
+def as_dicts(nest: Nest) -> Nest:
+    """With a dict for each table, all of whose columns are then converted."""
+    if isinstance(nest, Mapping):
+        return {name: as_dicts(nest[name]) for name in nest}
+    return tuple(map(as_dicts, nest)) if type(nest) is tuple else nest
+
+
+def has_ragged_tensors(data: object) -> bool:
+    if isinstance(data, tuple | dict):
+        return any(map(has_ragged_tensors, data.values() if isinstance(data, dict) else data))
+    return isinstance(data, tf.RaggedTensor)
+
+
+def has_several_columns(data: Data) -> bool:
     """Whether this is a dataset, a table or a tuple of columns, and so more than a list of values."""
     if isinstance(data, Mapping | tf.data.Dataset) or hasattr(data, "columns") or hasattr(data, "column_names"):
         return True
@@ -89,11 +131,11 @@ def has_several_columns(data: Any) -> bool:
     return _has_rows_of(tuple | Mapping, data) or (isinstance(data, list) and any(map(is_named_column, data)))
 
 
-def _has_rows_of(kind: Any, data: Any) -> bool:
+def _has_rows_of(kind: Any, data: Data) -> bool:
     return isinstance(data, list) and bool(data) and all(isinstance(row, kind) for row in data)
 
 
-def _by_name(table: Any) -> Mapping[str, Any]:
+def _by_name(table: Data) -> Mapping[str, Any]:
     if isinstance(table, Mapping):
         return table
     if isinstance(table, list):  # A key that some rows lack is a column with gaps.

@@ -91,7 +91,7 @@ class SplitModel:
         tensors = dict(zip(self._handed_over, handed_over, strict=True))
         _run(self._later_calls, tensors, training)
         outputs = [tensors[value] for value in self._outputs]
-        packed = keras.tree.pack_sequence_as(internals.output_structure(self._model), outputs)
+        packed = keras.tree.pack_sequence_as(self._model.output, outputs)
         return packed[0] if isinstance(packed, list | tuple) and len(packed) == 1 else packed  # As Keras does.
 
 

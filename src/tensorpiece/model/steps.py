@@ -1,41 +1,33 @@
-"""Traces a step of `fit`, `evaluate` or `predict` once for a whole dataset.
+"""Traces a step of `fit` or `evaluate` once for a whole dataset.
 
 Keras 3.16 traces a step for the shapes of the first batch, again for a batch of another width, and a third time for a
 short last batch. Each trace of a real network takes 10 seconds or more.
 """
 
-import inspect
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator
 
 import keras
 import tensorflow as tf
 
+from tensorpiece.common import internals
 from tensorpiece.common.graph import plain_python
-from tensorpiece.common.internals import wrapped_function
+from tensorpiece.model.labels import with_masks
+from tensorpiece.model.objective import is_from_keras
+from tensorpiece.model.preprocessor import Nest
 
 Logs = dict[str, tf.Tensor]
 
 
-def is_from_keras(value: Any) -> bool:
-    owner = value if inspect.isfunction(value) else type(value)
-    return owner.__module__.startswith("keras.")
-
-
-def wraps_users_function(metric: Any) -> bool:
-    return type(metric) is keras.metrics.MeanMetricWrapper and not is_from_keras(wrapped_function(metric))
-
-
-def is_users(part: Any) -> bool:
+def is_user_defined(part: object) -> bool:
     """Whether a layer, a loss or a metric is neither Keras's nor ours. It may then read `shape[0]`."""
     if part is None or isinstance(part, str):
         return False
     if is_from_keras(part):
-        return wraps_users_function(part) or isinstance(part, keras.layers.Lambda)
+        return isinstance(part, keras.layers.Lambda)
     return getattr(part, "__module__", "").partition(".")[0] != "tensorpiece"
 
 
-def has_rows_of_texts(spec: Any) -> bool:
+def has_rows_of_texts(spec: Nest) -> bool:
     """Traced for its own shape, a batch with one text in each row would lose that axis."""
     return any(
         getattr(each, "dtype", None) == tf.string and each.shape.rank == 2 and each.shape[1] is None
@@ -43,23 +35,56 @@ def has_rows_of_texts(spec: Any) -> bool:
     )
 
 
-def traced_once(
-    step: Callable[[Any], Logs], keras_function: Callable[[Any], Logs], takes_open_shapes: bool
-) -> Callable[[Any], Logs]:
-    """Runs `step` on an iterator's next batch. Single batches and a strategy's iterators go to Keras's function."""
-    traced: dict[str, Callable[[Any], Logs]] = {}
+def has_several_workers(strategy: tf.distribute.Strategy) -> bool:
+    is_collective = isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)
+    return is_collective and strategy.num_replicas_in_sync > len(strategy.extended.worker_devices)
 
-    def function(iterator: Any) -> Logs:
-        if not isinstance(iterator, tf.data.Iterator):
-            return keras_function(iterator)
-        if not (takes_open_shapes or has_rows_of_texts(iterator.element_spec)):
-            return keras_function(iterator)
+
+def weights_of(model: keras.Model) -> Hashable:
+    """A traced step is out of date once this changes."""
+    return tuple((id(weight), weight.trainable) for weight in model.weights)
+
+
+class StepFunction:
+    """Runs `step` on an iterator's next batch, as Keras's `train_function` does."""
+
+    def __init__(self, model: keras.Model, step: Callable[[Nest], Logs], takes_open_shapes: bool) -> None:
+        self._model = model
+        self._step = step
+        self._takes_open_shapes = takes_open_shapes
+        self._traced: dict[str, Callable[[Nest], Logs]] = {}
+        self._keras_function = internals.step_function(model, self._run_step)
+        self._traced_for: Hashable = None  # It is set after a step, since the first may make the weights.
+
+    @property
+    def is_current(self) -> bool:
+        """False too until a step has succeeded, since TensorFlow can't use a function again whose tracing failed."""
+        return self._traced_for == weights_of(self._model)
+
+    def __call__(self, iterator: Iterator[Nest]) -> Logs:
+        logs = self._next_step(iterator)
+        if self._traced_for is None:
+            self._traced_for = weights_of(self._model)
+        return logs
+
+    def _run_step(self, data: Nest) -> Logs:
+        logs = self._step(with_masks(data))
+        if has_several_workers(self._model.distribute_strategy):
+            return tf.nest.map_structure(lambda log: log[None], logs)  # Keras takes their mean along the first axis.
+        return logs
+
+    def _next_step(self, iterator: Iterator[Nest]) -> Logs:
+        model = self._model
+        is_plain = not (model.run_eagerly or model.jit_compile or model.steps_per_execution > 1)
+        if not (is_plain and isinstance(iterator, tf.data.Iterator)):
+            return self._keras_function(iterator)
+        if not (self._takes_open_shapes or has_rows_of_texts(iterator.element_spec)):
+            return self._keras_function(iterator)
         batch = iterator.get_next_as_optional()  # `next` would log the end of the data as an error.
         if not batch.has_value():
             raise StopIteration
         shapes = str(iterator.element_spec)
-        if shapes not in traced:
-            traced[shapes] = tf.function(plain_python(step), input_signature=[iterator.element_spec])
-        return traced[shapes](batch.get_value())
-
-    return function
+        traced = self._traced.get(shapes) or tf.function(plain_python(self._run_step), [iterator.element_spec])
+        logs = traced(batch.get_value())
+        self._traced[shapes] = traced
+        return logs

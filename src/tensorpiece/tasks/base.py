@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 
 import keras
 import tensorflow as tf
+from keras import ops
 
 from tensorpiece.checkpoints.writing import Contents, writing_adapter, writing_checkpoint
 from tensorpiece.common import configs, exporting, internals, variables
@@ -20,19 +21,17 @@ from tensorpiece.common.layer import TakesText
 from tensorpiece.common.strings import declares_texts_per_row
 from tensorpiece.encoder.inputs import refuse_unread_inputs
 from tensorpiece.encoder.layer import Encoder, backbone_of, contents_of
-from tensorpiece.model import datasets, gradients
+from tensorpiece.model import gradients
 from tensorpiece.model import optimizer as optimizers
 from tensorpiece.model.base import Model
-from tensorpiece.model.parser import Examples, Parser
 from tensorpiece.model.steps import Logs
-from tensorpiece.model.trainer import Trainer
 from tensorpiece.networks.backbone import Backbone, Mode, Tokens
 from tensorpiece.networks.blocks.base import Block, Scope
 from tensorpiece.networks.config import Json
 from tensorpiece.networks.heads import Head
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.networks.weight_store import Reader, Weights
-from tensorpiece.tasks import calls, losses, metrics, window_steps
+from tensorpiece.tasks import losses, metrics
 from tensorpiece.tasks.inference import Served, in_slices, rows_that_fit
 from tensorpiece.tasks.objective import Objective
 from tensorpiece.tasks.parser import TaskParser
@@ -41,12 +40,13 @@ from tensorpiece.tokenizer.layer import Tokenizer
 from tensorpiece.tokenizer.outputs import TOKEN_OUTPUTS
 
 
-class TaskModel(TakesText, Model):
+class TaskModel(TakesText, internals.SavesPlainVariables, Model):
     """A subclass makes its `_parser`, its `_objective` and its head. It gives `_outputs` for ids, and `_serve`."""
 
     task: ClassVar[str] = ""
     input_names: ClassVar[tuple[str, ...]] = ("text",)
     _is_portable: ClassVar[bool] = False  # Whether its parser and its `_serve` take `TextBytes`.
+    _declares_inputs = True
     _parser: TaskParser
     _objective = Objective()
     _head: Head
@@ -55,7 +55,7 @@ class TaskModel(TakesText, Model):
     def __init__(self, encoder: Encoder, tied: bool = True, **kwargs: Any) -> None:
         if not isinstance(encoder, Encoder):
             raise TypeError(f"Make a {type(self).__name__} with `from_pretrained`.")
-        super().__init__(**kwargs)
+        super().__init__(check_padding=False, **kwargs)  # The networks never read padding.
         self.encoder = encoder
         self.built = True
         self._tied = tied  # Whether a head that scores the vocabulary does so with the embedding.
@@ -91,30 +91,35 @@ class TaskModel(TakesText, Model):
     def __call__(self, inputs: Any = None, text_pair: Any = None, **kwargs: Any) -> Any:
         """Takes texts, texts and their pairs, or a tokenizer's output."""
         kwargs.pop("mask", None)
+        parser = self._parser
         if inputs is None:
             names = [name for name in kwargs if name not in ("training", "keeps_row_axis")]
-            refuse_unread_inputs(names, self._parser.form.id_keys, type(self).__name__)
-            refuse_unknown(names, (*self._parser.form.all_text_keys, *self._parser.form.id_keys, *TOKEN_OUTPUTS))
+            refuse_unread_inputs(names, parser.id_keys, type(self).__name__)
+            refuse_unknown(names, (*parser.all_text_keys, *parser.id_keys, *TOKEN_OUTPUTS))
             inputs = {name: kwargs.pop(name) for name in names}
             if text_pair is not None:
-                inputs["text_pair"] = text_pair
+                inputs[parser.all_text_keys[-1] if len(parser.all_text_keys) > 1 else "text_pair"] = text_pair
         elif text_pair is not None:
             inputs = (inputs, text_pair)
-        tensors = self._as_tensors(inputs)
-        if not isinstance(tensors, Mapping) and declares_texts_per_row(keras.tree.flatten(tensors)[0]):
+        named = parser.call_inputs(inputs)
+        if isinstance(named, Mapping) and declares_texts_per_row(named.get(parser.text_keys[0])):
             kwargs["keeps_row_axis"] = True
-        return Trainer.__call__(self, tensors, **kwargs)
-
-    def _as_tensors(self, inputs: Any) -> Any:
-        return calls.as_tensors(self._parser.form, inputs)
+        return super().__call__(named, **kwargs)
 
     @plain_python
     def call(self, inputs: Any, training: bool | None = None, keeps_row_axis: bool = False) -> Any:
         tokens = self._tokenize(inputs, keeps_row_axis)
-        return calls.on_rows(lambda rows: self._outputs(rows, Mode(training=bool(training))), tokens)
+        shape = ops.shape(tokens["input_ids"])
+        mode = Mode(training=bool(training))
+        if len(shape) == 2:
+            return self._outputs(tokens, mode)
+        count = math.prod(shape[:-1])
+        outputs = self._outputs(
+            {name: ops.reshape(each, (count, ops.shape(each)[-1])) for name, each in tokens.items()}, mode
+        )
+        return ops.reshape(outputs, (*shape[:-1], *ops.shape(outputs)[1:]))
 
-    def _tokenize(self, inputs: Any, keeps_row_axis: bool = False) -> Tokens:
-        named = calls.by_name(self._parser.form, inputs)
+    def _tokenize(self, named: Mapping[str, Tensor], keeps_row_axis: bool = False) -> Tokens:
         if not keeps_row_axis:
             return self._parser.tokens(named)
         # A tokenizer reads `[rows, 1]` as a column of texts, and keeps all axes of `[1, rows, 1]`.
@@ -152,56 +157,25 @@ class TaskModel(TakesText, Model):
             arguments["optimizer"] = None
         super().compile(**arguments)
         self._untracked.batch_metrics = batch_metrics
-        self._parser.for_batch_metrics = bool(batch_metrics)
         if self.optimizer is not None:
             variables.store_slots_by_name(self.optimizer, (self.encoder.name, self.name))
 
     # What `Model` asks of a subclass
 
-    def _new_parser(self) -> Parser:
-        return self._parser
+    def _preprocessor(self) -> TaskParser:
+        return self._parser.for_objective(bool(self._untracked.batch_metrics), not losses.is_sparse(self.loss))
+
+    def _input_signature(self) -> dict[str, tf.TensorSpec]:
+        return {name: tf.TensorSpec([None], tf.string, name) for name in self.input_names}
 
     def _trains_pretrained_weights(self) -> bool:
         """A head and adapters have the network's rate, so that the network may be thawed later."""
         return contents_of(self.encoder).origin.pretrained
 
-    def _graph_revision(self) -> Hashable:
-        return self._backbone.revision, super()._graph_revision()
-
-    def _as_columns(self, x: Any, y: Any) -> tuple[Any, Any]:
-        return x, y
-
-    def _prepared(self, x: Any, training: bool) -> Any:
-        if training:
-            self._backbone.require_floats("fit")
-        return x
-
-    def _steps(
-        self,
-        parser: Parser,
-        examples: Any,
-        batch_size: int | None,
-        batches: tf.data.Dataset,
-        class_weight: Any,
-        training: bool,
-    ) -> tf.data.Dataset:
-        is_in_memory = isinstance(examples, Examples)
-        has_windows = window_steps.has_windows(self._parser, batches.element_spec)
-        if has_windows and is_in_memory:
-            count = window_steps.window_count(self._parser, examples)
-            has_windows = count > len(examples.rows)
-        # A metric must see all windows of an example. `_forward` then runs a few at a time.
-        if not has_windows or (self._parser.for_batch_metrics and not training):
-            return super()._steps(parser, examples, batch_size, batches, class_weight, training)
-        size = (batch_size or datasets.BATCH_SIZE) if is_in_memory else None
-        steps = window_steps.in_bounded_steps(
-            batches, lambda batch: self._step_inputs(parser, batch, class_weight, training), size
-        )
-        return steps if size is None else steps.apply(tf.data.experimental.assert_cardinality(math.ceil(count / size)))
-
     def _forward(self, x: Any, training: bool) -> Any:
-        if training or not self._parser.for_batch_metrics:
-            return self(x, training=training)
+        if training or not self._untracked.batch_metrics:
+            return super()._forward(x, training)
+        # A metric sees all windows of its examples at once, so the network takes a few at a time.
         count, width = tf.unstack(tf.shape(x["input_ids"])[:2])
         lengths = tf.fill([count], width)
 
@@ -210,19 +184,15 @@ class TaskModel(TakesText, Model):
 
         return in_slices(run, count, lambda start: rows_that_fit(lengths, start))
 
-    def _for_loss(self, x: Any, y: Any, y_pred: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
-        return *self._objective.align(x, y, y_pred), sample_weight
-
-    def _label_count(self, x: Any, y: Any, y_pred: Any, sample_weight: Any) -> tf.Tensor:
-        return losses.target_count(self.loss, y, sample_weight)
+    def make_train_function(self, force: bool = False) -> None:
+        """As Keras's. A model in int8 is refused."""
+        self._backbone.require_floats("fit")
+        super().make_train_function(force)
 
     def compute_loss(
         self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
     ) -> Tensor:
-        targets, logits, weights = self._for_loss(x, y, y_pred, sample_weight)
-        if self._objective.output_kind is losses.OutputKind.CLASSES:
-            targets, weights = losses.fitted_targets(self.loss, targets, logits, weights)
-        return keras.Model.compute_loss(self, x, targets, logits, weights, training)
+        return super().compute_loss(x, *self._objective.for_loss(self.loss, x, y, y_pred, sample_weight), training)
 
     def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Logs:
         if self._untracked.batch_metrics:
@@ -230,7 +200,7 @@ class TaskModel(TakesText, Model):
             tokens, targets, logits, weights = gradients.of_all_replicas((x, y, y_pred, sample_weight))
             for metric, is_weighted in self._untracked.batch_metrics:
                 metric.update_from_batch(tokens, targets, logits, weights if is_weighted else None)
-        return super().compute_metrics(x, y, y_pred, sample_weight)
+        return super().compute_metrics(x, *self._objective.for_metrics(x, y, y_pred, sample_weight))
 
     # Changing the network
 
@@ -240,8 +210,8 @@ class TaskModel(TakesText, Model):
         for block in self._vocabulary_layers():  # As in PEFT, and as where that layer is the embedding.
             for variable in block.variables.values():
                 variable.trainable = False
-        arguments = self._training.compile_arguments
-        if arguments is not None and self.optimizer is not None and self.optimizer.built:
+        arguments = self._compiled.arguments
+        if arguments and self.optimizer is not None and self.optimizer.built:
             optimizer = arguments["optimizer"]  # Its slots are for other weights.
             self.compile(**arguments | {"optimizer": type(optimizer).from_config(optimizer.get_config())})
 
@@ -256,8 +226,8 @@ class TaskModel(TakesText, Model):
             raise ValueError(f"A {type(self).__name__} is quantized whole, and takes no `{others[0]}`.")
         self._backbone.to_int8()
         self._quantize_head()
-        if self._training.compile_arguments is not None:
-            self.compile(**self._training.compile_arguments)
+        if self._compiled.arguments:
+            self.compile(**self._compiled.arguments)
 
     def _quantize_head(self) -> None:
         """Only an output layer for the whole vocabulary is large enough to matter."""

@@ -10,7 +10,8 @@ from tensorpiece.common.columns import Column, without_column_axis
 from tensorpiece.common.graph import checked
 from tensorpiece.common.strings import as_strings
 from tensorpiece.model import datasets
-from tensorpiece.model.parser import Reading
+from tensorpiece.model.predicting import joined
+from tensorpiece.model.preprocessor import ReadOptions
 from tensorpiece.model.reading import has_several_columns
 from tensorpiece.tasks.parser import TaskParser
 
@@ -22,13 +23,12 @@ class InferInputs(NamedTuple):
 
 def texts_to_infer(parser: TaskParser, **given: Any) -> InferInputs:
     """If only the first is given, it may be any data that `predict` takes. Otherwise a single text goes with many."""
-    form = parser.form
     first, *others = given.values()
     if any(isinstance(value, keras.KerasTensor) for value in given.values()):
         raise TypeError("`infer` takes no `keras.Input`. In a Functional model, call this model itself.")
     if all(other is None for other in others) and has_several_columns(first):
         return _of_table(parser, first)
-    for name in form.text_keys:
+    for name in parser.text_keys:
         if given[name] is None:
             raise TypeError(f"`{name}` must hold strings. Received None.")
     columns = {
@@ -37,7 +37,7 @@ def texts_to_infer(parser: TaskParser, **given: Any) -> InferInputs:
     for name, column in columns.items():
         if column.shape.rank not in (0, 1):
             raise ValueError(
-                f"`{name}` must be one text or a list of texts. Its shape: {column.shape}. {form.list_advice}"
+                f"`{name}` must be one text or a list of texts. Its shape: {column.shape}. {parser.list_advice}"
             )
     is_single = not any(column.shape.rank for column in columns.values())
     counts = [column.shape.num_elements() for column in columns.values()]
@@ -61,23 +61,21 @@ def _of_table(parser: TaskParser, data: Any) -> InferInputs:
     if isinstance(data, tf.data.Dataset):
         inputs = _of_dataset(parser, data)
     elif not tf.executing_eagerly():  # An element of a dataset.
-        reading = Reading(with_labels=False, in_memory=False)
-        examples = parser.parse(data, reading)
+        options = ReadOptions(with_labels=False, in_memory=False)
+        examples = parser.name_columns(data, options)
         is_single = not parser.is_batch(examples)
         if is_single:
             examples = tf.nest.map_structure(lambda column: column[None], examples)
-        inputs = parser.checked(examples, reading).inputs
+        inputs = parser.validate(examples, options).inputs
     else:
-        is_single = isinstance(data, Mapping) and all(_is_one_text(data.get(name)) for name in parser.form.text_keys)
-        inputs = datasets.in_memory(parser, [data] if is_single else data, with_labels=False).inputs
+        is_single = isinstance(data, Mapping) and all(_is_one_text(data.get(name)) for name in parser.text_keys)
+        inputs = datasets.read(parser, [data] if is_single else data, with_labels=False).inputs
     if "input_ids" in inputs:
         raise ValueError(
             "`infer` takes texts, and received `input_ids`. Drop them, or call `predict` for their logits."
         )
-    names = [name for name in (*parser.form.all_text_keys, "words") if name in inputs]
-    columns = {
-        name: inputs[name] if name == "words" else parser.form.one_text_each(name, inputs[name]) for name in names
-    }
+    names = [name for name in (*parser.all_text_keys, "words") if name in inputs]
+    columns = {name: inputs[name] if name == "words" else parser.one_text_each(name, inputs[name]) for name in names}
     return InferInputs(columns, is_single)
 
 
@@ -88,14 +86,8 @@ def _is_one_text(value: Any) -> bool:
 def _of_dataset(parser: TaskParser, dataset: tf.data.Dataset) -> dict[str, Column]:
     if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
         raise ValueError("`infer` answers all of a dataset, and this one never ends. Drop its `repeat`, or use `take`.")
-    batches = datasets.from_dataset(parser, dataset, None, with_labels=False)
+    batches = datasets.read_batches(parser, (dataset, None, None), None, with_labels=False).dataset
     parts = [batch.inputs for batch in batches]
-    return {name: _joined([part[name] for part in parts], spec) for name, spec in batches.element_spec.inputs.items()}
-
-
-def _joined(batches: list[Column], spec: tf.TypeSpec) -> Column:
-    if not batches:
-        return tf.zeros([0] * spec.shape.rank, tf.string)
-    if spec.shape.rank == 2:  # Padded batches of words differ in width.
-        batches = [each if isinstance(each, tf.RaggedTensor) else tf.RaggedTensor.from_tensor(each) for each in batches]
-    return tf.concat(batches, 0)
+    if not parts:
+        return {name: tf.zeros([0] * spec.shape.rank, tf.string) for name, spec in batches.element_spec.inputs.items()}
+    return tf.nest.map_structure(lambda each: each if tf.is_tensor(each) else tf.constant(each), joined(parts))

@@ -5,11 +5,8 @@ import inspect
 from typing import Any
 
 import keras
-from keras import ops
 
-from tensorpiece.model.steps import is_from_keras
-from tensorpiece.networks.tensors import Tensor
-from tensorpiece.tokenizer.options import IGNORED_LABEL
+from tensorpiece.model.objective import is_from_keras
 
 _ON_LOGITS = {
     "binary_crossentropy": keras.losses.BinaryCrossentropy,
@@ -69,35 +66,3 @@ def is_sparse(loss: Any) -> bool:
 
 def smoothing_of(loss: Any) -> float:
     return loss.get_config().get("label_smoothing", 0) if isinstance(loss, keras.Loss) else 0
-
-
-def fitted_targets(loss: Any, targets: Tensor, logits: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor | None]:
-    """Class ids as one of Keras's losses needs them: one-hot unless it is sparse, and with no weight on -100.
-
-    A loss of the user's own gets the ids as they are.
-    """
-    are_ids = keras.backend.is_int_dtype(targets.dtype)
-    if (
-        not are_ids
-        or not is_from_keras(loss)
-        or (is_sparse(loss) and loss.get_config()["ignore_class"] == IGNORED_LABEL)
-    ):
-        return targets, weights
-    counts = ops.cast(ops.not_equal(targets, IGNORED_LABEL), logits.dtype)
-    if getattr(loss, "reduction", "mean") in ("mean", "sum_over_batch_size"):
-        # Keras divides by the number of all labels, and the mean should be over those that count.
-        counts *= ops.divide_no_nan(ops.cast(ops.size(counts), counts.dtype), ops.sum(counts))
-    targets = ops.maximum(targets, 0)
-    if not is_sparse(loss):
-        targets = ops.one_hot(targets, ops.shape(logits)[-1])
-    return targets, counts if weights is None else counts * ops.cast(weights, counts.dtype)
-
-
-def target_count(loss: Any, targets: Tensor, weights: Tensor | None) -> Tensor:
-    """How many terms the loss is the mean of: the class ids that aren't -100, or else the rows."""
-    if not keras.backend.is_int_dtype(targets.dtype):
-        targets = ops.zeros(ops.shape(targets)[:1], "int32")
-    counts = ops.cast(ops.not_equal(targets, IGNORED_LABEL), "float32")
-    if weights is not None and getattr(loss, "reduction", None) == "mean_with_sample_weight":
-        counts *= ops.cast(weights, "float32")
-    return ops.sum(counts)

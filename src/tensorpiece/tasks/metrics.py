@@ -9,7 +9,7 @@ from keras import ops
 
 from tensorpiece.batching.token_accuracy import TokenAccuracy
 from tensorpiece.common.internals import copy_direction
-from tensorpiece.model.steps import is_from_keras, wraps_users_function
+from tensorpiece.model.objective import is_from_keras
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.tasks.losses import OutputKind
 from tensorpiece.tokenizer.options import IGNORED_LABEL
@@ -60,7 +60,7 @@ def _resolved(metric: Any, named: Named, outputs: OutputKind, model_name: str) -
         metric.name = name
     if isinstance(metric, keras.Metric) and is_from_keras(metric) and outputs is not OutputKind.NUMBERS:
         takes_these_logits = outputs is OutputKind.MULTI_LABEL and _takes_logits(metric)
-        if not wraps_users_function(metric) and not takes_these_logits:
+        if not takes_these_logits:
             return OnProbabilities(metric, outputs is OutputKind.MULTI_LABEL)
     return metric
 

@@ -1,19 +1,21 @@
 """What a task is trained toward, and how it is measured."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import keras
 
 from tensorpiece.batching.token_accuracy import TokenAccuracy
+from tensorpiece.common.internals import set_keras_mask
+from tensorpiece.model.objective import is_from_keras
+from tensorpiece.model.preprocessor import Nest
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.tasks import losses, metrics
 from tensorpiece.tasks.losses import OutputKind
 from tensorpiece.tokenizer.options import IGNORED_LABEL
 
-# The tokens, the targets and the model's outputs -> the targets and the logits as losses and metrics see them.
-Align = Callable[[Any, Tensor, Any], tuple[Tensor, Tensor]]
+# The targets, the logits and the weights, as a loss or a metric gets them.
+Terms = tuple[Tensor, Tensor, Tensor | None]
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,20 @@ class Objective:
 
     output_kind: OutputKind = OutputKind.CLASSES
     named_metrics: metrics.Named = field(default_factory=dict)
-    align: Align = lambda tokens, targets, outputs: (targets, outputs)
     takes_label_smoothing: bool = True
+
+    def for_metrics(self, tokens: Nest, targets: Tensor, outputs: Nest, weights: Tensor | None) -> Terms:
+        return targets, outputs, weights
+
+    def for_loss(self, loss: keras.Loss, tokens: Nest, targets: Tensor, outputs: Nest, weights: Tensor | None) -> Terms:
+        """Class ids become one-hot for any of Keras's losses but the sparse one. A user's own loss gets the ids."""
+        targets, logits, weights = self.for_metrics(tokens, targets, outputs, weights)
+        are_ids = self.output_kind is OutputKind.CLASSES and keras.backend.is_int_dtype(targets.dtype)
+        if not are_ids or losses.is_sparse(loss) or not is_from_keras(loss):
+            return targets, logits, weights
+        one_hot = keras.ops.one_hot(keras.ops.maximum(targets, 0), keras.ops.shape(logits)[-1])
+        set_keras_mask(one_hot, keras.ops.not_equal(targets, IGNORED_LABEL))
+        return one_hot, logits, weights
 
     def resolved_loss(self, loss: Any, model_name: str) -> Any:
         loss = losses.resolved(loss, self._default_loss(), self.output_kind)

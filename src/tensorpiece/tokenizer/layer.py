@@ -241,8 +241,8 @@ class Tokenizer(SpecLayer):
             outputs = self(*map(TextBytes, texts)) if destination.is_portable else self(*texts)
             return outputs if self._output_name is None else {self._output_name: outputs}
 
-        warmup = warmup_requests(self, specs, large_bytes=large_batch_bytes(cores=2))
-        signature = exporting.Signature(serve, specs, warmup, tries_warmup=True)
+        requests = warmup_requests(self, specs, large_bytes=large_batch_bytes(cores=2))
+        signature = exporting.Signature(serve, specs, requests, tries_warmup=True)
         exporting.write(destination, signature, metadata=recorded_options(self))
 
     def _settings(self) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from recorded import GENERATION, write_checkpoint
 from support import SMOL, mistral_reference, plain
 
 import tensorpiece as tp
-from tensorpiece.model.datasets import in_memory
+from tensorpiece.model.datasets import read
 
 # It has a start token as its tokenizer does, and no special token between a question and its answer.
 LIKE_LLAMA_2 = (
@@ -69,7 +69,7 @@ def unpadded(tokens):
 
 
 def batch_of(model, *data):
-    return model._parser.batch(in_memory(model._parser, *data))
+    return model._parser.batch(read(model._parser, *data))
 
 
 @pytest.mark.sweep

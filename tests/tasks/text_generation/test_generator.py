@@ -28,7 +28,7 @@ from support import FLAN, GPT2, SMOL, mistral_reference, reference
 import tensorpiece as tp
 from tensorpiece.generation.settings import NO_SEED, resolve
 from tensorpiece.generation.stop_strings import StopStrings
-from tensorpiece.model.datasets import in_memory
+from tensorpiece.model.datasets import read
 from tensorpiece.networks.compiled import rounded_up
 from tensorpiece.tasks.text_generation.shapes import Shapes
 from tensorpiece.tokenizer.spec_layer import definition_of
@@ -213,7 +213,7 @@ def test_a_cut_that_is_asked_for():
     assert len(fitting) == 7
     for family, wanted in (("t5", [0, 5, 6, 7]), ("gpt2", [5, 6, 7, 8])):
         cutting = generator(family, max_target_length=4)
-        targets = cutting._parser.batch(in_memory(cutting._parser, ["z"], ["a b c d e"])).targets.numpy()
+        targets = cutting._parser.batch(read(cutting._parser, ["z"], ["a b c d e"])).targets.numpy()
         assert targets[targets >= 0].tolist() == wanted
 
 
@@ -263,8 +263,8 @@ def test_a_target_that_is_not_read_is_refused():
     parser = generator("gpt2")._parser
     for key in ("reply", "label", "Summary"):
         with pytest.raises(ValueError, match=f"doesn't read the key '{key}'"):
-            in_memory(parser, {"text": ["a"], key: ["b"]})
-    assert in_memory(parser, {"text": ["a"], "url": ["b"], "title": ["c"], "label": [1]}).labels == {}
+            read(parser, {"text": ["a"], key: ["b"]})
+    assert read(parser, {"text": ["a"], "url": ["b"], "title": ["c"], "label": [1]}).labels == {}
 
 
 def test_settings_that_are_refused(tmp_path):

@@ -69,7 +69,10 @@ def destination(
             raise ValueError(
                 f'For a {ending} file pass `format="{meant}"`. For a folder, say `format="{SAVED_MODEL}"`.'
             )
-    format = one_of("format", SAVED_MODEL if format is None else format, (SAVED_MODEL, *conversion.CONVERTERS))
+    format = SAVED_MODEL if format is None else format
+    formats = [SAVED_MODEL, *conversion.CONVERTERS]
+    if format not in formats:
+        raise ValueError(f"Unrecognized format={format!r}. `format` must be one of {formats}.")
     is_portable = one_of("portable", format != SAVED_MODEL if portable is None else portable, (True, False))
     if format != SAVED_MODEL and not is_portable:
         raise ValueError(f'`format="{format}"` is always portable. Drop `portable=False`.')

@@ -64,7 +64,7 @@ class QuestionAnswerer(TaskModel):
         texts = texts_to_infer(self._parser, question=question, context=context)
         return self._server.infer(self._asking(handle_impossible_answer, jit_compile), texts, batch_size)
 
-    def export(
+    def export(  # type: ignore[override]
         self,
         path: Location | None = None,
         format: str | None = None,

@@ -12,21 +12,24 @@ from keras import ops
 
 from tensorpiece.common.internals import mark_higher_as_better
 from tensorpiece.common.rows import gather, previous, true_indices
+from tensorpiece.networks.backbone import Tokens
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.tasks.answering.parser import ANSWER_SEPARATOR
 from tensorpiece.tasks.answering.spans import IMPOSSIBLE, best_spans, best_windows, characters_of
 from tensorpiece.tasks.metrics import BatchMetric
-from tensorpiece.tasks.objective import Objective
+from tensorpiece.tasks.objective import Objective, Terms
 
 
 def answering_objective() -> Objective:
     scores = {kind: functools.partial(AnswerScore, kind) for kind in ("f1", "exact_match")}
-    return Objective(named_metrics=scores, align=_as_two_choices, takes_label_smoothing=False)
+    return _AnsweringObjective(named_metrics=scores, takes_label_smoothing=False)
 
 
-def _as_two_choices(tokens: Mapping[str, Tensor], targets: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
-    """Losses and metrics see `[rows, 2, length]` logits: a choice of the first token, and one of the last."""
-    return targets, ops.where(tokens["attention_mask"][:, None] > 0, ops.swapaxes(outputs, 1, 2), IMPOSSIBLE)
+class _AnsweringObjective(Objective):
+    def for_metrics(self, tokens: Tokens, targets: Tensor, outputs: Tensor, weights: Tensor | None) -> Terms:
+        """`[rows, 2, length]` logits: a choice of the first token, and one of the last."""
+        logits = ops.where(tokens["attention_mask"][:, None] > 0, ops.swapaxes(outputs, 1, 2), IMPOSSIBLE)
+        return targets, logits, weights
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")

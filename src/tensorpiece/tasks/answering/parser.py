@@ -8,11 +8,9 @@ import tensorflow as tf
 
 from tensorpiece.common.columns import Column, flat_values, required
 from tensorpiece.common.rows import gather, shaped_like
-from tensorpiece.encoder.layer import Encoder
-from tensorpiece.model.parser import Examples, Reading
+from tensorpiece.model.preprocessor import Examples, Nest, ReadOptions
 from tensorpiece.tasks.answering.spans import for_answer_metrics
-from tensorpiece.tasks.form import ElementParts, Form
-from tensorpiece.tasks.parser import Batch, TaskParser
+from tensorpiece.tasks.parser import Batch, ElementParts, TaskParser
 from tensorpiece.tasks.tokenized_texts import TokenizedTexts
 from tensorpiece.tasks.windows import Windows, question_windows
 from tensorpiece.tokenizer.options import IGNORED_LABEL
@@ -25,17 +23,13 @@ ANSWER_SEPARATOR = "\0"
 
 class AnsweringParser(TaskParser):
     splits_texts = True
-
-    def __init__(self, model_name: str, encoder: Encoder) -> None:
-        form = Form(
-            model_name,
-            "`(question, context, answer, answer_start)`, or those keys, or SQuAD's 'answers' in place of the last "
-            "two, or ids with 'start_positions' and 'end_positions'",
-            text_keys=("question", "context"),
-            label_keys=("answers",),
-            list_advice="Pass pairs as a tuple of two columns, or as a list of tuples: `[(question, context), ...]`.",
-        )
-        super().__init__(form, encoder)
+    description = (
+        "`(question, context, answer, answer_start)`, or those keys, or SQuAD's 'answers' in place of the last two, "
+        "or ids with 'start_positions' and 'end_positions'"
+    )
+    text_keys = ("question", "context")
+    label_keys = ("answers",)
+    list_advice = "Pass pairs as a tuple of two columns, or as a list of tuples: `[(question, context), ...]`."
 
     def convert(self, name: str, values: Any, class_names: list[str] | None) -> Column:
         if isinstance(values, list) and any(isinstance(value, str) for value in values):
@@ -43,20 +37,20 @@ class AnsweringParser(TaskParser):
             values = [_spelled(value) if _is_number(value) else value for value in values]
         return super().convert(name, values, None)
 
-    def parse(self, element: Any, reading: Reading) -> Examples:
+    def name_columns(self, element: Nest, options: ReadOptions) -> Examples:
         parts = self._split(element)
-        if reading.with_labels and parts.labels is not None:
+        if options.with_labels and parts.labels is not None:
             parts = parts._replace(labels=self._as_table(parts.labels))
-        return self.form.examples(parts, self.form.inputs(parts.inputs), reading, self._labels_in)
+        return self.examples(parts, self.inputs(parts.inputs), options, self._labels_in)
 
-    def _split(self, element: Any) -> ElementParts:
+    def _split(self, element: Nest) -> ElementParts:
         is_flat = isinstance(element, tuple) and len(element) > 1 and tf.is_tensor(element[0])
         if not is_flat:
-            return self.form.split(element)
+            return self.split(element)
         if len(element) == 3 and isinstance(element[2], Mapping | tuple):
             return ElementParts(element[:2], element[2])
         if len(element) not in (2, 4, 5):
-            raise self.form.wrong_form(f"Received examples of {len(element)} parts.")
+            raise self.wrong_form(f"Received examples of {len(element)} parts.")
         return ElementParts(element[:2], element[2:4] or None, *element[4:])
 
     def _as_table(self, labels: Any) -> Mapping[str, Any]:
@@ -65,39 +59,39 @@ class AnsweringParser(TaskParser):
         if tf.is_tensor(labels) and labels.dtype.is_integer and labels.shape[-1:] == [2]:
             labels = (labels[..., 0], labels[..., 1])
         if not isinstance(labels, tuple) or len(labels) != 2:
-            raise self.form.wrong_form("An answer needs its text and its start.")
+            raise self.wrong_form("An answer needs its text and its start.")
         return {"answer": labels[0], "answer_start": labels[1]}
 
     def _labels_in(self, table: Mapping[str, Any]) -> dict[str, Column]:
         if any(name in table for name in _POSITIONS) and ("input_ids" in table or "context" not in table):
             if not all(name in table for name in _POSITIONS):
-                raise self.form.wrong_keys(table, _POSITIONS)
+                raise self.wrong_keys(table, _POSITIONS)
             return {
-                "first": self.form.column(table[_POSITIONS[0]], "first"),
-                "second": self.form.column(table[_POSITIONS[1]], "last"),
+                "first": self.column(table[_POSITIONS[0]], "first"),
+                "second": self.column(table[_POSITIONS[1]], "last"),
             }
-        key = self.form.pick(table, ("answers", "answer"))
+        key = self.pick(table, ("answers", "answer"))
         if key is None and "context" not in table and "text" in table:  # SQuAD's `answers`, passed as the labels.
             key = "text"
         if key is None or "input_ids" in table:
             return {}
         own = {}
         if "is_impossible" in table:
-            own["is_impossible"] = self.form.column(table["is_impossible"], "is_impossible")
+            own["is_impossible"] = self.column(table["is_impossible"], "is_impossible")
         if isinstance(table[key], Mapping):
             table = table[key]
-            key = self.form.pick(table, ("text", "answer"))
-        start_key = self.form.pick(table, ("answer_start", "start"))
+            key = self.pick(table, ("text", "answer"))
+        start_key = self.pick(table, ("answer_start", "start"))
         if key is None or start_key is None:
-            raise self.form.wrong_keys(table, [key or "text", "answer_start"])
+            raise self.wrong_keys(table, [key or "text", "answer_start"])
         return {
-            "first": self.form.column(table[key], key),
-            "second": self.form.column(table[start_key], start_key),
+            "first": self.column(table[key], key),
+            "second": self.column(table[start_key], start_key),
         } | own
 
-    def check(self, examples: Examples, reading: Reading) -> Examples:
-        inputs = self.form.one_row_each(examples.inputs)
-        labels = self._answers(inputs, examples.labels) if reading.with_labels else {}
+    def check(self, examples: Examples, options: ReadOptions) -> Examples:
+        inputs = self.one_row_each(examples.inputs)
+        labels = self._answers(inputs, examples.labels) if options.with_labels else {}
         return examples._replace(inputs=inputs, labels=labels)
 
     def _answers(self, inputs: dict[str, Any], labels: dict[str, Column]) -> dict[str, Column]:

@@ -23,11 +23,11 @@ from tensorpiece.networks.config import Json
 from tensorpiece.networks.heads import SEQUENCE
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.networks.weight_store import Reader
-from tensorpiece.tasks import losses, stored_heads
+from tensorpiece.tasks import stored_heads
 from tensorpiece.tasks.base import TaskModel
 from tensorpiece.tasks.classes import LabelSet, labels_as_meaning
 from tensorpiece.tasks.classification.objective import classification_objective
-from tensorpiece.tasks.classification.parser import MULTI, REGRESSION, SINGLE, ClassificationParser, classification_form
+from tensorpiece.tasks.classification.parser import MULTI, REGRESSION, SINGLE, ClassificationParser
 from tensorpiece.tasks.infer_inputs import texts_to_infer
 from tensorpiece.tasks.inference import Answers, Served
 from tensorpiece.tasks.serving import Request, network_outputs
@@ -63,8 +63,8 @@ class TextClassifier(TaskModel):
         self._problem = MULTI if len(labels) == 1 and problem_type != REGRESSION else problem_type or SINGLE
         self._cross_encoder = None if cross_encoder is None else CrossEncoder(**cross_encoder)
         prompt = self._cross_encoder.prompt if self._cross_encoder else ""
-        form = classification_form(type(self).__name__)
-        self._parser = ClassificationParser(form, encoder, LabelSet(labels, integer_labels), self._problem, prompt)
+        classes = LabelSet(labels, integer_labels)
+        self._parser = ClassificationParser(type(self).__name__, encoder, classes, self._problem, prompt)
         self._objective = classification_objective(self._problem, len(labels))
         self._add_head(len(labels), read)
 
@@ -114,7 +114,7 @@ class TextClassifier(TaskModel):
         request = self._request(texts.columns, jit_compile, top_k=optional_integer("top_k", top_k))
         return self._server.infer(request, texts, batch_size)
 
-    def export(
+    def export(  # type: ignore[override]
         self,
         path: Location | None = None,
         pairs: bool | None = None,
@@ -146,10 +146,6 @@ class TextClassifier(TaskModel):
         if destination.is_converted:
             metadata["labels"] = json.dumps(self.labels)
         self._server.export(destination, request, metadata=metadata)
-
-    def compile(self, *args: Any, **kwargs: Any) -> None:
-        super().compile(*args, **kwargs)
-        self._parser.takes_soft_labels = not losses.is_sparse(self.loss)
 
     def _outputs(self, tokens: Tokens, mode: Mode) -> Tensor:
         pooled = self._backbone.pooled(tokens, mode, self._head.settings.pooling or "cls")

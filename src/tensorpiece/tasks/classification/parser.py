@@ -8,10 +8,9 @@ import tensorflow as tf
 from tensorpiece.common.columns import Column, finite, flat_values, required, without_column_axis
 from tensorpiece.common.rows import flatten, row_ids
 from tensorpiece.encoder.layer import Encoder
-from tensorpiece.model.parser import Examples, Reading, weights_by_class
+from tensorpiece.model.preprocessor import ClassWeight, Examples, Nest, ReadOptions, weights_by_class
 from tensorpiece.networks.backbone import Tokens
 from tensorpiece.tasks.classes import LabelSet, are_placeholders
-from tensorpiece.tasks.form import Form
 from tensorpiece.tasks.parser import Batch, TaskParser
 from tensorpiece.tokenizer.portable.text_bytes import after_prompt
 
@@ -23,21 +22,15 @@ _PAIR_OR_LABEL = "the pair or the label"
 _LABEL_OR_PAIR = "the label or the pair"
 
 
-def classification_form(model_name: str) -> Form:
-    return Form(
-        model_name,
-        "`(text, label)`, `((text, text_pair), label)`, or the keys 'text', 'text_pair' and 'label'",
-        optional_text_keys=("text_pair",),
-        label_keys=("label", "labels"),
-        list_advice="Pass pairs as a tuple of two columns, or as a list of tuples: `[(text, text_pair), ...]`.",
-    )
-
-
 class ClassificationParser(TaskParser):
-    def __init__(self, form: Form, encoder: Encoder, classes: LabelSet, problem: str, prompt: str = "") -> None:
-        super().__init__(form, encoder)
+    description = "`(text, label)`, `((text, text_pair), label)`, or the keys 'text', 'text_pair' and 'label'"
+    optional_text_keys: tuple[str, ...] = ("text_pair",)
+    label_keys = ("label", "labels")
+    list_advice = "Pass pairs as a tuple of two columns, or as a list of tuples: `[(text, text_pair), ...]`."
+
+    def __init__(self, model_name: str, encoder: Encoder, classes: LabelSet, problem: str, prompt: str = "") -> None:
+        super().__init__(model_name, encoder)
         self.classes = classes
-        self.takes_soft_labels = False  # The loss decides.
         self._problem = problem
         self._prompt = prompt
 
@@ -62,25 +55,25 @@ class ClassificationParser(TaskParser):
             column = column[:, 1]
         return 1 - column if folded[0] == own and not are_placeholders(folded) else column
 
-    def parse(self, element: Any, reading: Reading) -> Examples:
-        examples = super().parse(element, reading)
+    def name_columns(self, element: Nest, options: ReadOptions) -> Examples:
+        examples = super().name_columns(element, options)
         parts = element if isinstance(element, tuple) else ()
         are_strings = [getattr(part, "dtype", None) == tf.string for part in parts]
-        if reading.with_labels or are_strings[:2] != [True, True]:
+        if options.with_labels or are_strings[:2] != [True, True]:
             return examples
         if are_strings[2:] == [True]:
             raise ValueError(f"A {self.model_name} takes a text or a pair. Received three columns of strings.")
         # In memory a tuple of two is pairs, as in a call. In a dataset it is texts and labels, as everywhere in Keras.
-        is_pair = reading.in_memory and len(parts) == 2
+        is_pair = options.in_memory and len(parts) == 2
         return examples._replace(inputs=examples.inputs | {_PAIR_OR_LABEL if is_pair else _LABEL_OR_PAIR: parts[1]})
 
-    def check(self, examples: Examples, reading: Reading) -> Examples:
-        if reading.with_labels:
+    def check(self, examples: Examples, options: ReadOptions) -> Examples:
+        if options.with_labels:
             labels = {"label": self._targets(examples.labels["label"])}
-            return examples._replace(inputs=self.form.one_row_each(examples.inputs), labels=labels)
+            return examples._replace(inputs=self.one_row_each(examples.inputs), labels=labels)
         inputs = dict(examples.inputs)
         if "input_ids" in inputs:
-            return examples._replace(inputs=self.form.one_row_each(inputs))
+            return examples._replace(inputs=self.one_row_each(inputs))
         if _PAIR_OR_LABEL in inputs:
             inputs["text_pair"] = self._as_pairs(inputs.pop(_PAIR_OR_LABEL))
         if _LABEL_OR_PAIR in inputs:
@@ -88,14 +81,14 @@ class ClassificationParser(TaskParser):
         for name, texts in inputs.items():
             # `predict` scores each text of a matrix alone, as a call does. Two columns or two rows look like pairs.
             if isinstance(texts, tf.RaggedTensor) or texts.shape.rank != 2 or {1, 2} & set(texts.shape):
-                inputs[name] = self.form.one_text_each(name, texts)
+                inputs[name] = self.one_text_each(name, texts)
         return examples._replace(inputs=inputs)
 
     def _are_labels(self, strings: Column) -> tf.Tensor:
         return tf.reduce_any(tf.equal(flat_values(strings)[:, None], [*self.classes.names, ""]), 1)
 
     def _as_pairs(self, second: Column) -> Column:
-        if "text_pair" not in self.form.all_text_keys:
+        if "text_pair" not in self.all_text_keys:
             raise ValueError(f"A {self.model_name} takes single texts, which it pairs with its hypotheses.")
         if tf.reduce_all(self._are_labels(second)) and tf.reduce_any(tf.not_equal(second, "")):
             raise ValueError(
@@ -129,14 +122,14 @@ class ClassificationParser(TaskParser):
     def batch(self, examples: Examples) -> Batch:
         return Batch(self.tokens(examples.inputs), examples.labels["label"])
 
-    def step_inputs(self, examples: Examples, class_weight: Mapping[Any, float] | None) -> tuple[Any, ...]:
+    def make_batch(self, examples: Examples, class_weight: ClassWeight, training: bool) -> tuple[Nest, Nest, Nest]:
         if not class_weight or self._problem != SINGLE:
-            return super().step_inputs(examples, class_weight)
-        tokens, targets, *weights = super().step_inputs(examples, None)
+            return super().make_batch(examples, class_weight, training)
+        tokens, targets, weights = super().make_batch(examples, None, training)
         with tf.init_scope():
             of_classes = self.classes.weights(class_weight)
         by_class = weights_by_class(targets, of_classes)
-        return tokens, targets, by_class * weights[0] if weights else by_class
+        return tokens, targets, by_class if weights is None else by_class * weights
 
     def tokens(self, inputs: Mapping[str, Any], ragged: bool = False) -> Tokens:
         if self._prompt and "text" in inputs:

@@ -21,7 +21,6 @@ from tensorpiece.common.files import Location
 from tensorpiece.encoder.layer import Encoder, contents_of, load_encoder
 from tensorpiece.model.datasets import BATCH_SIZE
 from tensorpiece.model.gradients import of_all_replicas
-from tensorpiece.model.parser import Examples, Parser
 from tensorpiece.networks.backbone import Mode, Tokens
 from tensorpiece.networks.blocks.activations import ACTIVATIONS
 from tensorpiece.networks.blocks.base import Scope
@@ -33,7 +32,7 @@ from tensorpiece.networks.weight_map import WeightMap
 from tensorpiece.networks.weight_store import Reader
 from tensorpiece.tasks import losses, stored_heads
 from tensorpiece.tasks.base import TaskModel
-from tensorpiece.tasks.embedding.objective import EMBEDDING_OBJECTIVE, CoSENT, are_scores, cosines_of, unit
+from tensorpiece.tasks.embedding.objective import CoSENT, EmbeddingObjective, are_scores, cosines_of, unit
 from tensorpiece.tasks.embedding.parser import EmbeddingParser
 from tensorpiece.tasks.infer_inputs import texts_to_infer
 from tensorpiece.tasks.inference import Answers, Served
@@ -55,7 +54,7 @@ class TextEmbedder(TaskModel):
 
     _is_portable = True
     _parser: EmbeddingParser
-    _objective = EMBEDDING_OBJECTIVE
+    _objective = EmbeddingObjective()
 
     def __init__(
         self, encoder: Encoder, recipe: Mapping[str, Any] | None = None, read: Reader | None = None, **kwargs: Any
@@ -138,7 +137,7 @@ class TextEmbedder(TaskModel):
         settings = self._prompt_setting(prompt_name, prompt)
         return self._server.infer(self._request(self.input_names, jit_compile), texts, batch_size, settings)
 
-    def export(
+    def export(  # type: ignore[override]
         self,
         path: Location | None = None,
         format: str | None = None,
@@ -175,11 +174,6 @@ class TextEmbedder(TaskModel):
         prompt = self._prompt(name, prompt)
         return {"prompt": np.array(prompt, object)} if prompt or self._prompt() else {}
 
-    def _as_tensors(self, inputs: Any) -> Any:
-        if isinstance(inputs, tuple) and len(inputs) > 1 and all(isinstance(part, Mapping) for part in inputs):
-            return tuple(map(super()._as_tensors, inputs))  # The sides of a training batch.
-        return super()._as_tensors(inputs)
-
     def call(self, inputs: Any, training: bool | None = None, keeps_row_axis: bool = False) -> Any:
         embed = functools.partial(super().call, training=training, keeps_row_axis=keeps_row_axis)
         return tuple(map(embed, inputs)) if isinstance(inputs, tuple) else embed(inputs)
@@ -202,28 +196,13 @@ class TextEmbedder(TaskModel):
         tokens = self._parser.tokens(inputs, ragged=True, prompt=prompt)
         return {"embedding": network_outputs(self._outputs, tokens, request)}
 
-    def _steps(self, parser: Parser, examples: Any, *args: Any, **kwargs: Any) -> tf.data.Dataset:
-        scores = examples.labels.get("label") if isinstance(examples, Examples) else None
-        if scores is not None and tf.reduce_min(scores) == tf.reduce_max(scores):
-            raise ValueError(
-                "The pairs all have the same score, and the loss needs some that are closer than others. If all belong "
-                "together, pass them with no labels."
-            )
-        return super()._steps(parser, examples, *args, **kwargs)
-
-    def _for_loss(self, x: Any, y: Any, y_pred: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
-        """Each example is compared with the whole batch, of which a replica has only a part."""
-        return super()._for_loss(x, *of_all_replicas((y, y_pred, sample_weight)))
-
     def compute_loss(
         self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
     ) -> Tensor:
-        if not are_scores(y):
-            return super().compute_loss(x, y, y_pred, sample_weight, training)
-        scores, cosines = of_all_replicas((y, cosines_of(y_pred)))
-        if losses.is_sparse(self.loss):  # The default.
-            return CoSENT()(scores, cosines)
-        return keras.Model.compute_loss(self, x, scores, cosines, sample_weight, training)
+        """As Keras's. Scored pairs get the CoSENT loss, unless the model was compiled with another."""
+        if are_scores(y) and losses.is_sparse(self.loss):
+            return CoSENT()(*of_all_replicas((y, cosines_of(y_pred))))
+        return super().compute_loss(x, y, y_pred, sample_weight, training)
 
     def _meaning(self) -> Json:
         return {"pooling": list(self._recipe.pooling)}

@@ -1,13 +1,14 @@
 """The objective of `TextEmbedder`: in-batch negatives for pairs that belong together, and CoSENT for scored ones."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import keras
 from keras import ops
 
+from tensorpiece.model.gradients import of_all_replicas
+from tensorpiece.model.preprocessor import Nest
 from tensorpiece.networks.tensors import Tensor
-from tensorpiece.tasks.objective import Objective
+from tensorpiece.tasks.objective import Objective, Terms
 from tensorpiece.tokenizer.options import IGNORED_LABEL
 
 # Cosines lie too close together for a softmax. This is the factor that sentence-transformers uses.
@@ -26,7 +27,7 @@ def cosines_of(pair: Sequence[Tensor]) -> Tensor:
     return ops.sum(unit(pair[0]) * unit(pair[1]), axis=-1)
 
 
-def _as_choices(tokens: Any, targets: Tensor, outputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+def _as_choices(targets: Tensor, outputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """Without scores, each anchor chooses among all positives and negatives, and its number is the right choice.
 
     With scores, each two pairs that differ in score are a choice of the closer one.
@@ -40,7 +41,18 @@ def _as_choices(tokens: Any, targets: Tensor, outputs: Sequence[Tensor]) -> tupl
     return choices, ops.stack([ops.zeros_like(margins), margins], axis=-1)
 
 
-EMBEDDING_OBJECTIVE = Objective(align=_as_choices)
+class EmbeddingObjective(Objective):
+    """Each example is compared with the whole batch, of which a replica has only a part."""
+
+    def for_metrics(self, tokens: Nest, targets: Tensor, outputs: Nest, weights: Tensor | None) -> Terms:
+        targets, outputs, weights = of_all_replicas((targets, outputs, weights))
+        return *_as_choices(targets, outputs), weights
+
+    def for_loss(self, loss: keras.Loss, tokens: Nest, targets: Tensor, outputs: Nest, weights: Tensor | None) -> Terms:
+        if are_scores(targets):
+            scores, cosines = of_all_replicas((targets, cosines_of(outputs)))
+            return scores, cosines, None
+        return super().for_loss(loss, tokens, targets, outputs, weights)
 
 
 class CoSENT(keras.Loss):

@@ -10,10 +10,9 @@ from tensorpiece.common.columns import Column, finite, without_column_axis
 from tensorpiece.common.rows import flatten
 from tensorpiece.encoder.inputs import NETWORK_INPUTS
 from tensorpiece.encoder.layer import Encoder
-from tensorpiece.model.parser import WEIGHT_KEY, Examples, Reading
+from tensorpiece.model.preprocessor import WEIGHT_KEY, Examples, Nest, ReadOptions
 from tensorpiece.networks.backbone import Tokens
-from tensorpiece.tasks.form import ElementParts, Form
-from tensorpiece.tasks.parser import Batch, TaskParser
+from tensorpiece.tasks.parser import Batch, ElementParts, TaskParser
 from tensorpiece.tokenizer.portable.text_bytes import after_prompt
 from tensorpiece.tokenizer.spec_layer import definition_of
 
@@ -24,19 +23,18 @@ _NEGATIVE_KEY = re.compile(r"negatives?|negative_\d+")
 class EmbeddingParser(TaskParser):
     """In training, the inputs are the sides of each example: its anchor, its positive, and any negatives."""
 
+    description = (
+        "`(anchor, positive)` with any negatives after them, or `((text, text_pair), score)`, or the keys 'anchor' and "
+        "'positive' with 'negative' or 'negative_1' and so on, or 'text' and 'text_pair' with 'label' or 'score'"
+    )
+    id_keys = (*NETWORK_INPUTS, "prompt_mask")
+    label_keys = ("label", "labels", "score", "scores")
+    like_inputs = (
+        r"(hard_)?neg(ative)?s?(_?\d+|_\w+)?|pos(itive)?s?_?\d*|text_?(pair|b|2)|similarity(_score)?|relevance"
+    )
+
     def __init__(self, model_name: str, encoder: Encoder, prompt: str, pools_prompt: bool) -> None:
-        form = Form(
-            model_name,
-            "`(anchor, positive)` with any negatives after them, or `((text, text_pair), score)`, or the keys 'anchor' "
-            "and 'positive' with 'negative' or 'negative_1' and so on, or 'text' and 'text_pair' with 'label' or "
-            "'score'",
-            id_keys=(*NETWORK_INPUTS, "prompt_mask"),
-            label_keys=("label", "labels", "score", "scores"),
-            like_inputs=(
-                r"(hard_)?neg(ative)?s?(_?\d+|_\w+)?|pos(itive)?s?_?\d*|text_?(pair|b|2)|similarity(_score)?|relevance"
-            ),
-        )
-        super().__init__(form, encoder)
+        super().__init__(model_name, encoder)
         self._prompt = prompt
         self._pools_prompt = pools_prompt
 
@@ -48,12 +46,12 @@ class EmbeddingParser(TaskParser):
             )
         return super().convert(name, values, None)
 
-    def parse(self, element: Any, reading: Reading) -> Examples:
+    def name_columns(self, element: Nest, options: ReadOptions) -> Examples:
         while isinstance(element, tuple) and len(element) == 1:
             element = element[0]
-        if reading.with_labels:
+        if options.with_labels:
             parts = self._split(element)
-            return self.form.examples(parts, self._sides(parts.inputs), reading, needs_labels=False)
+            return self.examples(parts, self._sides(parts.inputs), options, needs_labels=False)
         inputs = element[0] if isinstance(element, tuple) and not _is_side(element[1]) else element
         if (
             isinstance(inputs, tuple)
@@ -61,49 +59,49 @@ class EmbeddingParser(TaskParser):
             or (tf.is_tensor(inputs) and inputs.shape[1:] == [2])
         ):
             raise ValueError("A TextEmbedder gives one vector for each text. Pass each side of the pairs on its own.")
-        return Examples(self.form.inputs(inputs), {}, {}, {})
+        return Examples(self.inputs(inputs), {}, {}, {})
 
-    def _split(self, element: Any) -> ElementParts:
+    def _split(self, element: Nest) -> ElementParts:
         """Sides come first, flat or in a tuple of their own. Then come the scores, and then the weights."""
         if not isinstance(element, tuple):
             return ElementParts(element)
         if isinstance(element[0], tuple) or _is_table_of_pairs(element[0]) or not _is_side(element[1]):
-            return self.form.split(element)
+            return self.split(element)
         count = next((number for number, part in enumerate(element) if not _is_side(part)), len(element))
-        return self.form.split((element[:count], *element[count:]))
+        return self.split((element[:count], *element[count:]))
 
     def _sides(self, inputs: Any) -> dict[str, Any]:
         if isinstance(inputs, Mapping):
             pairs = [keys for keys in _PAIR_KEYS if all(key in inputs for key in keys)]
             if len(pairs) != 1:
-                raise self.form.wrong_form(f"Received the keys {list(inputs)}.")
+                raise self.wrong_form(f"Received the keys {list(inputs)}.")
             negatives = [key for key in inputs if isinstance(key, str) and _NEGATIVE_KEY.fullmatch(key)]
-            return {key: self.form.texts(inputs[key], key) for key in (*pairs[0], *negatives)}
+            return {key: self.texts(inputs[key], key) for key in (*pairs[0], *negatives)}
         if tf.is_tensor(inputs) and inputs.dtype == tf.string and inputs.shape[1:] == [2]:
             inputs = tuple(tf.unstack(inputs, axis=1))
         if not isinstance(inputs, tuple) or len(inputs) < 2 or not all(map(_is_side, inputs)):
-            raise self.form.wrong_form("Pass several examples as a list of tuples.")
+            raise self.wrong_form("Pass several examples as a list of tuples.")
         names = ["anchor", "positive", *(f"negative_{number}" for number in range(1, len(inputs) - 1))]
         return {name: self._side(side, name) for name, side in zip(names, inputs, strict=True)}
 
     def _side(self, side: Any, name: str) -> Any:
         if isinstance(side, Mapping) and "input_ids" in side:
-            return self.form.inputs(side)
-        return self.form.texts(side["text"] if isinstance(side, Mapping) else side, name)
+            return self.inputs(side)
+        return self.texts(side["text"] if isinstance(side, Mapping) else side, name)
 
-    def check(self, examples: Examples, reading: Reading) -> Examples:
-        if not reading.with_labels:  # `predict` gives a vector for each text of a matrix, as a call does.
+    def check(self, examples: Examples, options: ReadOptions) -> Examples:
+        if not options.with_labels:  # `predict` gives a vector for each text of a matrix, as a call does.
             texts = examples.inputs.get("text")
             is_matrix = isinstance(texts, tf.Tensor) and texts.shape.rank == 2 and texts.shape[1] != 1
-            return examples if is_matrix else examples._replace(inputs=self.form.one_row_each(examples.inputs))
+            return examples if is_matrix else examples._replace(inputs=self.one_row_each(examples.inputs))
         sides = {}
         for name, side in examples.inputs.items():
             if isinstance(side, Mapping):
-                sides[name] = self.form.one_row_each(dict(side))
+                sides[name] = self.one_row_each(dict(side))
             elif _NEGATIVE_KEY.fullmatch(name) and side.shape.rank == 2:  # A list of negatives for each example.
                 sides[name] = side
             else:
-                sides[name] = self.form.one_text_each(name, side)
+                sides[name] = self.one_text_each(name, side)
         if not examples.labels:
             return examples._replace(inputs=sides)
         if examples.weights:
@@ -114,6 +112,20 @@ class EmbeddingParser(TaskParser):
         if scores.shape.rank != 1:
             raise ValueError(f"Each pair needs one score. Their shape: {scores.shape}")
         return examples._replace(inputs=sides, labels={"label": finite(scores, "pair's score")})
+
+    def count_rows(self, examples: Examples) -> int:
+        scores = examples.labels.get("label")
+        if scores is not None and tf.reduce_min(scores) == tf.reduce_max(scores):
+            raise ValueError(
+                "The pairs all have the same score, and the loss needs some that are closer than others. If all belong "
+                "together, pass them with no labels."
+            )
+        return super().count_rows(examples)
+
+    def call_inputs(self, inputs: Nest) -> Nest:
+        if isinstance(inputs, tuple) and len(inputs) > 1 and all(isinstance(part, Mapping) for part in inputs):
+            return tuple(map(super().call_inputs, inputs))  # The sides of a training batch.
+        return super().call_inputs(inputs)
 
     def batch(self, examples: Examples) -> Batch:
         first_two = next(keys for keys in _PAIR_KEYS if keys[1] in examples.inputs)

@@ -52,7 +52,7 @@ class MaskedLM(TaskModel):
         """The guesses for the masks of one text or many, as NumPy arrays in their order."""
         return self._server.infer(self._filling(jit_compile), texts_to_infer(self._parser, text=text), batch_size)
 
-    def export(
+    def export(  # type: ignore[override]
         self,
         path: Location | None = None,
         format: str | None = None,

@@ -1,17 +1,13 @@
 """The examples of `MaskedLM`."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any
-
-import tensorflow as tf
 
 from tensorpiece.batching.masker import Masker
 from tensorpiece.common.columns import Column
 from tensorpiece.encoder.inputs import NETWORK_INPUTS
 from tensorpiece.encoder.layer import Encoder, backbone_of
-from tensorpiece.model.parser import Examples, Reading
-from tensorpiece.tasks.form import Form
+from tensorpiece.model.preprocessor import Examples, Nest, ReadOptions
 from tensorpiece.tasks.parser import Batch, TaskParser, per_token, token_weights, vocabulary_labels
 from tensorpiece.tasks.tokenized_texts import token_ids
 from tensorpiece.tasks.windows import consecutive_windows
@@ -20,31 +16,24 @@ from tensorpiece.tokenizer.options import IGNORED_LABEL
 
 class MaskingParser(TaskParser):
     splits_texts = True
+    description = "plain texts, the key 'text', or ids with or without 'labels'"
+    id_keys = (*NETWORK_INPUTS, "special_tokens_mask")
+    label_keys = ("labels",)
 
     def __init__(self, model_name: str, encoder: Encoder) -> None:
-        form = Form(
-            model_name,
-            "plain texts, the key 'text', or ids with or without 'labels'",
-            id_keys=(*NETWORK_INPUTS, "special_tokens_mask"),
-            label_keys=("labels",),
-        )
-        super().__init__(form, encoder)
+        super().__init__(model_name, encoder)
+        self._masker = Masker(self.tokenizer)
 
-    @functools.cached_property
-    def _masker(self) -> Masker:
-        with tf.init_scope():
-            return Masker(self.tokenizer)
-
-    def parse(self, element: Any, reading: Reading) -> Examples:
-        parts = self.form.split(element)
-        return self.form.examples(parts, self.form.inputs(parts.inputs), reading, self._labels_in, needs_labels=False)
+    def name_columns(self, element: Nest, options: ReadOptions) -> Examples:
+        parts = self.split(element)
+        return self.examples(parts, self.inputs(parts.inputs), options, self._labels_in, needs_labels=False)
 
     def _labels_in(self, table: Mapping[str, Any]) -> dict[str, Column]:
         # Beside texts, labels are those of some other task.
-        return {} if "text" in table and "input_ids" not in table else self.form.labels_in(table)
+        return {} if "text" in table and "input_ids" not in table else self.labels_in(table)
 
-    def check(self, examples: Examples, reading: Reading) -> Examples:
-        inputs = self.form.one_row_each(examples.inputs)
+    def check(self, examples: Examples, options: ReadOptions) -> Examples:
+        inputs = self.one_row_each(examples.inputs)
         if not examples.labels:
             return examples._replace(inputs=inputs)
         if "input_ids" not in inputs:

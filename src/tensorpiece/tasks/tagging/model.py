@@ -95,7 +95,7 @@ class TokenClassifier(TaskModel):
         request = self._request(["text"], jit_compile)._replace(takes_words="words" in texts.columns)
         return self._server.infer(request, texts, batch_size)
 
-    def export(
+    def export(  # type: ignore[override]
         self,
         path: Location | None = None,
         format: str | None = None,

@@ -8,10 +8,9 @@ import tensorflow as tf
 from tensorpiece.common.columns import Column, required
 from tensorpiece.common.rows import flatten, gather, join_rows, lengths_of, previous, row_ids, to_ragged, true_indices
 from tensorpiece.encoder.layer import Encoder
-from tensorpiece.model.parser import Examples, Reading
+from tensorpiece.model.preprocessor import Examples, Nest, ReadOptions
 from tensorpiece.networks.backbone import Tokens
 from tensorpiece.tasks.classes import LabelSet
-from tensorpiece.tasks.form import Form
 from tensorpiece.tasks.parser import Batch, TaskParser, per_token, token_weights
 from tensorpiece.tasks.tagging.tag_schemes import TagScheme
 from tensorpiece.tasks.tokenized_texts import TokenizedTexts
@@ -63,15 +62,12 @@ def checked_words(words: Column) -> Column:
 
 class TaggingParser(TaskParser):
     splits_texts = True
+    description = "`(words, tags)` as two lists a sentence, or the keys 'words' or 'tokens', and 'tags' or 'ner_tags'"
+    label_keys = ("tags", "ner_tags", "labels", "label")
+    list_advice = "For lists of words, `infer` takes `is_split_into_words=True`."
 
     def __init__(self, model_name: str, encoder: Encoder, classes: LabelSet) -> None:
-        form = Form(
-            model_name,
-            "`(words, tags)` as two lists a sentence, or the keys 'words' or 'tokens', and 'tags' or 'ner_tags'",
-            label_keys=("tags", "ner_tags", "labels", "label"),
-            list_advice="For lists of words, `infer` takes `is_split_into_words=True`.",
-        )
-        super().__init__(form, encoder)
+        super().__init__(model_name, encoder)
         self.classes = classes
         self.scheme = TagScheme(classes.names)
 
@@ -79,25 +75,25 @@ class TaggingParser(TaskParser):
         column = super().convert(name, values, None)
         return column if class_names is None else self.classes.from_class_label(name, column, class_names)
 
-    def parse(self, element: Any, reading: Reading) -> Examples:
-        parts = self.form.split(element)
+    def name_columns(self, element: Nest, options: ReadOptions) -> Examples:
+        parts = self.split(element)
         inputs = self._inputs(parts.inputs)
-        if "text" in inputs and (reading.with_labels or parts.labels is not None or inputs["text"].shape.rank == 2):
+        if "text" in inputs and (options.with_labels or parts.labels is not None or inputs["text"].shape.rank == 2):
             inputs = {"words": inputs["text"]}
-        return self.form.examples(parts, inputs, reading)
+        return self.examples(parts, inputs, options)
 
     def _inputs(self, given: Any) -> dict[str, Any]:
         if isinstance(given, Mapping) and "input_ids" not in given:
-            if key := self.form.pick(given, _WORD_KEYS):
-                return {"words": self.form.texts(given[key], key)}
+            if key := self.pick(given, _WORD_KEYS):
+                return {"words": self.texts(given[key], key)}
             if "text" not in given:
-                raise self.form.wrong_keys(given, ["words", "tags"])
-        return self.form.inputs(given)
+                raise self.wrong_keys(given, ["words", "tags"])
+        return self.inputs(given)
 
-    def check(self, examples: Examples, reading: Reading) -> Examples:
+    def check(self, examples: Examples, options: ReadOptions) -> Examples:
         inputs = examples.inputs
-        inputs = {"words": checked_words(inputs["words"])} if "words" in inputs else self.form.one_row_each(inputs)
-        labels = {"label": self._tag_ids(inputs, examples.labels["label"])} if reading.with_labels else {}
+        inputs = {"words": checked_words(inputs["words"])} if "words" in inputs else self.one_row_each(inputs)
+        labels = {"label": self._tag_ids(inputs, examples.labels["label"])} if options.with_labels else {}
         return examples._replace(inputs=inputs, labels=labels)
 
     def _tag_ids(self, inputs: dict[str, Any], given: Column) -> Column:

@@ -21,7 +21,6 @@ from tensorpiece.generation.problem import NO_TOKEN, is_among
 from tensorpiece.generation.sampling import draws_for
 from tensorpiece.generation.stop_strings import StopStrings
 from tensorpiece.model.datasets import BATCH_SIZE
-from tensorpiece.model.parser import Examples, Parser
 from tensorpiece.networks.backbone import Mode, Tokens
 from tensorpiece.networks.blocks.context import NO_DROPOUT
 from tensorpiece.networks.config import Json
@@ -30,7 +29,7 @@ from tensorpiece.networks.heads import GENERATION
 from tensorpiece.networks.network import NO_LIMIT
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.networks.weight_store import Reader
-from tensorpiece.tasks import stored_heads, window_steps
+from tensorpiece.tasks import stored_heads
 from tensorpiece.tasks.base import TaskModel
 from tensorpiece.tasks.infer_inputs import texts_to_infer
 from tensorpiece.tasks.inference import Answers, Served
@@ -127,7 +126,7 @@ class TextGenerator(TaskModel):
             numbers["seed"] = np.array([random.getrandbits(62)])
         return self._server.infer(request, texts._replace(columns={"text": texts.columns["text"]}), batch_size, numbers)
 
-    def export(
+    def export(  # type: ignore[override]
         self,
         path: Location | None = None,
         format: str | None = None,
@@ -206,14 +205,6 @@ class TextGenerator(TaskModel):
                 "This checkpoint has no `decoder_start_token_id`. Set it in config.json. For T5 it is the pad id."
             )
         return SpecialTokens(starts[0], first, ends, pad, starts[-1])
-
-    def _steps(self, parser: Parser, examples: Any, *args: Any, **kwargs: Any) -> tf.data.Dataset:
-        if isinstance(examples, Examples) and "text" in examples.inputs and examples.labels:
-            sizes = tf.strings.length(examples.inputs["text"]) + tf.strings.length(examples.labels["label"])
-            is_cut = self._lengths.truncates_sources and self._lengths.truncates_targets
-            if not is_cut and tf.reduce_max(sizes) > min(self._lengths.source, self._lengths.target) // 2:
-                window_steps.rows_of_all_batches(self._parser, examples)  # It refuses a row now, and not mid-epoch.
-        return super()._steps(parser, examples, *args, **kwargs)
 
     def _outputs(self, tokens: Tokens, mode: Mode) -> Tensor:
         return self._head(self._decoder.states(tokens, mode), self._backbone.dropout(mode))

@@ -10,10 +10,9 @@ from tensorpiece.common.columns import Column, required
 from tensorpiece.common.rows import flatten, gather
 from tensorpiece.encoder.layer import Encoder, backbone_of
 from tensorpiece.generation.problem import is_among
-from tensorpiece.model.parser import Examples, Reading
+from tensorpiece.model.preprocessor import Examples, Nest, ReadOptions
 from tensorpiece.networks.backbone import Tokens
-from tensorpiece.tasks.form import ElementParts, Form
-from tensorpiece.tasks.parser import Batch, TaskParser, vocabulary_labels
+from tensorpiece.tasks.parser import Batch, ElementParts, TaskParser, vocabulary_labels
 from tensorpiece.tasks.text_generation import messages
 from tensorpiece.tasks.text_generation.lengths import Lengths, if_fitting
 from tensorpiece.tasks.text_generation.pairs import Pairs
@@ -43,19 +42,16 @@ class SpecialTokens(NamedTuple):
 
 class GenerationParser(TaskParser):
     splits_texts = True
+    description = "`(source, target)`, the keys 'source' and 'target', ids with 'labels', or for a decoder plain texts"
+    optional_text_keys = ("target",)
+    id_keys = ("input_ids", "attention_mask", "decoder_input_ids", "decoder_attention_mask", "document_ids")
+    label_keys = _TARGET_KEYS
+    like_inputs = r"text_?(pair|b|2)|conversations?|system|targets|target_text|(completion|assistant|loss)_masks?"
 
     def __init__(
         self, model_name: str, encoder: Encoder, special: SpecialTokens, chat: Chat | None, lengths: Lengths
     ) -> None:
-        form = Form(
-            model_name,
-            "`(source, target)`, the keys 'source' and 'target', ids with 'labels', or for a decoder plain texts",
-            optional_text_keys=("target",),
-            id_keys=("input_ids", "attention_mask", "decoder_input_ids", "decoder_attention_mask", "document_ids"),
-            label_keys=_TARGET_KEYS,
-            like_inputs=r"text_?(pair|b|2)|conversations?|system|targets|target_text|(completion|assistant|loss)_masks?",
-        )
-        super().__init__(form, encoder)
+        super().__init__(model_name, encoder)
         self._network = backbone_of(encoder).network
         self._has_encoder = self._network.decoder is not self._network.body
         self._special = special
@@ -74,39 +70,39 @@ class GenerationParser(TaskParser):
     def convert(self, name: str, values: Any, class_names: list[str] | None) -> Any:
         return messages.message_columns(values) if name == "messages" else super().convert(name, values, None)
 
-    def parse(self, element: Any, reading: Reading) -> Examples:
-        parts = self.form.split(element)
+    def name_columns(self, element: Nest, options: ReadOptions) -> Examples:
+        parts = self.split(element)
         table = parts.inputs if isinstance(parts.inputs, Mapping) else {}
-        if not reading.with_labels and not table and getattr(parts.labels, "dtype", None) == tf.string:
+        if not options.with_labels and not table and getattr(parts.labels, "dtype", None) == tf.string:
             parts = ElementParts((parts.inputs, parts.labels))  # `predict` gives the logits for these targets.
         inputs = self._inputs(parts.inputs)
         needs_labels = "roles" not in inputs and (self._has_encoder or (self._chat is not None and "text" in inputs))
-        examples = self.form.examples(parts, inputs, reading, needs_labels=needs_labels)
-        if reading.with_labels and ("target" in inputs or ("roles" in inputs and examples.labels)):
-            raise self.form.wrong_form("Pass the targets once.")
-        if reading.with_labels and not examples.labels and "text" in inputs:
+        examples = self.examples(parts, inputs, options, needs_labels=needs_labels)
+        if options.with_labels and ("target" in inputs or ("roles" in inputs and examples.labels)):
+            raise self.wrong_form("Pass the targets once.")
+        if options.with_labels and not examples.labels and "text" in inputs:
             has_text_labels = "label" in table and getattr(table["label"], "dtype", None) == tf.string
-            self.form.refuse_unread(table, [], _LIKE_PAIRS + "|label" * has_text_labels)
+            self.refuse_unread(table, [], f"{_LIKE_PAIRS}|label" if has_text_labels else _LIKE_PAIRS)
         return examples
 
     def _inputs(self, given: Any) -> dict[str, Any]:
         if tf.is_tensor(given) and given.dtype.is_integer and given.shape[:1] != [0]:  # The blocks of `pack`.
             return {"input_ids": given}
         if not isinstance(given, Mapping) or "input_ids" in given:
-            return self.form.inputs(given)
-        key = self.form.pick(given, (*_SOURCE_KEYS, "messages"))
+            return self.inputs(given)
+        key = self.pick(given, (*_SOURCE_KEYS, "messages"))
         if key is None:
-            raise self.form.wrong_keys(given, ["source", "target"])
-        return messages.message_inputs(given[key]) if key == "messages" else {"text": self.form.texts(given[key], key)}
+            raise self.wrong_keys(given, ["source", "target"])
+        return messages.message_inputs(given[key]) if key == "messages" else {"text": self.texts(given[key], key)}
 
-    def check(self, examples: Examples, reading: Reading) -> Examples:
+    def check(self, examples: Examples, options: ReadOptions) -> Examples:
         if "roles" in examples.inputs:
-            question, answer = messages.question_and_answer(examples.inputs, self._chat, reading.with_labels)
-            return examples._replace(inputs={"text": question}, labels={"label": answer} if reading.with_labels else {})
-        inputs = self.form.one_row_each(examples.inputs)
+            question, answer = messages.question_and_answer(examples.inputs, self._chat, options.with_labels)
+            return examples._replace(inputs={"text": question}, labels={"label": answer} if options.with_labels else {})
+        inputs = self.one_row_each(examples.inputs)
         if self._has_encoder and "document_ids" in inputs:
             raise ValueError("A network with an encoder takes no 'document_ids'. Give it sources and targets.")
-        if "input_ids" in inputs and "document_ids" not in inputs and reading.with_labels:
+        if "input_ids" in inputs and "document_ids" not in inputs and options.with_labels:
             sizes = tf.reduce_sum(self._sources(inputs)["attention_mask"], 1)
             ids = if_fitting(inputs["input_ids"], sizes, self._lengths.positions, examples.rows, "row", "Truncate it.")
             inputs = inputs | {"input_ids": ids}
@@ -117,7 +113,7 @@ class GenerationParser(TaskParser):
         if "text" in inputs:
             if given.dtype != tf.string:
                 raise ValueError(f"Beside texts, the targets must be texts too. Received {given.dtype.name}.")
-            return {"label": self.form.one_text_each("target", given)}
+            return {"label": self.one_text_each("target", given)}
         if given.shape.rank != 2:
             raise ValueError(
                 f"With `input_ids`, the labels are a row of ids for each example. Their shape: {given.shape}"
@@ -158,7 +154,7 @@ class GenerationParser(TaskParser):
         is_aligned = tf.reduce_all(examples.labels["is_aligned"])
         return _next_token_batch(*tf.cond(is_aligned, lambda: (tokens, _dense(labels, IGNORED_LABEL)), joined))
 
-    def tokens(self, inputs: Mapping[str, Any]) -> Tokens:
+    def tokens(self, inputs: Mapping[str, Any], ragged: bool = False) -> Tokens:
         """For a call and `predict`."""
         if "input_ids" in inputs:
             return self._sources(inputs) | (self._decoder_inputs(inputs, None) if self._has_encoder else {})
@@ -173,7 +169,19 @@ class GenerationParser(TaskParser):
             return tokens
         return {name: tf.reshape(ids, tf.concat([shape, tf.shape(ids)[1:]], 0)) for name, ids in tokens.items()}
 
-    def model_inputs(self, examples: Examples) -> Tokens:
+    def count_rows(self, examples: Examples) -> int:
+        lengths = self._lengths
+        if (
+            "text" in examples.inputs
+            and examples.labels
+            and not (lengths.truncates_sources and lengths.truncates_targets)
+        ):
+            sizes = tf.strings.length(examples.inputs["text"]) + tf.strings.length(examples.labels["label"])
+            if tf.reduce_max(sizes) > min(lengths.source, lengths.target) // 2:
+                return self.lay_out_all(examples)  # It refuses a row now, and not in the middle of an epoch.
+        return super().count_rows(examples)
+
+    def make_inputs(self, examples: Examples) -> Tokens:
         return self.tokens(examples.inputs | {"rows": examples.rows})
 
     def _sources(self, features: Mapping[str, Column]) -> dict[str, tf.Tensor]:

@@ -17,7 +17,7 @@ from tensorpiece.networks.config import Json
 from tensorpiece.networks.heads import SEQUENCE
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.networks.weight_store import Reader
-from tensorpiece.tasks import losses, stored_heads
+from tensorpiece.tasks import stored_heads
 from tensorpiece.tasks.base import TaskModel
 from tensorpiece.tasks.classes import label_names
 from tensorpiece.tasks.classification.objective import classification_objective
@@ -112,7 +112,7 @@ class ZeroShotClassifier(TaskModel):
         texts = texts_to_infer(self._parser, text=text)
         return self._server.infer(self._request(self.input_names, jit_compile), texts, batch_size)
 
-    def export(
+    def export(  # type: ignore[override]
         self,
         path: Location | None = None,
         format: str | None = None,
@@ -127,10 +127,6 @@ class ZeroShotClassifier(TaskModel):
         """Writes a SavedModel that takes `text`, and gives what `infer` does."""
         destination = self._destination(path, filepath, format, portable, warmup, default_signature, verbose)
         self._server.export(destination, self._request(self.input_names, jit_compile))
-
-    def compile(self, *args: Any, **kwargs: Any) -> None:
-        super().compile(*args, **kwargs)
-        self._parser.takes_soft_labels = not losses.is_sparse(self.loss)
 
     def _outputs(self, tokens: Tokens, mode: Mode) -> Tensor:
         """One logit for each pair. A call then gives `[..., labels]`."""

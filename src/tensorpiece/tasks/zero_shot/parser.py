@@ -10,7 +10,6 @@ from tensorpiece.encoder.layer import Encoder
 from tensorpiece.networks.backbone import Tokens
 from tensorpiece.tasks.classes import LabelSet
 from tensorpiece.tasks.classification.parser import ClassificationParser
-from tensorpiece.tasks.form import Form
 from tensorpiece.tasks.tokenized_texts import WHOLE_TEXTS
 from tensorpiece.tasks.windows import encoder_rows, padded_inputs, room_in
 from tensorpiece.tokenizer.sequence.truncation import Span, truncate
@@ -20,9 +19,12 @@ from tensorpiece.tokenizer.spec_layer import definition_of
 class HypothesisParser(ClassificationParser):
     """Reads examples as a classifier does, and pairs each text with a hypothesis for each label."""
 
+    description = "`(text, label)`, or the keys 'text' and 'label'"
+    optional_text_keys = ()
+    list_advice = ""
+
     def __init__(self, model_name: str, encoder: Encoder, names: list[str], template: str, problem: str) -> None:
-        form = Form(model_name, "`(text, label)`, or the keys 'text' and 'label'", label_keys=("label", "labels"))
-        super().__init__(form, encoder, LabelSet(names, are_integers=False), problem)
+        super().__init__(model_name, encoder, LabelSet(names, are_integers=False), problem)
         self._hypotheses = [template.replace("{}", name) for name in names]
 
     def tokens(self, inputs: Mapping[str, Any], ragged: bool = False) -> Tokens:

@@ -1,0 +1,168 @@
+"""Padding and ignored labels count in no loss and no metric, whoever padded them."""
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from keras import ops
+from recorded import checkpoint, close
+from support import SPECIALS
+
+import tensorpiece as tp
+
+TEXTS = ["a a b a", "b", "a b"]
+TAGS = [[1, 1, 0, 0], [0], [1, 0]]  # All but the first text's last are right.
+LOGITS = np.array([[3, 0]] * 5 + [[0, 2], [1, 0]], "f")  # For each id: `a` is 1, and `b` and padding are 0.
+REAL_LOGITS = LOGITS[[5, 5, 6, 5, 6, 5, 6]]
+LOSS = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+WANTED = {"loss": float(LOSS(np.concatenate(TAGS), REAL_LOGITS)), "accuracy": 6 / 7}
+
+
+def tagger(kind=tp.Model, table=LOGITS, masked=False, head=lambda logits: logits, **options):
+    text = keras.Input((), dtype="string", name="text")
+    tokens = tp.Tokenizer.from_vocab([*SPECIALS, *"ab"], add_special_tokens=False, **options)(text)
+    embedding = keras.layers.Embedding(*table.shape, weights=[table], mask_zero=masked, name="tags")
+    return kind(text, head(embedding(tokens["input_ids"])))
+
+
+def evaluated(model, *data, batch_size=None, **compiling):
+    model.compile(**{"optimizer": keras.optimizers.SGD(0.0), "loss": LOSS, "metrics": ["accuracy"]} | compiling)
+    return pytest.approx(model.evaluate(*data, batch_size=batch_size, verbose=0, return_dict=True), rel=1e-5)
+
+
+def batched(labels=TAGS, size=2):
+    return tp.batch(tf.data.Dataset.from_tensor_slices((TEXTS, tf.ragged.constant(labels))), size).prefetch(1)
+
+
+@pytest.mark.any_keras
+@pytest.mark.parametrize(
+    "options", [{}, {"masked": True, "padding_side": "left"}, {"masked": True, "pad_to_multiple_of": 8}], ids=str
+)
+def test_padding_never_counts(options):
+    model = tagger(**options)
+    assert evaluated(model, TEXTS, TAGS, batch_size=2) == WANTED
+    assert evaluated(model, batched(), run_eagerly=True) == WANTED
+    assert pytest.approx({name: each[0] for name, each in model.fit(batched(), verbose=0).history.items()}) == WANTED
+
+
+@pytest.mark.slow
+def test_padding_never_counts_under_xla():
+    assert evaluated(tagger(masked=True, padding_side="left"), TEXTS, TAGS, jit_compile=True) == WANTED
+
+
+@pytest.mark.parametrize("ignored", [-100, -1])
+def test_ignored_labels(ignored):
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=ignored)
+    labels = np.array([[1, 1, 0, ignored], [0, *[ignored] * 3], [1, 0, ignored, ignored]])
+    assert evaluated(tagger(), TEXTS, labels, loss=loss, run_eagerly=True).expected["accuracy"] == 1
+
+
+@pytest.mark.parametrize("head", [lambda scores: scores, lambda scores: scores[..., 0]], ids=["column", "no last axis"])
+def test_one_number_for_each_token(head):
+    model = tagger(table=np.array([[0.9]] * 5 + [[0.75], [0.25]], "f"), head=head)
+    numbers = [[float(tag) for tag in row] for row in TAGS]
+    wanted = {"loss": (6 * 0.25**2 + 0.75**2) / 7, "precision": 3 / 4}
+    for data in ((TEXTS, numbers), (batched(numbers),), (batched(),)):
+        metrics = [keras.metrics.Precision(name="precision")]
+        assert evaluated(model, *data, loss="mse", metrics=metrics, run_eagerly=True) == wanted
+
+
+def test_weights_for_each_example_and_each_token():
+    each = keras.losses.sparse_categorical_crossentropy(np.concatenate(TAGS), REAL_LOGITS, from_logits=True).numpy()
+    model = tagger(masked=True, padding_side="left")
+    model.compile(loss=LOSS, run_eagerly=True)
+    for weights in ([1, 0, 2], [[1] * 4, [0], [2, 2]]):
+        assert model.test_on_batch(TEXTS, TAGS, weights) == pytest.approx(each @ [1, 1, 1, 1, 0, 2, 2] / 7)
+
+
+def test_losses_and_metrics_of_ones_own():
+    def for_each_token(labels, logits):
+        assert (len(labels.shape), len(logits.shape)) == (2, 3)
+        return keras.losses.sparse_categorical_crossentropy(labels, logits, from_logits=True)
+
+    def exact_match(labels, logits):
+        return ops.all((ops.argmax(logits, -1) == labels) | (labels == -100), axis=1)
+
+    class Tokens(keras.metrics.Sum):
+        def update_state(self, labels, logits, sample_weight=None):
+            super().update_state(sample_weight)
+
+    wanted = {"loss": WANTED["loss"], "for_each_token": WANTED["loss"], "exact_match": 2 / 3, "tokens": 7}
+    for data in ((TEXTS, TAGS), (batched(),)):
+        metrics = [for_each_token, exact_match, Tokens(name="tokens")]
+        assert evaluated(tagger(), *data, loss=for_each_token, metrics=metrics) == wanted
+
+
+def test_a_step_of_ones_own():
+    class Stepping(tp.Model):
+        def test_step(self, data):
+            x, y = data
+            assert isinstance(y, tf.Tensor)
+            logits = self(x)
+            self.metrics[0].update_state(self.compute_loss(y=y, y_pred=logits))
+            return self.compute_metrics(x, y, logits)
+
+    assert evaluated(tagger(Stepping), TEXTS, TAGS) == WANTED
+
+
+def test_each_of_two_heads_has_the_mean_over_its_labels():
+    model = tagger(masked=True, head=lambda logits: {"tags": logits, "intent": tp.Pooling()(logits)})
+    table = pd.DataFrame({"text": TEXTS, "tags": TAGS, "intent": [1, 0, 0]})
+    intent = float(LOSS(table.intent.to_numpy(), model(TEXTS)["intent"]))
+    wanted = {"tags_loss": WANTED["loss"], "intent_loss": intent, "loss": WANTED["loss"] + intent / 2}
+    losses = {"loss": {"tags": LOSS, "intent": LOSS}, "loss_weights": {"tags": 1.0, "intent": 0.5}, "metrics": None}
+    for size in (1, 2):
+        assert evaluated(model, table, batch_size=size, **losses) == wanted
+
+
+def test_outputs_that_do_not_fit_the_labels():
+    model = tagger(pad_to_multiple_of=8)
+    model.compile(loss=LOSS, run_eagerly=True)
+    with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match=r"shape|an output for each label"):
+        model.evaluate(TEXTS, TAGS, verbose=0)
+
+
+def test_the_fills_of_batch():
+    def labels(**options):
+        examples = tf.data.Dataset.range(1, 3).map(lambda count: (tf.range(count), tf.ones([count], tf.uint8)))
+        return [part.numpy()[0, 1] for part in next(iter(tp.batch(examples, 2, **options)))]
+
+    assert labels() == [0, -100]
+    assert labels(pad_value=1) == [1, -100]
+    assert labels(pad_value=-1) == [-1, -1]
+    assert labels(label_pad_value=0) == [0, 0]
+
+
+class BuildsItsEncoder(tp.Model):
+    def build(self, input_shape):
+        self.encoder = tp.Encoder.from_pretrained(checkpoint(), output="pooler_output", dropout=0)
+
+    def call(self, text):
+        return self.encoder(text)
+
+
+@pytest.mark.parametrize("column", ["label", "labels"])
+def test_a_tables_labels_and_an_encoder_made_in_build(column):
+    model = BuildsItsEncoder()
+    model.compile(loss=LOSS, run_eagerly=True)
+    model.fit({"text": TEXTS, column: [0, 1, 0]}, verbose=0)
+    assert float(model.optimizer.learning_rate) == pytest.approx(5e-5)
+    wanted = float(LOSS(np.array([0, 1, 0]), model(TEXTS)))
+    assert model.evaluate(pd.DataFrame({"text": TEXTS, column: [0, 1, 0]}), verbose=0) == pytest.approx(wanted)
+
+
+def test_rows_as_lists():
+    inputs = [keras.Input((), dtype="string") for _ in range(2)]
+    model = tp.Model(inputs, keras.layers.Lambda(lambda both: tf.strings.length(tf.stack(both, 1)), (2,))(inputs))
+    for rows in ([["a", "bb"]], [["a", "bb"]] * 3):
+        close(model.predict(rows, verbose=0), [[1, 2]] * len(rows))
+    with pytest.raises(ValueError, match="2 rows or 2 columns"):
+        model.predict([["a", "a"], ["b", "b"]])
+
+
+def test_predict_gives_no_tag_to_the_filling_of_a_row():
+    words = keras.Input((None,), dtype="string")
+    tokens = tp.Tokenizer.from_vocab([*SPECIALS, *"ab"], is_split_into_words=True, return_word_ids=True)(words)
+    model = tp.Model(words, tp.word_predictions(tokens["word_ids"], tokens["input_ids"]))
+    assert model.predict([["a"], ["b", "a"]], batch_size=1, verbose=0).tolist() == [[5, -100], [6, 5]]

@@ -1,0 +1,206 @@
+"""What `keras.Model` takes, `tp.Model` takes, with the same result. Each test runs both classes."""
+
+import itertools
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from recorded import close, load
+from support import SPECIALS
+
+import tensorpiece as tp
+
+pytestmark = pytest.mark.any_keras
+
+X = np.random.default_rng(0).normal(size=(8, 3)).astype("f")
+Y = X[:, :2] * 2
+TEXTS = ["a b", "c", "a b c a", "b", "c c", "a", "b b a", ""]
+CLASSES = [0, 1, 1, 0, 1, 0, 0, 1]
+
+
+def dense():
+    return keras.layers.Dense(2, kernel_initializer="ones", name="out")
+
+
+def functional(kind, **options):
+    inputs = keras.Input((3,), **options)
+    return kind(inputs, dense()(inputs))
+
+
+def subclass(kind):
+    class Own(kind):
+        def __init__(self):
+            super().__init__()
+            self.dense = dense()
+
+        def call(self, inputs):
+            return self.dense(inputs)
+
+    return Own()
+
+
+def assert_alike(make, run, **compiling):
+    results = []
+    for kind in (keras.Model, tp.Model):
+        keras.backend.clear_session()  # So that both get the same names.
+        model = make(kind)
+        model.compile(**{"optimizer": "sgd", "loss": "mse"} | compiling)
+        results.append(run(model))
+    keras.tree.assert_same_structure(*results)
+    keras.tree.map_structure(lambda ours, theirs: close(ours, theirs, 1e-5), *results[::-1])
+
+
+class Indexed(keras.utils.PyDataset):
+    def __init__(self, x=X, y=Y, count=2, **options):
+        super().__init__(**options)
+        self.columns = (x, y)
+        self.count = count
+        self.epochs = []
+
+    @property
+    def num_batches(self):
+        return self.count
+
+    def __getitem__(self, index):
+        return tuple(column[index % 2 * 4 :][:4] for column in self.columns)
+
+    def on_epoch_begin(self):
+        self.epochs.append(1)
+
+    def on_epoch_end(self):
+        self.epochs.append(0)
+
+
+def endless(x=X, y=Y):
+    yield from itertools.cycle([(x[:4], y[:4]), (x[4:], y[4:])])
+
+
+SOURCES = {
+    "PyDataset": (Indexed, None),
+    "endless PyDataset with workers": (lambda: Indexed(count=None, workers=2), 2),
+    "endless generator": (endless, 2),
+    "generator": (lambda: (batch for batch in Indexed()), None),
+}
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(("source", "steps"), SOURCES.values(), ids=SOURCES)
+def test_sources_of_batches(source, steps):
+    def run(model):
+        data = source()
+        history = model.fit(data, steps_per_epoch=steps, shuffle=False, verbose=0).history
+        logs = model.evaluate(source(), steps=steps, verbose=0)
+        return history, logs, model.predict(source(), steps=steps, verbose=0), getattr(data, "epochs", [])
+
+    assert_alike(functional, run)
+
+
+def on_text():
+    tokenizer = tp.Tokenizer.from_vocab([*SPECIALS, *"abc"])
+    model = tp.Sequential([tokenizer, tp.TokenEmbedding(8, 4), tp.Pooling(), keras.layers.Dense(2)])
+    model.compile(keras.optimizers.SGD(0.0), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    return model
+
+
+def compiled_task():
+    model = load(tp.TextClassifier)
+    model.compile(keras.optimizers.SGD(0.0), metrics=[])
+    return model
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("make", [on_text, compiled_task])
+def test_sources_of_strings(make):
+    model = make()
+    wanted = pytest.approx(model.evaluate(TEXTS, CLASSES, verbose=0), rel=1e-5)
+    assert model.fit(Indexed(TEXTS, CLASSES), epochs=2, verbose=0).history["loss"] == [wanted] * 2
+    assert model.evaluate(endless(np.array(TEXTS), CLASSES), steps=2, verbose=0) == wanted
+    close(model.predict(Indexed(pd.Series(TEXTS), CLASSES), verbose=0), model(TEXTS))
+    assert model.predict([], verbose=0).shape == (0, model(TEXTS).shape[1])
+    for batches in (Indexed(TEXTS, CLASSES), tf.data.Dataset.from_tensors((TEXTS, CLASSES))):
+        with pytest.raises(ValueError, match="comes in batches"):
+            model.fit(batches, batch_size=8)
+
+
+def test_a_callback_asks_the_model():
+    def run(model):
+        seen = []
+
+        def ask(*_):
+            seen.append([model.predict(X, verbose=0), model.evaluate(X, Y, verbose=0), model.predict_on_batch(X)])
+
+        callback = keras.callbacks.LambdaCallback(on_epoch_end=ask)
+        return model.fit(X, Y, epochs=2, callbacks=[callback], validation_data=(X, Y), verbose=0).history, seen
+
+    assert_alike(subclass, run)
+
+
+def fit_and_predict(x, y=Y, **options):
+    return lambda model: (model.fit(x, y, 2, shuffle=False, verbose=0, **options).history, model.predict(x, verbose=0))
+
+
+class PlusOptional(keras.layers.Layer):
+    def call(self, first, second=None):
+        return first if second is None else first + second
+
+
+def with_optional(kind):
+    inputs = {"x": keras.Input((3,), name="x"), "more": keras.Input((3,), name="more", optional=True)}
+    return kind(inputs, dense()(PlusOptional()(inputs["x"], inputs["more"])))
+
+
+def two_outputs(kind):
+    inputs = keras.Input((3,))
+    return kind(inputs, [dense()(inputs), keras.layers.Dense(1, kernel_initializer="ones", name="other")(inputs)])
+
+
+FORMS = {
+    "an optional input": (with_optional, fit_and_predict({"x": X, "more": None})),
+    "sparse": (lambda kind: functional(kind, sparse=True), fit_and_predict(tf.sparse.from_dense(X))),
+    "pandas": (subclass, fit_and_predict(pd.DataFrame(X), pd.DataFrame(Y), validation_split=0.25)),
+    "a list of one array": (functional, fit_and_predict([X])),
+    "lists for outputs": (two_outputs, fit_and_predict(X, [Y, X[:, 0]], sample_weight=[X[:, 0] ** 2, X[:, 1] ** 2])),
+    "steps in place of a size": (functional, lambda model: model.fit(X, Y, steps_per_epoch=2, shuffle=False).history),
+    "the state": (functional, lambda model: model.get_state_tree(value_format="numpy_array")["optimizer_variables"]),
+}
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(("make", "run"), FORMS.values(), ids=FORMS)
+def test_other_forms(make, run):
+    assert_alike(make, run, optimizer="adam", loss=["mse", "mae"] if make is two_outputs else "mse")
+
+
+def test_ragged_inputs_and_outputs_stay_ragged():
+    for kind in (keras.Model, tp.Model):
+
+        class Doubling(kind):
+            def call(self, rows):
+                return rows * 2
+
+        rows = tf.ragged.constant([[1, 2], [], [3]])
+        assert Doubling().predict(rows, batch_size=2, verbose=0).to_list() == [[2, 4], [], [6]]
+
+
+def test_steps_per_execution_in_predict():
+    def run(model):
+        seen = []
+        callback = keras.callbacks.Callback()
+        callback.on_predict_batch_end = lambda number, logs: seen.append([number, logs["outputs"]])
+        return model.predict(X, batch_size=2, callbacks=[callback], verbose=0), seen
+
+    assert_alike(functional, run, steps_per_execution=3)
+
+
+def test_a_short_call_traces_nothing_again(monkeypatch):
+    model = on_text()
+    model.predict(TEXTS, verbose=0)
+    model.evaluate(TEXTS, CLASSES, verbose=0)
+    others = ["c b a b c a", "a"]
+    wanted = model(others)
+    for layer in model.layers:
+        monkeypatch.setattr(layer, "call", None)
+    close(model.predict(others, verbose=0), wanted)
+    assert model.evaluate(others, [0, 1], verbose=0) == pytest.approx(float(model.loss(np.arange(2), wanted)))
