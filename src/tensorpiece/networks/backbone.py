@@ -182,6 +182,8 @@ class Backbone:
                 checked(values, tf.reduce_all(holds), problem)
                 for values, (problem, holds) in zip((ids, types, positions), checks.items(), strict=True)
             )
+            if self._is_converted:  # A check is dropped there unless its value is used, and some use no positions.
+                ids += tf.minimum(positions, 0)
             return Prepared(ids, types, positions, is_real, None, documents)
         if (ids.shape[1] or 0) > network.max_positions:
             raise ValueError(too_long(network.max_positions))
