@@ -1,9 +1,9 @@
-"""Our ONNX and LiteRT files: all-MiniLM-L6-v2 beside its stock ONNX model, and the tokenizer's cost for each byte."""
+"""Our ONNX and LiteRT files: their speed beside a stock ONNX model, their tokenizers' cost, and that of exporting."""
 
+import random
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import corpora  # First, as it quiets the libraries' start-up notices.
 
@@ -13,13 +13,17 @@ import numpy as np
 import onnxruntime
 from ai_edge_litert.interpreter import Interpreter
 from contenders import draw, reference
-from onnxruntime.quantization import quantize_dynamic
-from timing import in_new_process, medians, megabytes, print_table, print_times, timer
+from timing import in_new_process, medians, megabytes, print_table, print_times, seconds_of, timer
 
 import tensorpiece as tp
+from tensorpiece.tokenizer.portable.chains import LONGEST_RUN
 
 STOCK = "Stock model"
 LENGTH = 256
+ENDINGS = {"onnx": ".onnx", "litert": ".tflite"}
+PARAPHRASE = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+ROBERTA = "distilbert/distilroberta-base"
+XLMR = "FacebookAI/xlm-roberta-base"
 
 
 def as_bytes(texts: list[str]) -> np.ndarray:
@@ -52,23 +56,30 @@ def stock_embedder() -> Callable[[list[str]], np.ndarray]:
     return embed
 
 
+def workloads_of(data: corpora.Corpora) -> dict[str, list[tuple]]:
+    return {
+        "1 query": draw(data.queries, 1)[:7],
+        "32 queries": draw(data.queries, 32)[:7],
+        "16 paragraphs": draw(data.paragraphs, 16)[:1],
+    }
+
+
 def embedding(data: corpora.Corpora) -> None:
     model = tp.TextEmbedder.from_pretrained(corpora.MINILM, max_length=LENGTH)
     with tempfile.TemporaryDirectory() as folder:
-        paths = {"ONNX": Path(folder, "m.onnx"), "ONNX in int8": Path(folder, "q.onnx")}
-        paths["LiteRT"] = Path(folder, "m.tflite")
-        model.export(paths["ONNX"], format="onnx")
-        model.export(paths["LiteRT"], format="litert")
-        settings: dict[str, Any] = {"op_types_to_quantize": ["MatMul"], "extra_options": {"EnableSubgraph": True}}
-        quantize_dynamic(paths["ONNX"], paths["ONNX in int8"], per_channel=True, **settings)
+        paths = {}
+        for suffix in ("", " in int8"):
+            if suffix:
+                model.quantize("int8")
+            for name, (kind, ending) in zip(("ONNX", "LiteRT"), ENDINGS.items(), strict=True):
+                paths[name + suffix] = Path(folder, name + suffix + ending)
+                model.export(paths[name + suffix], format=kind)
         print_table("Megabytes", [{name: f"{path.stat().st_size / 1e6:.1f}" for name, path in paths.items()}])
         functions = {STOCK: stock_embedder()} | {name: runner(path, "embedding") for name, path in paths.items()}
 
-    workloads = {"1 query": (data.queries, 1), "32 queries": (data.queries, 32), "16 paragraphs": (data.paragraphs, 16)}
     seconds = {}
     cosines = []
-    for workload, (texts, size) in workloads.items():
-        batches = draw(texts, size)[: 7 if texts is data.queries else 1]
+    for workload, batches in workloads_of(data).items():
         vectors = {name: np.array([function(*batch) for batch in batches]) for name, function in functions.items()}
         if (error := np.abs(vectors["ONNX"] - vectors[STOCK]).max()) > 1e-4:
             raise SystemExit(f"{workload}: the vectors differ from the stock model's by {error}.")
@@ -80,37 +91,84 @@ def embedding(data: corpora.Corpora) -> None:
     print_table("The least cosine with the stock model's vectors", cosines)
 
 
+def shares(data: corpora.Corpora) -> None:
+    rows = []
+    for name in (PARAPHRASE, ROBERTA):
+        model = tp.TextEmbedder.from_pretrained(name, max_length=LENGTH)
+        with tempfile.TemporaryDirectory() as folder:
+            model.export(Path(folder, "m.onnx"), format="onnx")
+            model.tokenizer.export(Path(folder, "t.onnx"), format="onnx")
+            embed = runner(Path(folder, "m.onnx"), "embedding")
+            functions = {"whole": embed, "tokenizer": runner(Path(folder, "t.onnx"), "input_ids")}
+        row = {"Model": name}
+        for workload, batches in workloads_of(data).items():
+            (texts,) = batches[0]
+            if (error := np.abs(embed(texts) - model.infer(texts)["embedding"]).max()) > 1e-4:
+                raise SystemExit(f"{name}, {workload}: the vectors differ from those of `infer` by {error}.")
+            timers = {part: timer(function, batches) for part, function in functions.items()}
+            whole, part = medians(timers, rounds=7, seconds_a_turn=0.2).values()
+            row[workload] = f"{part * 1e3:.1f} of {whole * 1e3:.1f} ms, {part / whole:.0%}"
+        rows.append(row)
+    print_table("The tokenizer's share of the time in ONNX Runtime", rows)
+
+
 def cost_of(path: Path, texts: list[str]) -> str:
     """Run in a new process, whose growth in memory it reports."""
     run = runner(path, "input_ids")
     run(["a"])
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = megabytes("VmRSS")
-    seconds = min(timer(run, [(texts,)])(3))
-    size = sum(len(text.encode()) for text in texts)
-    return f"{seconds / size * 1e9:.0f} ns, {(megabytes('VmHWM') - before) * 2**20 / size:.0f} B"
+    seconds = min(timer(run, [(texts,)])(2))
+    return f"{seconds:.2f} s, {megabytes('VmHWM') - before:.0f} MB"
+
+
+def _joined(texts: list[str], separator: str, size: int) -> list[str]:
+    """32 texts of `size` bytes, each from another random order of `texts`."""
+    choose = random.Random(0)
+    return [
+        separator.join(choose.choices(texts, k=size // 10)).encode()[:size].decode(errors="ignore") for _ in range(32)
+    ]
 
 
 def long_texts(data: corpora.Corpora) -> None:
-    tokenizer = tp.Tokenizer.from_pretrained(corpora.BERT)
-    longest_token = max(tokenizer.get_vocab(), key=len)
+    def in_script(first: str, last: str) -> list[str]:
+        return [text for text in data.multilingual if sum(first <= char <= last for char in text) > len(text) / 2]
+
+    letters = "".join(filter(str.isalpha, " ".join(data.documents(1, 60_000)).encode("ascii", "ignore").decode()))
     workloads = {
-        "32 documents of 3 KB": data.documents(32, 3000),
-        "32 documents of 30 KB": data.documents(32, 30_000),
-        "The same size, of the longest token": [longest_token * (30_000 // len(longest_token))] * 32,
-        "The same size, of special tokens": ["[SEP]" * 6000] * 32,
+        "32 texts of 30 KB in English": data.documents(32, 30_000),
+        "In Thai": _joined(in_script("\u0e00", "\u0e7f"), " ", 30_000),
+        "In Chinese, with no spaces": _joined(
+            [text.replace(" ", "") for text in in_script("\u4e00", "\u9fff")], "", 30_000
+        ),
+        "One run at the limit, of one letter": ["a" * (LONGEST_RUN - 1)],
+        "Of English with no spaces": [letters[: LONGEST_RUN - 1]],
     }
+    for name in (corpora.BERT, XLMR, PARAPHRASE, ROBERTA):
+        tokenizer = tp.Tokenizer.from_pretrained(name)
+        with tempfile.TemporaryDirectory() as folder:
+            paths = {kind: Path(folder, "t" + ending) for kind, ending in ENDINGS.items()}
+            for kind, path in paths.items():
+                tokenizer.export(path, format=kind)
+            rows = [
+                {"Texts": workload} | {kind: in_new_process(cost_of, path, texts) for kind, path in paths.items()}
+                for workload, texts in workloads.items()
+            ]
+            print_table(f"{name}'s tokenizer, of {paths['onnx'].stat().st_size / 1e6:.1f} MB: time and memory", rows)
+
+
+def cost_of_exporting(kind: str) -> dict[str, str]:
+    model = tp.TextEmbedder.from_pretrained(corpora.MINILM, max_length=LENGTH)
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before = megabytes("VmRSS")
     with tempfile.TemporaryDirectory() as folder:
-        paths = {"onnx": Path(folder, "t.onnx"), "litert": Path(folder, "t.tflite")}
-        for kind, path in paths.items():
-            tokenizer.export(path, format=kind)
-        print_table("Megabytes", [{kind: f"{path.stat().st_size / 1e6:.2f}" for kind, path in paths.items()}])
-        rows = [
-            {"Texts": name} | {kind: in_new_process(cost_of, path, texts) for kind, path in paths.items()}
-            for name, texts in workloads.items()
-        ]
-    print_table("bert-base-uncased's tokenizer: time and memory for each byte", rows)
+        seconds = seconds_of(model.export, Path(folder, "m" + ENDINGS[kind]), format=kind)
+    return {"Format": kind, "Seconds": f"{seconds:.1f}", "Megabytes": f"{megabytes('VmHWM') - before:.0f}"}
+
+
+def exporting(data: corpora.Corpora) -> None:
+    print_table("Exporting all-MiniLM-L6-v2", [in_new_process(cost_of_exporting, kind) for kind in ENDINGS])
 
 
 if __name__ == "__main__":
-    corpora.run_parts(__doc__, embedding, long_texts)
+    corpora.run_parts(__doc__, embedding, shares, long_texts, exporting)
