@@ -37,4 +37,6 @@ def checked_by_gather(value: tf.Tensor, condition: tf.Tensor, problem: str) -> t
     # A table of zeros alone would be folded away.
     zero = tf.reshape(tf.raw_ops.GatherV2(params=[0, 1], indices=index, axis=0, name=name), [])
     value = tf.convert_to_tensor(value)
+    if value.dtype.is_bool:
+        return value | (zero > 0)
     return value + tf.cast(zero, value.dtype)
