@@ -115,6 +115,8 @@ def test_the_warm_up_has_few_rows_and_can_be_left_out(tmp_path):
     *_, medium, large = (sum(map(len, texts)) for texts in requests)
     assert SMALL_BATCH_BYTES < medium < large_batch_bytes(2) < large
     warm_up = tmp_path / "assets.extra" / "tf_serving_warmup_requests"
+    tokenizer.export(tmp_path, warmup=False)
+    assert not warm_up.exists()
     warm_up.write_text("mine")
     tokenizer.export(tmp_path, warmup=False, default_signature="examples")
     assert warm_up.read_text() == "mine"

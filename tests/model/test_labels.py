@@ -166,3 +166,63 @@ def test_predict_gives_no_tag_to_the_filling_of_a_row():
     tokens = tp.Tokenizer.from_vocab([*SPECIALS, *"ab"], is_split_into_words=True, return_word_ids=True)(words)
     model = tp.Model(words, tp.word_predictions(tokens["word_ids"], tokens["input_ids"]))
     assert model.predict([["a"], ["b", "a"]], batch_size=1, verbose=0).tolist() == [[5, -100], [6, 5]]
+
+
+def test_batches_of_dicts():
+    def batches(name):
+        return tp.batch(tf.data.Dataset.from_tensor_slices({"text": TEXTS, name: tf.ragged.constant(TAGS)}), 2)
+
+    assert evaluated(tagger(), batches("labels"), run_eagerly=True) == WANTED
+    with pytest.raises(ValueError, match="padding may be zeros"):
+        evaluated(tagger(), batches("tags"))
+    with pytest.raises(ValueError, match="'weight' isn't read"):
+        evaluated(tagger(), {"text": TEXTS, "tags": TAGS, "weight": [1, 2, 3]})
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_rows_with_another_number_of_labels(side):
+    model = tagger(masked=True, padding_side=side)
+    model.compile(loss=LOSS, run_eagerly=True)
+    for labels in ([[1, 1, 0, 0], [0, 1, 1], [1, 0]], [[1, 1, 0, 0], [0], [1]]):
+        with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match="one label for each token"):
+            model.test_on_batch(TEXTS, labels)
+    with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match="Each label needs one sample weight"):
+        model.test_on_batch(TEXTS, TAGS, [[1.0] * 4, [1.0], [1.0]])
+    with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match="Pass the labels unpadded"):
+        model.evaluate(TEXTS, tp.pad(TAGS, -100)[0], batch_size=1, verbose=0)
+
+
+def test_predictions_that_are_padded_on_the_left():
+    class Subclass(tp.Model):
+        def __init__(self, inner):
+            super().__init__()
+            self.inner = inner
+
+        def call(self, text):
+            return self.inner(text)
+
+    model = tagger(table=LOGITS * (np.arange(7) > 0)[:, None], masked=True, padding_side="left")
+    close(model.predict(TEXTS, batch_size=1, verbose=0), model(TEXTS))
+    with pytest.raises(ValueError, match="pads on the left"):
+        Subclass(model).predict(TEXTS, batch_size=1, verbose=0)
+
+
+def test_generators_and_py_datasets():
+    tables = [pd.DataFrame({"text": TEXTS[rows], "tags": TAGS[rows]}) for rows in (slice(1), slice(1, 2), slice(3))]
+
+    class Tables(keras.utils.PyDataset):
+        def __len__(self):
+            return len(tables)
+
+        def __getitem__(self, number):
+            return tables[number]
+
+    model = tagger(masked=True)
+    wanted = evaluated(model, pd.concat(tables), run_eagerly=True)
+    assert evaluated(model, Tables(), run_eagerly=True).expected == wanted
+    assert evaluated(model, (table for table in tables), run_eagerly=True).expected == wanted
+    assert model.predict((TEXTS for _ in range(2)), verbose=0).shape == (6, 4, 2)
+    with pytest.raises(ValueError, match="only once"):
+        model.fit(TEXTS, TAGS, validation_data=(table for table in tables), epochs=2, verbose=0)
+    with pytest.raises(tf.errors.OpError, match="only once"):
+        model.fit((table for table in tables), steps_per_epoch=3, epochs=3, verbose=0)

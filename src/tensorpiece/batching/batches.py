@@ -50,8 +50,9 @@ def batch(
         max_tokens: The most rows times width in a batch.
         drop_remainder: Drops the examples that don't fill a batch.
         seed: Makes the shuffling repeatable. Each epoch still has its own order.
-        label_pad_value: Pads the numeric sequences in the `y` of `(x, y)` and `(x, y, weight)`. By default it is -100,
-            which a `tp.Model` leaves out of losses and metrics, or `pad_value` if that is negative too.
+        label_pad_value: Pads the numeric sequences in the `y` of `(x, y)` and `(x, y, weight)`, and in a dict's
+            `labels`. By default it is -100, which a `tp.Model` leaves out of losses and metrics, or `pad_value` if that
+            is negative too.
 
     >>> rows = tf.data.Dataset.range(1, 3).map(tf.range)
     >>> next(iter(batch(rows, 2, pad_value=-1))).numpy().tolist()
@@ -126,6 +127,8 @@ def _padded(ragged: Any, pad_value: Any, label_pad_value: float | None) -> Any:
     # The second part of a pair of tokenized texts holds inputs too.
     has_labels = isinstance(ragged, tuple) and len(ragged) in (2, 3) and not any(encodings(ragged[1]))
     labels = {id(value) for value in tf.nest.flatten(ragged[1])} if has_labels else set()
+    if isinstance(ragged, Mapping) and "input_ids" not in ragged:
+        labels = {id(ragged[name]) for name in LABEL_NAMES if name in ragged}
 
     def dense(value: Any) -> Any:
         if not isinstance(value, tf.RaggedTensor):

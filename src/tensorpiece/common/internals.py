@@ -165,10 +165,11 @@ def wrapped_function(wrapper: keras.Loss | keras.Metric) -> functools.partial[An
 
 
 def batches_of(source: DataAdapter) -> Iterator[Any]:
-    """One pass over an adapter's batches. Those of a `PyDataset` or a generator stay as the user gave them."""
+    """One pass over an adapter's batches. Those of a `PyDataset` stay as the user gave them."""
     if hasattr(source, "py_dataset"):
+        source._standardize_batch = lambda batch: batch  # It would refuse a DataFrame.
         return source._get_iterator()
-    return source.generator() if hasattr(source, "generator") else source.get_numpy_iterator()
+    return source.get_numpy_iterator()
 
 
 def compute_by_output(model: keras.Model, wrap_loss: Callable[..., Any], update_metrics: Callable[..., None]) -> None:

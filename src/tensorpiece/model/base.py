@@ -300,6 +300,10 @@ class Model(Thaws, internals.TrainerFixes, keras.Model):
         share = given.pop("validation_split", 0) or 0
         if not 0 <= share < 1:
             raise ValueError(f"`validation_split` must be a share from 0 up to 1. Received: {share!r}")
+        if given.get("epochs", 1) - given.get("initial_epoch", 0) > 1:
+            for source, count in ((x, "steps_per_epoch"), (validation, "validation_steps")):
+                if inspect.isgenerator(source) and given.get(count) is None:
+                    raise ValueError(datasets.ONE_PASS)
         if validation is not None:  # As in Keras, it takes the place of a split.
             validation = datasets.validation_parts(validation)
         elif share and not datasets.is_in_memory(x):
@@ -352,7 +356,8 @@ class Model(Thaws, internals.TrainerFixes, keras.Model):
         batches = datasets.read_batches(self._preprocessor(), (x, None, None), batch_size, steps, with_labels=False)
         data = self.__steps(batches, "predict")
         step = self.__predict_function(data.get_tf_dataset().element_spec, predicting.runs_on_local_replicas(self))
-        return predicting.predictions(self, step, data, verbose, steps, callbacks)
+        padding_side = self._preprocessor().output_padding_side(batches.dataset.element_spec)
+        return predicting.predictions(self, step, data, padding_side, verbose, steps, callbacks)
 
     def __one_batch(self, data: tuple[Data, Data, Data], class_weight: ClassWeight, mode: str) -> Any:
         preprocessor = self._preprocessor()

@@ -17,6 +17,10 @@ from tensorpiece.model.preprocessor import WEIGHT_KEY, Batches, Data, Examples, 
 from tensorpiece.model.reading import RULE, has_ragged_tensors, read_columns
 
 BATCH_SIZE = 32
+ONE_PASS = (
+    "A generator gives its batches only once, so later epochs would have none. Use a `keras.utils.PyDataset` or "
+    "`tf.data.Dataset.from_generator`. For a generator that never ends, pass `steps_per_epoch` or `validation_steps`."
+)
 # Libraries whose loaders Keras takes batches from.
 _LOADER_PACKAGES = ("torch.utils.data", "grain")
 
@@ -165,23 +169,37 @@ def _refuse_batch_size(batch_size: int | None) -> None:
 def _from_keras_source(preprocessor: Preprocessor, x: Data, shuffle: bool, with_labels: bool) -> Batches:
     """Keras's adapter gives the batches, with its workers and its shuffling. Each is read as data in memory is."""
     is_indexed = isinstance(x, keras.utils.PyDataset)
-    source = internals.get_data_adapter(x, shuffle=shuffle and is_indexed and x.num_batches is not None)
+    if isinstance(x, types.GeneratorType):
+        source = _Generator(x)
+    else:
+        source = internals.get_data_adapter(x, shuffle=shuffle and is_indexed and x.num_batches is not None)
 
     def examples_of(batches: Iterator[Nest]) -> Iterator[Examples]:
         count = 0
         for batch in batches:
-            parts = keras.utils.unpack_x_y_sample_weight(batch)
+            parts = _parts_of(batch)
             examples = read(preprocessor, *parts) if with_labels else read(preprocessor, parts[0], with_labels=False)
             yield examples._replace(rows=examples.rows + count)
             count += len(examples.rows)
 
     # As in Keras, the first two batches show which lengths vary.
-    first_two = list(examples_of(itertools.islice(x if is_indexed else internals.batches_of(source), 2)))
+    if isinstance(source, _Generator):
+        first_two = list(examples_of(iter(source.first_batches)))
+    else:
+        first_two = list(examples_of(itertools.islice(x if is_indexed else internals.batches_of(source), 2)))
     if not first_two:
         raise ValueError(f"The {type(x).__name__} has no batches.")
     signature = tf.nest.map_structure(_common_spec, *first_two)
+    if any(spec.dtype == tf.string for spec in tensors_in(signature.inputs)):
+        labels, weights = tf.nest.map_structure(_ragged_if_open, (signature.labels, signature.weights))
+        signature = signature._replace(labels=labels, weights=weights)
 
     def as_declared(spec: tf.TypeSpec, column: tf.Tensor) -> tf.Tensor:
+        if isinstance(spec, tf.TensorSpec) and not spec.is_compatible_with(tf.type_spec_from_value(column)):
+            raise ValueError(
+                f"The first two batches have a column of {spec}, and a later one has {column.shape} of "
+                f"{column.dtype.name}. If a length varies, let it differ in the first two batches."
+            )
         needs_rows = isinstance(spec, tf.RaggedTensorSpec) and isinstance(column, tf.Tensor)
         return tf.RaggedTensor.from_tensor(column, ragged_rank=spec.ragged_rank) if needs_rows else column
 
@@ -194,6 +212,36 @@ def _from_keras_source(preprocessor: Preprocessor, x: Data, shuffle: bool, with_
         options.autotune.enabled = False  # The workers fetch ahead, and must not be asked between two epochs.
     dataset = tf.data.Dataset.from_generator(one_pass, output_signature=signature)
     return Batches(dataset.with_options(options), source=source)
+
+
+class _Generator(internals.DataAdapter):
+    """Keras's adapter would start each epoch with the generator's first two batches, also after its last."""
+
+    num_batches = None
+
+    def __init__(self, generator: Iterator[Data]) -> None:
+        self.first_batches = list(itertools.islice(generator, 2))
+        self._remaining = itertools.chain(self.first_batches, generator)
+
+    def get_numpy_iterator(self) -> Iterator[Data]:
+        first = next(self._remaining, None)
+        if first is None:
+            raise ValueError(ONE_PASS)
+        return itertools.chain([first], self._remaining)
+
+
+def _parts_of(batch: Data) -> tuple[Data, Data, Data]:
+    """A batch of a generator, a `PyDataset` or a loader. As in Keras, a list may hold `x`, `y` and the weights."""
+    if isinstance(batch, list) and 0 < len(batch) <= 3 and not isinstance(batch[0], str | bytes | tuple | Mapping):
+        batch = tuple(batch)
+    return keras.utils.unpack_x_y_sample_weight(batch if isinstance(batch, tuple) else (batch,))
+
+
+def _ragged_if_open(spec: tf.TypeSpec) -> tf.TypeSpec:
+    """Labels for each token are dense in a batch whose rows are equally long by chance."""
+    if isinstance(spec, tf.TensorSpec) and spec.shape[1:2].as_list() == [None]:
+        return tf.RaggedTensorSpec(spec.shape, spec.dtype, ragged_rank=1)
+    return spec
 
 
 def _common_spec(*columns: tf.Tensor) -> tf.TypeSpec:

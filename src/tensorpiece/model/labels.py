@@ -129,6 +129,10 @@ def aligned(y: Nest, y_pred: Nest, weights: tf.Tensor | None, ignore_class: int 
         is_label = _picked(is_label, columns, 0)
         if weights is not None and weights.shape.rank > 1:
             weights = _picked(weights, columns, 0)
+    elif given is None and axes > 1 and y_pred.shape[1] is None and kind != "CTC":
+        y = _as_wide(y, tf.shape(y)[1], tf.shape(y_pred)[1])
+        with tf.control_dependencies([y]):
+            is_label = tf.identity(is_label)
     return Aligned(y, y_pred, weights, is_label, is_padded)
 
 
@@ -141,13 +145,23 @@ def _columns(given: tf.Tensor, shown: tf.Tensor, is_label: tf.Tensor) -> tf.Tens
     width = tf.shape(shown)[1]
     label_width = tf.shape(given)[1]
     counts = tf.reduce_sum(tf.cast(shown, tf.int32), 1)
-    has_same_lengths = tf.reduce_all(tf.equal(counts, tf.reduce_sum(tf.cast(given, tf.int32), 1)))
+    lengths = tf.reduce_sum(tf.cast(given, tf.int32), 1)
+    has_same_lengths = tf.reduce_all(tf.equal(counts, lengths))
     # Where `tp.batch` has padded, the lengths aren't known. But labels that are in place never stand at padding.
     all_fit = ~tf.reduce_any(is_label & ~tf.sequence_mask(counts, label_width))
     common = tf.minimum(width, label_width)
     is_misplaced = tf.reduce_any(is_label[:, :common] & ~shown[:, :common]) | tf.not_equal(width, label_width)
     follows_mask = has_same_lengths | (all_fit & is_misplaced)
-    in_place = _as_wide(tf.range(width), tf.where(follows_mask, width, label_width), width)
+    # A mask may have gaps, as `mask_zero` gives them. Labels that are in place then reach to its last position.
+    ends = tf.reduce_max(tf.cast(shown, tf.int32) * tf.range(1, width + 1), 1)
+    is_in_place = tf.reduce_all(given) | tf.reduce_all(tf.equal(lengths, ends))
+    problem = (
+        "A row needs one label for each token. If yours are for words, use `tensorpiece.align_labels`. The rows' "
+        "numbers of labels and of tokens:"
+    )
+    fits = tf.reduce_all(lengths >= counts) & (has_same_lengths | all_fit | is_in_place)
+    in_place = checked(tf.range(width), fits, problem, lengths, counts)
+    in_place = _as_wide(in_place, tf.where(follows_mask, width, label_width), width)
     following = tf.where(shown, tf.cumsum(tf.cast(shown, tf.int32), 1) - 1, label_width)
     return tf.minimum(tf.where(follows_mask, following, in_place), label_width)
 
@@ -159,7 +173,8 @@ def _picked(values: tf.Tensor, columns: tf.Tensor, fill: int) -> tf.Tensor:
 
 def _as_wide(value: tf.Tensor, label_width: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
     problem = (
-        "The labels differ in length, so the model must give an output for each label: as many as the longest row "
-        "has, or with a Keras mask that shows them. The outputs' length and the longest row:"
+        "The model must give an output for each label: as many as the batch's longest row has, or with a Keras mask "
+        "that shows them. Pass the labels unpadded, as a tokenizer with `padding=False` leads to. The outputs' length "
+        "and the labels':"
     )
     return checked(value, tf.equal(width, label_width), problem, width, label_width)

@@ -1,6 +1,7 @@
 """The examples of a user's own model, which may be any nest of tensors."""
 
 import inspect
+import re
 from collections.abc import Mapping
 
 import keras
@@ -8,12 +9,15 @@ import numpy as np
 import tensorflow as tf
 
 from tensorpiece.batching.elements import Path, encodings, leaves
+from tensorpiece.batching.features import LABEL_NAMES
 from tensorpiece.common import internals
 from tensorpiece.common.columns import Column
+from tensorpiece.common.graph import checked
 from tensorpiece.common.strings import as_strings
 from tensorpiece.model.datasets import tensors_in
 from tensorpiece.model.labels import padded_labels
 from tensorpiece.model.preprocessor import (
+    LIKE_WEIGHTS,
     WEIGHT_KEY,
     ClassWeight,
     Data,
@@ -125,6 +129,8 @@ class NestPreprocessor(Preprocessor):
         if options.with_labels and y is None and self._needs_labels:
             names = self._label_names(others)
             others = [name for name in others if name not in names]
+            if not options.in_memory:
+                _refuse_padded_with_zeros(table, names)
             if names:
                 y = table[names[0]] if len(names) == 1 else {name: table[name] for name in names}
         if WEIGHT_KEY in others and options.with_labels and self._is_functional:
@@ -133,6 +139,10 @@ class NestPreprocessor(Preprocessor):
                     f"The table has a column {WEIGHT_KEY!r} beside the weights that were passed. Drop one."
                 )
             weights = table[WEIGHT_KEY]
+        if options.with_labels and self._is_functional:
+            for name in others:
+                if name != WEIGHT_KEY and re.fullmatch(LIKE_WEIGHTS, str(name).lower()):
+                    raise ValueError(f"The column {name!r} isn't read. Rename it to {WEIGHT_KEY!r}, or drop it.")
         if not self._is_functional:
             is_one_text = self._takes_text and set(others) - set(_LABEL_KEYS) == {"text"}
             return table["text"] if is_one_text else {name: table[name] for name in others}, y, weights
@@ -203,6 +213,14 @@ class NestPreprocessor(Preprocessor):
         fill = max(fills, default=0)
         return column.to_tensor(tf.cast(fill, column.dtype) if fill else None)
 
+    def output_padding_side(self, spec: Examples) -> str | None:
+        sides = {definition_of(each).options.padding_side for each in self._tokenizers}
+        if "left" not in sides:
+            return "right"
+        numbers = [column for column in tensors_in(spec.inputs) if column.dtype != tf.string]
+        has_other_sequences = any(None in column.shape[1:].as_list() for column in numbers)
+        return "left" if self._is_functional and len(sides) == 1 and not has_other_sequences else None
+
     def make_inputs(self, examples: Examples, training: bool = False) -> Nest:
         x = self.padded_inputs(examples)
         return x if self._split is None else self._split.tokenize(x, training)
@@ -218,8 +236,23 @@ class NestPreprocessor(Preprocessor):
             by_number = {int(number): float(weight) for number, weight in class_weight.items()}
             by_class = weights_by_class(y, [by_number.get(number, 1.0) for number in range(max(by_number) + 1)])
             weights = by_class if weights is None else weights * by_class
+        if isinstance(y, tf.RaggedTensor) and isinstance(weights, tf.RaggedTensor):
+            fits = tf.reduce_all(tf.equal(y.row_splits, tf.cast(weights.row_splits, y.row_splits.dtype)))
+            problem = "Each label needs one sample weight. The rows' numbers of labels and of weights:"
+            weights = checked(weights.to_tensor(), fits, problem, y.row_lengths(), weights.row_lengths())
         weights = tf.nest.map_structure(lambda each: each.to_tensor() if hasattr(each, "to_tensor") else each, weights)
         return self.make_inputs(examples, training), tf.nest.map_structure(padded_labels, y), weights
+
+
+def _refuse_padded_with_zeros(table: Mapping[str, Nest], label_names: list[str]) -> None:
+    """`tp.batch` and the collators know labels by their names, and pad any other column with 0, which is a class."""
+    for name in set(label_names) - set(LABEL_NAMES):
+        column = table[name]
+        if isinstance(column, tf.Tensor) and column.shape.rank > 1 and column.shape[1] is None:
+            raise ValueError(
+                f"The labels in {name!r} come in padded batches, and their padding may be zeros. Pass the examples "
+                "unbatched, or make each `(x, y)` before you batch them."
+            )
 
 
 def _names(inputs: Nest) -> list[str]:

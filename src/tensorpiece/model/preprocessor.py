@@ -13,6 +13,8 @@ from tensorpiece.common.features import as_column
 from tensorpiece.common.internals import DataAdapter
 
 WEIGHT_KEY = "sample_weight"
+# A regex for the keys that some other library reads as weights.
+LIKE_WEIGHTS = r"(sample_|class_|loss_|example_|instance_)?weights?"
 # Tensors, alone or in tuples and dicts.
 Nest: TypeAlias = Any
 # Data in memory as users pass it: lists, arrays, tensors or pandas, alone or in tuples and tables.
@@ -92,6 +94,10 @@ class Preprocessor:
     def validate(self, examples: Examples, options: ReadOptions) -> Examples:
         """A batch of examples with its values checked, and its labels as the loss takes them."""
         raise NotImplementedError
+
+    def output_padding_side(self, spec: Examples) -> str | None:
+        """The side on which outputs for each token are padded. None if that can't be known."""
+        return "right"
 
     def make_inputs(self, examples: Examples) -> Nest:
         """What the model is called on in `predict`."""

@@ -18,6 +18,7 @@ from tensorpiece.encoder.inputs import NETWORK_INPUTS, dense_tokens, refuse_unre
 from tensorpiece.encoder.layer import Encoder
 from tensorpiece.model.datasets import row_picker
 from tensorpiece.model.preprocessor import (
+    LIKE_WEIGHTS,
     WEIGHT_KEY,
     Batches,
     ClassWeight,
@@ -35,8 +36,7 @@ from tensorpiece.tokenizer.options import IGNORED_LABEL
 ONE_ROW_EACH = {"return_attention_mask": True, "return_overflowing_tokens": False, "is_split_into_words": False}
 # The inputs in which each example has a list of strings.
 _LIST_INPUTS = ("words", "roles")
-# Keys that some other library reads as weights or as inputs of the network.
-_LIKE_WEIGHTS = r"(sample_|class_|loss_|example_|instance_)?weights?"
+# Keys that some other library reads as inputs of the network.
 _OTHER_NETWORK_INPUTS = r"position_ids|inputs_embeds|head_mask|decoder_\w+|document_ids|segment_ids"
 _EXAMPLES_AT_ONCE = 512
 
@@ -144,7 +144,7 @@ class TaskParser(Preprocessor):
         self.refuse_unread(table, inputs, f"{self.like_inputs}|{_OTHER_NETWORK_INPUTS}")
         if not options.with_labels:
             return Examples(inputs, {}, {}, {})
-        self.refuse_unread(table, [WEIGHT_KEY], _LIKE_WEIGHTS)
+        self.refuse_unread(table, [WEIGHT_KEY], LIKE_WEIGHTS)
         table_labels = labels_in(table)
         table_weights = {WEIGHT_KEY: table[WEIGHT_KEY]} if WEIGHT_KEY in table else {}
         labels = {} if parts.labels is None else self._labels_apart(parts.labels, labels_in)
@@ -158,7 +158,7 @@ class TaskParser(Preprocessor):
     def _labels_apart(self, labels: Any, labels_in: LabelsIn) -> dict[str, Column]:
         if not isinstance(labels, Mapping):
             return {"label": self.column(labels, "label")}
-        self.refuse_unread(labels, [], _LIKE_WEIGHTS)
+        self.refuse_unread(labels, [], LIKE_WEIGHTS)
         if found := labels_in(labels):
             return found
         raise self.wrong_keys(labels, self.label_keys[:1])

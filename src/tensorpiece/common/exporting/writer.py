@@ -11,7 +11,7 @@ from tensorpiece.common.arguments import one_of
 from tensorpiece.common.exporting import conversion
 from tensorpiece.common.exporting.onnx import require_onnx_extra
 from tensorpiece.common.exporting.signatures import Signature, on_examples
-from tensorpiece.common.exporting.warmup import write_warmup
+from tensorpiece.common.exporting.warmup import FILE_NAME, has_our_warmup, write_warmup
 from tensorpiece.common.staging import staged, staged_file
 
 SAVED_MODEL = "tf_saved_model"
@@ -127,7 +127,10 @@ def _write_saved_model(
     # Only the weights that are used. So no optimizer comes along, and no metric that would need other workers.
     module.weights = list({id(each): each for function in functions.values() for each in function.variables}.values())
     module.resources = list(resources)
-    with staged(where.path, "saved_model.pb", _STALE_FILES) as new:
+    stale = list(_STALE_FILES)
+    if has_our_warmup(files.joined(files.resolved(where.path), _EXTRA_ASSETS)):
+        stale.append(f"{_EXTRA_ASSETS}/{FILE_NAME}")
+    with staged(where.path, "saved_model.pb", stale) as new:
         tf.saved_model.save(module, os.fspath(new), signatures=functions)
         extra = new / _EXTRA_ASSETS
         extra.mkdir()

@@ -10,15 +10,28 @@ from keras import ops
 
 from tensorpiece.common.internals import mark_higher_as_better
 from tensorpiece.common.rows import gather, true_indices
+from tensorpiece.model.preprocessor import Nest
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.tasks.metrics import SCORES, BatchMetric, score_of
-from tensorpiece.tasks.objective import Objective
+from tensorpiece.tasks.objective import Objective, Terms
 from tensorpiece.tasks.tagging.tag_schemes import TagScheme
 from tensorpiece.tokenizer.options import IGNORED_LABEL
 
 
+class _TaggingObjective(Objective):
+    """Each piece of a word such as "U.S." is trained. Metrics count the word once, by its first piece."""
+
+    def for_metrics(self, tokens: Nest, targets: Tensor, outputs: Nest, weights: Tensor | None) -> Terms:
+        if isinstance(tokens, Mapping) and "is_later_piece" in tokens:
+            targets = tf.where(tokens["is_later_piece"] > 0, IGNORED_LABEL, targets)
+        return targets, outputs, weights
+
+    def for_loss(self, loss: keras.Loss, tokens: Nest, targets: Tensor, outputs: Nest, weights: Tensor | None) -> Terms:
+        return super().for_loss(loss, None, targets, outputs, weights)
+
+
 def tagging_objective(tags: list[str]) -> Objective:
-    return Objective(named_metrics={kind: functools.partial(EntityScore, kind, tags) for kind in SCORES})
+    return _TaggingObjective(named_metrics={kind: functools.partial(EntityScore, kind, tags) for kind in SCORES})
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")

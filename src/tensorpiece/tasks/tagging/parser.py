@@ -128,8 +128,7 @@ class TaggingParser(TaskParser):
         tags = gather(flatten(examples.labels["label"])[0], pieces.words)
         tags = tf.where(tags < 0, tags, self.scheme.of_pieces(tf.maximum(tags, 0), pieces.is_first, pieces.is_last))
         tokens = windows.features(self.tokenizer)
-        if self.for_batch_metrics:
-            tokens["is_later_piece"] = by_position(tf.cast(~pieces.is_first, tf.int32), 0)
+        tokens["is_later_piece"] = by_position(tf.cast(~pieces.is_first, tf.int32), 0)
         return Batch(tokens, by_position(tags, IGNORED_LABEL), windows.texts)
 
     def tokens(self, inputs: Mapping[str, Any], ragged: bool = False) -> Tokens:
