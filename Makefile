@@ -6,11 +6,12 @@ PEERS := .venv-peers
 TORCH := .venv-torch
 COMPAT := .venv-compat
 BENCH := .venv-bench
+DOCS := .venv-docs
 TF4 := .venv-tf4
 PYTEST := pytest -n 2 --dist worksteal
 
-.PHONY: demo test test-slow test-compat lint notebooks record record-tensorflow parity
-.PHONY: bench bench-models bench-generation bench-tasks bench-padding bench-scaling bench-stages
+.PHONY: demo test test-slow test-compat lint docs notebooks record record-tensorflow parity
+.PHONY: bench bench-models bench-generation bench-int8 bench-padding bench-huge_texts
 .PHONY: bench-own_model bench-exports bench-runtimes
 
 demo: $(PLAIN)/installed
@@ -36,20 +37,21 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# Builds the manual into site/. A broken link fails it.
+docs: $(DOCS)/installed
+	PATH="$(abspath $(DOCS))/bin:$$PATH" mkdocs build --strict
+
 # Runs every notebook, two at a time, and the long ones first. With SAVE=1 it also stores the new outputs.
 notebooks: $(VENV)/installed
 	ls -r notebooks/*.ipynb | PATH="$(abspath $(BIN)):$$PATH" \
 		xargs -n 1 -P 2 jupyter execute --timeout 900 $(if $(SAVE),--inplace)
 
-# These three have keras-hub among their peers, so they have an environment of their own.
+# It has keras-hub among its peers, so it has an environment of its own.
 bench: $(BENCH)/installed $(PEERS)/installed
 	$(BENCH)/bin/python benchmarks/speed.py $(DATA) --peers-python $(PEERS)/bin/python
 
-bench-models bench-generation: bench-%: $(BENCH)/installed $(TORCH)/installed
-	$(BENCH)/bin/python benchmarks/$*.py $(DATA) --peers-python $(TORCH)/bin/python
-
-bench-tasks: $(VENV)/installed $(TORCH)/installed
-	$(BIN)/python benchmarks/tasks.py $(DATA) --peers-python $(TORCH)/bin/python
+bench-models bench-generation: bench-%: $(VENV)/installed $(TORCH)/installed
+	$(BIN)/python benchmarks/$*.py $(DATA) --peers-python $(TORCH)/bin/python
 
 # Stores PyTorch's numbers in tests/pytorch, so that the tests need no PyTorch.
 record: $(TORCH)/installed
@@ -60,7 +62,7 @@ record-tensorflow: $(TF4)/installed
 	$(TF4)/bin/python tests/transformers4/record.py
 	PYTHONPATH=$(TF4)/early $(TF4)/bin/python tests/transformers4/record.py
 
-bench-padding bench-scaling bench-stages bench-own_model bench-exports bench-runtimes: bench-%: $(VENV)/installed
+bench-int8 bench-padding bench-huge_texts bench-own_model bench-exports bench-runtimes: bench-%: $(VENV)/installed
 	$(BIN)/python benchmarks/$*.py $(DATA)
 
 parity: $(VENV)/installed
@@ -95,6 +97,13 @@ $(PLAIN)/installed: pyproject.toml
 	@$(PYTHON) -m venv $(PLAIN)
 	@$(PLAIN)/bin/pip install --quiet --disable-pip-version-check --no-compile --editable .
 	@touch $@
+
+# The reference is read from the source, so this needs the `docs` extra and not the package.
+$(DOCS)/installed: pyproject.toml
+	$(PYTHON) -m venv $(DOCS)
+	$(DOCS)/bin/python -c 'import tomllib; print(*tomllib.load(open("$<", "rb"))["project"]["optional-dependencies"]["docs"], sep="\n")' > $(DOCS)/requirements.txt
+	$(DOCS)/bin/pip install --requirement $(DOCS)/requirements.txt
+	touch $@
 
 # transformers can't share an environment with tokenizers 1.0.
 $(PEERS)/installed: Makefile

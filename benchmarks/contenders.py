@@ -21,7 +21,6 @@ OURS = "tensorpiece"
 RECIPE = "TF Text"
 KERAS_HUB = "keras-hub"
 REFERENCE = "AutoTokenizer"
-FLOOR = "bare kernels"
 BATCHES = 7
 # A batch is one list of texts, or two for pairs.
 Batch = tuple[list[str], ...]
@@ -103,12 +102,6 @@ def keras_hub_gpt2(name: str, length: int, batches: list[Batch]) -> Contender:
         return {"input_ids": ids, "attention_mask": mask}
 
     return in_graph(encode, batches)
-
-
-def bare_kernels(name: str, batches: list[Batch]) -> Contender:
-    """tensorpiece's two kernels on whole texts and one thread, with nothing around them."""
-    pipeline = tp.Tokenizer.from_pretrained(name)._runner.text.pipeline
-    return in_graph(lambda texts: pipeline.model._text_kernel(pipeline.steps[-1].table.apply(texts))[:2], batches, None)
 
 
 def exported(model: Any, int8: bool = False, **settings: Any) -> Callable[[tf.Tensor], dict[str, tf.Tensor]]:

@@ -12,13 +12,11 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
 
 BERT = "google-bert/bert-base-uncased"
-MULTILINGUAL = "google-bert/bert-base-multilingual-cased"
 GPT2 = "openai-community/gpt2"
 T5 = "google-t5/t5-small"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -90,12 +88,6 @@ def columns(path: Path) -> list[list[str]]:
         return [list(column) for column in zip(*list(csv.reader(file))[1:], strict=True)]
 
 
-def xquad_articles(folder: Path) -> list[list[dict[str, Any]]]:
-    """The English articles. Each is a list of paragraphs with a `context` and `qas`."""
-    articles = json.loads((folder / "xquad/xquad.en.json").read_text(encoding="utf-8"))["data"]
-    return [article["paragraphs"] for article in articles]
-
-
 def _public(folder: Path) -> Corpora:
     english = []
     multilingual = []
@@ -106,7 +98,8 @@ def _public(folder: Path) -> Corpora:
                 questions = [question["question"] for question in paragraph["qas"]]
                 multilingual += [paragraph["context"], *questions]
                 pairs += [(question, paragraph["context"]) for question in questions]
-                english += [paragraph["context"]] * (path.name == "xquad.en.json")
+                if path.name == "xquad.en.json":
+                    english.append(paragraph["context"])
     sentences: list[list[str]] = [[]]
     for path in sorted(folder.glob("wnut17/*.conll")):
         for line in [*path.read_text(encoding="utf-8").split("\n"), ""]:

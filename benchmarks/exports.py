@@ -82,7 +82,6 @@ def first_request(data: corpora.Corpora) -> None:
         "MiniLM": (embedder, {}),
         "MiniLM, compiled": (embedder, {"jit_compile": True}),
         "t5-small": (translator, {}),
-        "t5-small, compiled": (translator, {"jit_compile": True}),
     }
     rows = []
     for name, (model, options) in cases.items():
@@ -126,8 +125,8 @@ def memory(data: corpora.Corpora) -> None:
         tp.MaskedLM.from_pretrained(small),
         tp.TextGenerator.from_pretrained(corpora.T5, truncation=True),
     ]
-    queries = [f"{query} [MASK]" for query in data.queries * (1 + 10_000 // len(data.queries))]
-    requests = {"1,000 queries": queries[:1000], "10,000 queries": queries[:10_000]}
+    queries = [f"{query} [MASK]" for query in data.queries * (1 + 1000 // len(data.queries))]
+    requests = {"1,000 queries": queries[:1000]}
     requests["One text of 2 MB"] = [f"{data.documents(1, 2_000_000)[0]} [MASK]"]
     rows = []
     for model in models:
@@ -149,8 +148,6 @@ def compiled_cache(data: corpora.Corpora) -> None:
         raise SystemExit(f"The answer doesn't end by itself: {answer['text']!r}")
     timers = {f"max_new_tokens={most}": answering(question, most) for most in (32, 1024)}
     print_times("SmolLM2, compiled", {f"{answer['count']} tokens": medians(timers, rounds=5)}, "max_new_tokens=32")
-    timers = {f"{words} words": answering("a " * words, 8) for words in (4000, 4100)}
-    print_times("SmolLM2, compiled", {"A long prompt": medians(timers, rounds=1)}, "4000 words")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Times 32 greedy tokens from strings beside PyTorch, CTranslate2 and keras-hub, after comparing the tokens."""
+"""Times 32 greedy tokens from strings beside PyTorch and CTranslate2, after comparing the tokens."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -10,28 +10,20 @@ import corpora  # First, as it quiets the libraries' start-up notices.
 import contenders
 import numpy as np
 import tensorflow as tf
-from contenders import KERAS_HUB, OURS, Batch, Contender, OutsidePeer, draw
+from contenders import OURS, Batch, Contender, OutsidePeer, draw
 from timing import medians, print_table, print_times, seconds_of, timer
 
 import tensorpiece as tp
 
 NEW_TOKENS = 32
 PEERS = ("PyTorch", "CTranslate2", "CTranslate2 int8")
-DISTILGPT2 = "distilbert/distilgpt2"
 
 
 def workloads(data: corpora.Corpora) -> dict[str, dict[str, list[Batch]]]:
     to_translate = [f"translate English to German: {query}" for query in data.queries]
-    to_summarize = [f"summarize: {paragraph}" for paragraph in data.paragraphs]
-    prompts = {"1 prompt": draw(data.queries, 1)[:2], "8 prompts": draw(data.queries, 8)[:1]}
     return {
-        corpora.T5: {
-            "1 sentence": draw(to_translate, 1)[:2],
-            "16 sentences": draw(to_translate, 16)[:1],
-            "8 paragraphs": draw(to_summarize, 8)[:1],
-        },
-        corpora.SMOLLM: prompts,
-        DISTILGPT2: prompts,
+        corpora.T5: {"1 sentence": draw(to_translate, 1)[:1], "16 sentences": draw(to_translate, 16)[:1]},
+        corpora.SMOLLM: {"1 prompt": draw(data.queries, 1)[:1]},
     }
 
 
@@ -43,22 +35,6 @@ def generators(name: str) -> dict[str, Callable[[tf.Tensor], Any]]:
         "Compiled": contenders.exported(model, jit_compile=True, **lengths),
         "int8": contenders.exported(model, int8=True, **lengths),
     }
-
-
-def keras_hub_generator(name: str, batches: list[Batch]) -> Contender:
-    """It compiles with XLA, and counts the prompt in its length. So shorter prompts get a few more tokens."""
-    import keras_hub
-
-    model = keras_hub.models.GPT2CausalLM.from_preset(f"hf://{name}")
-    model.compile(sampler="greedy")
-
-    def generate(texts: list[str]) -> Any:
-        longest = max(map(len, contenders.reference(name)(texts)["input_ids"]))
-        return model.generate(texts, max_length=longest + NEW_TOKENS, stop_token_ids=None)
-
-    for batch in batches:
-        generate(*batch)
-    return Contender(timer(generate, batches), None)
 
 
 def race(name: str, workloads: dict[str, list[Batch]], python: Path | None, rounds: int) -> None:
@@ -74,8 +50,6 @@ def race(name: str, workloads: dict[str, list[Batch]], python: Path | None, roun
             first_calls.setdefault(label, seconds_of(function, *tensors[0]))
             field[label] = Contender(timer(function, tensors), [function(*batch)["token_ids"] for batch in tensors])
         field |= {label: peer.contender(NEW_TOKENS, batches) for label, peer in outside.items()}
-        if name == DISTILGPT2 and python:
-            field[KERAS_HUB] = keras_hub_generator(name, batches)
         same = {label: np.equal(each.ids, field[OURS].ids).all(-1).mean() for label, each in field.items() if each.ids}
         if same.get("PyTorch", 1) < 1 or same["Compiled"] < 1:
             raise SystemExit(f"{name}, {workload}: the tokens differ. The shares of equal rows are {same}.")
@@ -90,8 +64,8 @@ def race(name: str, workloads: dict[str, list[Batch]], python: Path | None, roun
 def main() -> None:
     parser = corpora.argument_parser(__doc__)
     parser.add_argument("--peers-python", type=Path, help="a Python that has PyTorch, transformers and CTranslate2")
-    parser.add_argument("--models", nargs="+", default=[corpora.T5, corpora.SMOLLM, DISTILGPT2])
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--models", nargs="+", default=[corpora.T5, corpora.SMOLLM])
+    parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     every_workload = workloads(corpora.load(arguments.data))
     print(corpora.machine())

@@ -10,22 +10,16 @@ import corpora  # First, as it quiets the libraries' start-up notices.
 
 # isort: split
 import contenders
-import keras
 import numpy as np
 import tensorflow as tf
 from contenders import OURS, OutsidePeer, draw
-from timing import Timer, in_new_process, medians, megabytes, print_table, print_times, seconds_of, timer
+from timing import in_new_process, medians, megabytes, print_table, print_times, seconds_of, timer
 
 import tensorpiece as tp
 
 MODEL = corpora.MINILM
 LENGTH = 256
 PEERS = ("sentence-transformers", "ONNX Runtime", "ONNX Runtime int8")
-
-
-def mean_state(encoder: Any, text: Any) -> Any:
-    outputs = encoder(text)
-    return keras.layers.GlobalAveragePooling1D()(outputs["last_hidden_state"], mask=outputs["attention_mask"])
 
 
 def embedders() -> dict[str, Callable[[tf.Tensor], tf.Tensor]]:
@@ -36,16 +30,12 @@ def embedders() -> dict[str, Callable[[tf.Tensor], tf.Tensor]]:
         serve = contenders.exported(model, int8, jit_compile=jit_compile)
         return lambda texts: serve(texts)["embedding"]
 
-    bridge = tp.BertEncoder.from_pretrained(MODEL, max_length=LENGTH)
     return {
         OURS: served(),
         "Compiled": served(jit_compile=True),
         "int8": served(int8=True),
         "mixed_bfloat16": served(dtype="mixed_bfloat16"),
         "Padded": served(padding_free=False),
-        "BertEncoder": tf.function(
-            lambda texts: tf.math.l2_normalize(mean_state(bridge, texts), -1), [tf.TensorSpec([None], tf.string)]
-        ),
     }
 
 
@@ -54,7 +44,7 @@ def embedding(data: corpora.Corpora, arguments: Namespace) -> None:
     python = arguments.peers_python
     first_calls = {name: seconds_of(function, tf.constant(data.queries[:1])) for name, function in functions.items()}
     outside = {name: OutsidePeer(python, name, MODEL) for name in PEERS} if python else {}
-    workloads = {"1 query": (data.queries, 1), "32 queries": (data.queries, 32), "32 paragraphs": (data.paragraphs, 32)}
+    workloads = {"1 query": (data.queries, 1), "32 queries": (data.queries, 32), "16 paragraphs": (data.paragraphs, 16)}
     seconds = {}
     cosines = []
     for workload, (texts, size) in workloads.items():
@@ -94,31 +84,10 @@ def lora(data: corpora.Corpora, arguments: Namespace) -> None:
     print_table("bert-base-uncased, on 32 queries", rows)
 
 
-def training(data: corpora.Corpora, arguments: Namespace) -> None:
-    """One epoch each, in turns of eight batches."""
-    names = sorted(set(data.labels))
-    examples = tf.data.Dataset.from_tensor_slices((data.queries, [names.index(label) for label in data.labels]))
-    batches = list(examples.shuffle(len(examples), seed=0).batch(32, drop_remainder=True).take(arguments.steps or -1))
-    timers: dict[str, Timer] = {}
-    for name, kind in ((OURS, tp.Encoder), ("BertEncoder", tp.BertEncoder)):
-        encoder = kind.from_pretrained(MODEL, max_length=LENGTH)
-        text = keras.Input((), dtype="string")
-        model = keras.Model(text, keras.layers.Dense(len(names))(mean_state(encoder, text)))
-        model.compile(keras.optimizers.Adam(3e-5), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-        model.train_on_batch(*batches[0])  # Tracing isn't training.
-        timers[name] = timer(model.train_on_batch, batches)
-    seconds = dict.fromkeys(timers, 0.0)
-    for start in range(0, len(batches), 8):
-        for name, run in timers.items():
-            seconds[name] += sum(run(len(batches[start : start + 8])))
-    print_times("Fine-tuning", {f"{len(batches)} shuffled batches of 32": seconds}, OURS)
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (embedding, lora, training)}
+    parts = {part.__name__: part for part in (embedding, lora)}
     parser = corpora.argument_parser(__doc__)
     parser.add_argument("--peers-python", type=Path, help="a Python that has sentence-transformers and onnxruntime")
-    parser.add_argument("--steps", type=int, help="train on this many batches (default: an epoch)")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     arguments = parser.parse_args()
     data = corpora.load(arguments.data)

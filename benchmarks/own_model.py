@@ -1,5 +1,6 @@
 """A `tp.Model` of one's own: the time of a step on strings beside one on ids, and the guide's models on Banking77."""
 
+import functools
 import statistics
 import time
 from typing import Any
@@ -9,7 +10,7 @@ import corpora  # First, as it quiets the libraries' start-up notices.
 # isort: split
 import keras
 import tensorflow as tf
-from timing import print_table, print_times
+from timing import medians, print_table, print_times, timer
 
 import tensorpiece as tp
 
@@ -55,6 +56,24 @@ def step(data: corpora.Corpora) -> None:
     print_times("A step of fit", {"32 queries": seconds}, "Ids")
 
 
+def short_calls(data: corpora.Corpora) -> None:
+    """`predict` and `evaluate` on one batch, where making the dataset is most of the work."""
+    tokenizer = tp.Tokenizer.from_pretrained(corpora.SMALL_BERT)
+    texts = tf.constant(data.queries[:32])
+    labels = tf.zeros(32, tf.int32)
+    models = {}
+    for name, kind in (("keras.Model", keras.Model), ("tp.Model", tp.Model)):
+        text = keras.Input((), dtype="string")
+        vectors = tp.Pooling()(tp.TokenEmbedding(tokenizer.vocab_size, 32)(tokenizer(text)))
+        models[name] = kind(text, keras.layers.Dense(2)(vectors))
+        models[name].compile(loss=LOSS, jit_compile=False)
+    seconds = {}
+    for method, arguments in (("predict", (texts,)), ("evaluate", (texts, labels))):
+        calls = {name: functools.partial(getattr(model, method), verbose=0) for name, model in models.items()}
+        seconds[method] = medians({name: timer(call, [arguments]) for name, call in calls.items()}, rounds=15)
+    print_times("One batch of 32 queries", seconds, "keras.Model")
+
+
 def cnn(tokenizer: tp.Tokenizer, classes: int) -> tp.Model:
     return tp.Sequential(
         [
@@ -94,4 +113,4 @@ def accuracy(data: corpora.Corpora) -> None:
 
 
 if __name__ == "__main__":
-    corpora.run_parts(__doc__, step, accuracy)
+    corpora.run_parts(__doc__, step, short_calls, accuracy)

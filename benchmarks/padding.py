@@ -10,9 +10,10 @@ from timing import Timer, print_table, timer
 import tensorpiece as tp
 
 MODEL = corpora.SMALL_BERT
+STEPS = 100
 
 
-def epoch_timer(batches: tf.data.Dataset, classes: int) -> Timer:
+def fit_timer(batches: tf.data.Dataset, classes: int) -> Timer:
     inputs = {name: keras.Input((None,), dtype="int32", name=name) for name in batches.element_spec[0]}
     pooled = tp.Encoder.from_pretrained(MODEL, padding_free=False)(inputs)["pooler_output"]
     model = keras.Model(inputs, keras.layers.Dense(classes, activation="softmax")(pooled))
@@ -36,8 +37,8 @@ def main() -> None:
     for way, batches in ways.items():
         masks = [features["attention_mask"].numpy() for features, _ in batches]
         padding = 1 - sum(mask.sum() for mask in masks) / sum(mask.size for mask in masks)
-        (seconds,) = epoch_timer(batches, len(names))(1)
-        rows.append({"Batches of 32": way, "Padding": f"{padding:.1%}", "One epoch": f"{seconds:.1f} s"})
+        (seconds,) = fit_timer(batches.take(STEPS), len(names))(1)
+        rows.append({"Batches of 32": way, "Padding": f"{padding:.1%}", f"{STEPS} steps": f"{seconds:.1f} s"})
     print_table(f"{len(texts):,} queries on {corpora.machine()}", rows)
 
 

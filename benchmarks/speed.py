@@ -1,6 +1,5 @@
 """Times tensorpiece beside its peers, on the same batches, after checking its ids against the reference."""
 
-import time
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -11,15 +10,9 @@ import corpora  # First, as it quiets the libraries' start-up notices.
 import contenders
 import matplotlib.pyplot as plt
 import numpy as np
-import tensorflow as tf
-from contenders import FLOOR, KERAS_HUB, OURS, RECIPE, REFERENCE, Batch, Contender, draw
-from corpora import BERT, GPT2, MULTILINGUAL, T5
+from contenders import KERAS_HUB, OURS, RECIPE, REFERENCE, Batch, Contender, draw
+from corpora import BERT, GPT2, T5
 from timing import medians, print_table, print_times
-
-import tensorpiece as tp
-
-MAPPED_BATCHES = 300
-MAPPED_TURNS = 11
 
 
 def race(workload: str, field: dict[str, Contender], wanted: list[Any]) -> dict[str, Any]:
@@ -62,7 +55,7 @@ def report(title: str, results: list[dict[str, Any]]) -> None:
 def chart(results: list[dict[str, Any]], path: Path) -> None:
     figure, axes = plt.subplots(len(results), figsize=(8, 1.9 * len(results)), layout="constrained")
     for axis, result in zip(axes, results, strict=True):
-        times = {name: seconds * 1e3 for name, seconds in result["seconds"].items() if name != FLOOR}
+        times = {name: seconds * 1e3 for name, seconds in result["seconds"].items()}
         bars = axis.barh(list(times), list(times.values()), color=["C0" if name == OURS else "0.7" for name in times])
         labels = [f"{ms:.2f} ms, {result['wrong'][name]:.0%} wrong" for name, ms in times.items()]
         axis.bar_label(bars, labels, padding=3, fontsize=8)
@@ -73,34 +66,6 @@ def chart(results: list[dict[str, Any]], path: Path) -> None:
     figure.suptitle("Median time for a batch (shorter is better)")
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=100)
-
-
-def through_dataset(mapped: tf.data.Dataset) -> tuple[float, float]:
-    """The seconds until a new iterator's first batch, and for each batch once it is warm.
-
-    An iterator prepares each route of a graph when a batch first takes it. Only three batches reach Python.
-    """
-    start = time.perf_counter()
-    first, warm, last = (time.perf_counter() for _ in mapped.shard(MAPPED_BATCHES, 0).take(3))
-    return first - start, (last - warm) / MAPPED_BATCHES
-
-
-def dataset_throughput(data: corpora.Corpora) -> list[dict[str, str]]:
-    functions = {
-        OURS: tp.Tokenizer.from_pretrained(BERT, max_length=128, padding="max_length"),
-        RECIPE: contenders.recipe(BERT, 128),
-    }
-    rows = []
-    for label, texts in (("queries", data.queries), ("paragraphs", data.paragraphs)):
-        batches = tf.data.Dataset.from_tensor_slices(texts).repeat().batch(32).take(100).cache().repeat()
-        for calls in (None, 2):
-            mapped = [batches.map(function, num_parallel_calls=calls) for function in functions.values()]
-            waits, seconds = np.median([list(map(through_dataset, mapped)) for _ in range(MAPPED_TURNS)], axis=0).T
-            row = {"Workload": f"32 {label}, length 128", "Parallel calls": str(calls or "None")}
-            for name, wait, each in zip(functions, waits, seconds, strict=True):
-                row[name] = f"{32 / each:,.0f} texts/s after {wait:.2f} s"
-            rows.append(row | {"Ratio": f"{seconds[1] / seconds[0]:.2f}×"})
-    return rows
 
 
 def workloads(data: corpora.Corpora) -> list[tuple[str, int, list[Batch]]]:
@@ -124,14 +89,8 @@ def bert(data: corpora.Corpora, arguments: Namespace) -> None:
     for workload, length, batches in workloads(data):
         peers = graph_peers(BERT, length, batches)
         peers |= {name: peer.contender(length, batches) for name, peer in outside.items()}
-        peers[FLOOR] = contenders.bare_kernels(BERT, batches)
         results.append(at_fixed_length(workload, BERT, length, batches, peers))
     chart(results, arguments.chart)
-    for workload, name, length, batches in (
-        ("32 pairs in 12 languages, length 384", BERT, 384, draw(data.question_pairs, 32)),
-        ("256 texts, multilingual cased BERT", MULTILINGUAL, 512, draw(data.multilingual, 256)),
-    ):
-        results.append(at_fixed_length(workload, name, length, batches, graph_peers(name, length, batches)))
     report("bert-base-uncased", results)
     print(f"\nThe chart is in {arguments.chart}.")
 
@@ -149,24 +108,18 @@ def gpt2(data: corpora.Corpora, arguments: Namespace) -> None:
 def auto(data: corpora.Corpora, arguments: Namespace) -> None:
     """Beside AutoTokenizer, padded to each batch's longest row, as most users pad."""
     for label, name in (("BERT", BERT), ("GPT-2", GPT2), ("T5", T5), ("Mistral", corpora.mistral())):
-        runs = [(*workload, {}) for workload in workloads(data)]
-        runs.append(("32 paragraphs with offsets", 512, draw(data.paragraphs, 32), {"return_offsets_mapping": True}))
         results = []
-        for workload, length, batches, options in runs:
+        for workload, length, batches in workloads(data):
             field = {
-                OURS: contenders.ours(name, length, batches, padding="longest", **options),
-                REFERENCE: contenders.auto_tokenizer(name, length, batches, padding="longest", **options),
+                OURS: contenders.ours(name, length, batches, padding="longest"),
+                REFERENCE: contenders.auto_tokenizer(name, length, batches, padding="longest"),
             }
             results.append(race(workload, field, field[REFERENCE].ids))
         report(f"{label}, padded to the longest row", results)
 
 
-def mapped(data: corpora.Corpora, arguments: Namespace) -> None:
-    print_table("Through Dataset.map", dataset_throughput(data))
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (bert, gpt2, auto, mapped)}
+    parts = {part.__name__: part for part in (bert, gpt2, auto)}
     parser = corpora.argument_parser(__doc__)
     parser.add_argument("--peers-python", type=Path, help="a Python that has tokenizers 1.0, tokie and tiktoken")
     parser.add_argument("--chart", type=Path, default=Path("build/speed.png"))

@@ -1,12 +1,12 @@
 """The examples in the README, the docs and the docstrings."""
 
 import doctest
-import functools
 import inspect
 import os
 import re
 import shutil
 import tarfile
+from typing import is_typeddict
 
 import keras
 import pytest
@@ -15,11 +15,31 @@ from recorded import checkpoint, nli_checkpoint
 from support import ROOT
 
 import tensorpiece as tp
+from tensorpiece.common.layer import LAYER_ARGUMENTS
+from tensorpiece.tokenizer import keywords
+from tensorpiece.tokenizer.loading import sources
+from tensorpiece.tokenizer.loading.reference import ROLE_ARGUMENTS
 from tensorpiece.tokenizer.options import OPTION_NAMES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PAGES_WITH_CODE = [page for page in PAGES if "```py" in page.read_text(encoding="utf-8")]
-WITH_EXAMPLES = [name for name in tp.__all__ if ">>>" in inspect.getdoc(getattr(tp, name))]
+KERAS_CALLS_THESE = r"\.(call|compute_.*|.*_config|.*_own_variables|make_.*|.*_step|update_state)$|^Model.__call__"
+
+
+def public_members():
+    """The names in `__all__`, and what their classes have from this package."""
+    found = {name: getattr(tp, name) for name in tp.__all__}
+    for kind in filter(inspect.isclass, list(found.values())):
+        for owner in kind.__mro__:
+            if owner.__name__ in (*tp.__all__, "TaskModel", "TextNetwork", "BaseCollator", "SpecLayer"):
+                for name, value in vars(owner).items():
+                    is_public = name == "__call__" or not name.startswith("_")
+                    if is_public and (inspect.isroutine(value) or isinstance(value, property)):
+                        found[f"{owner.__name__}.{name}"] = getattr(owner, name)
+    return found
+
+
+PUBLIC = public_members()
 
 
 def check_session(text, names, title):
@@ -54,41 +74,39 @@ def test_page(page, tmp_path, monkeypatch):
             check_session(code, names, page.name)
 
 
-@pytest.mark.parametrize("name", WITH_EXAMPLES)
+@pytest.mark.parametrize("name", [name for name, member in PUBLIC.items() if ">>>" in (member.__doc__ or "")])
 def test_docstring(name):
-    check_session(inspect.getdoc(getattr(tp, name)), {"tf": tf, **vars(tp)}, name)
+    check_session(inspect.getdoc(PUBLIC[name]), {"keras": keras, "tf": tf, "tp": tp}, name)
 
 
-def test_api_page_names_everything_public():
-    page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    assert [name for name in (*tp.__all__, *OPTION_NAMES) if not re.search(rf"`(tp\.)?{name}\b", page)] == []
+def test_everything_public_is_documented():
+    missing = [name for name, member in PUBLIC.items() if not member.__doc__]
+    for name, member in PUBLIC.items():
+        is_constructor = inspect.isclass(member) and "from_pretrained" not in dir(member) and not is_typeddict(member)
+        if (is_constructor or inspect.isroutine(member)) and not re.search(KERAS_CALLS_THESE, name):
+            function = member.__init__ if is_constructor else member
+            arguments = set(inspect.signature(function).parameters) - {"self"}
+            missing += [f"{name}({each})" for each in arguments if not re.search(rf"\b{each}: ", member.__doc__ or "")]
+    assert missing == []
 
 
-def anchors_of(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+def test_the_reference_has_everything_public():
+    pages = "".join((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("api.md", "models.md"))
+    assert sorted(re.findall(r"^::: tensorpiece\.(\w+)", pages, re.M)) == sorted(tp.__all__)
 
 
-def test_links_lead_somewhere():
-    for page in PAGES:
-        for name, anchor in re.findall(r"\]\((?!http)([\w./]*)#?([\w-]*)\)", page.read_text(encoding="utf-8")):
-            target = page.parent / name if name else page
-            assert target.exists(), f"{page.name}: {name}"
-            assert not anchor or anchor in anchors_of(target), f"{page.name}: {name}#{anchor}"
+def test_editors_know_the_tokenizers_options():
+    documented = re.findall(r"^ +(\w+): ", inspect.getdoc(tp.TokenizerOptions), re.M)
+    assert set(documented) == set(tp.TokenizerOptions.__annotations__) == set(OPTION_NAMES)
+    for kind, arguments in (
+        (keywords.PretrainedKeywords, sources.PRETRAINED_ARGUMENTS),
+        (keywords.VocabularyKeywords, sources.VOCABULARY_ARGUMENTS),
+        (keywords.CopyKeywords, ROLE_ARGUMENTS),
+    ):
+        assert set(kind.__annotations__) == {*OPTION_NAMES, *arguments, *LAYER_ARGUMENTS, "output"}
 
 
-def test_signatures_are_those_of_the_code():
-    """Every `name(arguments)` whose arguments are all plain names or defaults."""
-    text = " ".join(" ".join(page.read_text(encoding="utf-8").split()) for page in PAGES[1:])
-    checked = set()
-    for name, arguments in re.findall(r"`(?!tp\.)([\w.]+)\(([^`]*)\)`", text):
-        owner, *rest = ["Tokenizer", "__call__"] if name == "tokenizer" else name.split(".")
-        if owner not in tp.__all__:
-            continue
-        documented = inspect.signature(eval(f"lambda {arguments}: None")).parameters.values()
-        actual = inspect.signature(functools.reduce(getattr, rest, getattr(tp, owner))).parameters.values()
-        # Keras's own arguments need no mention.
-        actual = [p for p in actual if p.name != "self" and (p.name != "kwargs" or "**" in arguments)]
-        assert [(p.name, p.kind, p.default) for p in documented] == [(p.name, p.kind, p.default) for p in actual], name
-        checked.add(owner)
-    assert checked == set(tp.__all__) - {"Sequential"}  # Keras also calls that with inputs and outputs.
+def test_version_and_source():
+    assert f"## {tp.__version__}\n" in (ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
+    for name in tp.__all__:
+        assert name in inspect.getsource(getattr(tp, name))

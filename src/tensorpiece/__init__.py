@@ -3,6 +3,9 @@
 The names in `__all__` are the public interface. The modules behind them are private.
 """
 
+from typing import TYPE_CHECKING
+
+from tensorpiece import pickling
 from tensorpiece.batching.batches import batch
 from tensorpiece.batching.collator import Collator
 from tensorpiece.batching.labels import align_labels, answer_positions, word_predictions
@@ -20,7 +23,6 @@ from tensorpiece.model.sequential import Sequential
 from tensorpiece.padding.keep_mask import KeepMask
 from tensorpiece.padding.pooling import Pooling
 from tensorpiece.padding.token_embedding import TokenEmbedding
-from tensorpiece.pickling import name_classes_after_the_package
 from tensorpiece.tasks.answering.model import QuestionAnswerer
 from tensorpiece.tasks.classification.model import TextClassifier
 from tensorpiece.tasks.embedding.model import TextEmbedder
@@ -28,10 +30,15 @@ from tensorpiece.tasks.fill_mask.model import MaskedLM
 from tensorpiece.tasks.tagging.model import TokenClassifier
 from tensorpiece.tasks.text_generation.model import TextGenerator
 from tensorpiece.tasks.zero_shot.model import ZeroShotClassifier
+from tensorpiece.tokenizer.keywords import TokenizerOptions
 from tensorpiece.tokenizer.layer import Tokenizer
 from tensorpiece.tokenizer.sequence.padding import pad
 
-name_classes_after_the_package()
+__version__ = "0.5.0"
+
+pickling.alias_stored_modules()
+if not TYPE_CHECKING:  # A type checker would take every misspelled name for a class.
+    __getattr__ = pickling.stored_class
 
 __all__ = [
     "BertEncoder",
@@ -53,6 +60,7 @@ __all__ = [
     "TokenClassifier",
     "TokenEmbedding",
     "Tokenizer",
+    "TokenizerOptions",
     "ZeroShotClassifier",
     "align_labels",
     "answer_positions",

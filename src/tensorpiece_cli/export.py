@@ -58,7 +58,10 @@ def _model(arguments: argparse.Namespace, options: dict[str, Any]) -> None:
             ) from None
     if arguments.int8:
         model.quantize("int8")
-    settings = given(arguments, (*GENERATION_SETTINGS, "jit_compile", *["pairs"] * (kind == "TextClassifier")))
+    names = [*GENERATION_SETTINGS, "jit_compile"]
+    if kind == "TextClassifier":
+        names.append("pairs")
+    settings = given(arguments, names)
     model.export(arguments.folder, **settings, **given(arguments, _FORMAT_OPTIONS))
 
 

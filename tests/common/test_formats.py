@@ -73,9 +73,11 @@ def test_weights_and_slots_are_stored_by_name(folders, tmp_path):
     assert "layers.0.mlp.up.kernel" in model.encoder.get_config()["frozen"]
 
 
-def test_pickles_name_the_package_and_earlier_ones_their_modules():
+def test_pickles_that_name_the_package_or_an_earlier_module():
     pickled = pickle.dumps(tp.TFBertTokenizer(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "a"], True), 3)
-    assert b"ctensorpiece\nTFBertTokenizer\n" in pickled
-    for module in (b"layers", b"compat"):
-        earlier = pickled.replace(b"ctensorpiece\n", b"ctensorpiece." + module + b".tf_bert_tokenizer\n")
-        assert pickle.loads(earlier)(["a"])["input_ids"].numpy().tolist() == [[2, 4, 3]]
+    module = b"ctensorpiece.compat.tf_bert_tokenizer\n"
+    assert module in pickled
+    for earlier in (b"ctensorpiece\n", b"ctensorpiece.layers.tf_bert_tokenizer\n"):
+        assert pickle.loads(pickled.replace(module, earlier))(["a"])["input_ids"].numpy().tolist() == [[2, 4, 3]]
+    assert "AdamW" not in dir(tp)
+    assert pickle.loads(b"ctensorpiece\nAdamW\n.") is type(tp.create_optimizer(1.0, 2, 1)[0])

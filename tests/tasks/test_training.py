@@ -295,6 +295,8 @@ def test_scores_for_tags(names):
     )
     assert 0 < found["f1"] == pytest.approx(seqeval.metrics.f1_score(tags, predicted))
     assert found["precision"] == pytest.approx(seqeval.metrics.precision_score(tags, predicted))
+    if names == tiny.LABELS:  # With E and S, the tag of a word's first piece isn't always the word's.
+        assert found["accuracy"] == pytest.approx(seqeval.metrics.accuracy_score(tags, predicted))
     for name in ("acc", "sparse_categorical_accuracy", "own", "weighted_accuracy"):
         assert found[name] == pytest.approx(found["accuracy"])
 

@@ -43,10 +43,12 @@ def batch(
     Args:
         dataset: Single examples. A numeric feature of unknown shape is read as a 1-D sequence.
         batch_size: The most rows in a batch.
-        pad_value: Pads numeric sequences when there is no collator. Lists of strings get "".
-        collator: A `Collator` or `Seq2SeqCollator`, for a dict of tokens or for `(x, y)` and
-            `(x, y, weight)` with such an `x`. Tokens of unequal length need one.
-        group_by_length: Shuffles, and puts examples of similar length together. Strings count in bytes.
+        pad_value: Pads numeric sequences when there is no collator. Lists of strings get `""`.
+        collator: A `Collator` or `Seq2SeqCollator`, for a dict of tokens, or for `(x, y)` and `(x, y, weight)` with
+            such an `x`. Tokens of unequal length need one.
+        group_by_length: Shuffles, and sorts each pool of 128 batches by length. Strings count in bytes. The shuffle
+            buffer holds 512 batches or 10,000 examples, whichever is more, so shuffle a larger sorted dataset yourself
+            first.
         max_tokens: The most rows times width in a batch.
         drop_remainder: Drops the examples that don't fill a batch.
         seed: Makes the shuffling repeatable. Each epoch still has its own order.
@@ -54,9 +56,18 @@ def batch(
             `labels`. By default it is -100, which a `tp.Model` leaves out of losses and metrics, or `pad_value` if that
             is negative too.
 
-    >>> rows = tf.data.Dataset.range(1, 3).map(tf.range)
-    >>> next(iter(batch(rows, 2, pad_value=-1))).numpy().tolist()
-    [[0, -1], [0, 1]]
+    Returns:
+        A dataset of the same nests, in which each feature is `[batch, ...]` and each numeric sequence is dense.
+
+    Raises:
+        ValueError: If both `max_tokens` and `drop_remainder` are given, or the collator doesn't fit the examples.
+        tf.errors.InvalidArgumentError: If one example is wider than `max_tokens`, or tokens of unequal length have no
+            collator.
+
+    Examples:
+        >>> rows = tf.data.Dataset.range(1, 3).map(tf.range)
+        >>> next(iter(tp.batch(rows, 2, pad_value=-1))).numpy().tolist()
+        [[0, -1], [0, 1]]
     """
     require_dataset(dataset)
     batch_size = integer("batch_size", batch_size)

@@ -21,24 +21,42 @@ from tensorpiece.tokenizer.spec_layer import definition_of
 class Collator(BaseCollator):
     """Makes a batch of encodings dense, with the right fill for each feature.
 
-    Per-token features are unpadded, cut and padded in step. Per-example features pass through.
+    It removes old padding, cuts and pads. Features with an entry for each token stay in step.
+
+    | Feature | Fill |
+    |---|---|
+    | `input_ids` | The pad id |
+    | `attention_mask`, `token_type_ids`, `offset_mapping` | 0 |
+    | `special_tokens_mask` | 1 |
+    | `word_ids`, `sequence_ids` | -1 |
+    | `labels`, `label`, `label_ids` or `y`, with one entry for each token | `label_pad_id` |
+    | Any other sequence | 0. It is cut in step if it has one entry for each token. |
+    | `start_positions`, `end_positions` | None. They move with their tokens, or to the first token if those are cut. |
+    | Any other feature of the example | None. It passes through. |
+
+    A sequence that is as long as the ids is taken to have one entry for each token. To decide that yourself, name it in
+    `per_example` or `per_token`. The collator refuses a feature if the data can't show which it is and the choice
+    matters: its rows all have the one length that the ids have, hold no -100, and would be cut or padded. In a graph, a
+    feature of variable length is judged by the lengths in each batch, so give vectors of the example a static shape or
+    name them.
 
     Args:
-        tokenizer: The `Tokenizer` that made the encodings. Its sides and truncation strategy apply.
-        max_length: Cuts rows as the tokenizer would at this length. By default nothing is cut.
-        padding: `"longest"` or `"max_length"`.
+        tokenizer: The `Tokenizer` that made the encodings. Its sides and its truncation strategy apply.
+        max_length: Cuts rows exactly as the tokenizer would at this length. By default nothing is cut.
+        padding: `"longest"`, or `"max_length"`, which pads to `max_length` or else to the tokenizer's.
         pad_to_multiple_of: Rounds the width up.
-        label_pad_id: The fill for per-token `labels` and `y`.
-        per_example: Names of features that belong to the example, such as one-hot labels. `"y"` and
-            `"sample_weight"` are names too.
-        per_token: Names of features that have one entry for each token. Features in neither list are judged
-            by their length.
+        label_pad_id: The fill for labels that have one entry for each token.
+        per_example: Names of features that belong to the example, such as one-hot labels. `"y"` and `"sample_weight"`
+            are names too.
+        per_token: Names of features that have one entry for each token.
+        **kwargs: Keras's arguments for a layer, such as `name`.
 
-    >>> collator = Collator(Tokenizer.from_pretrained("google-bert/bert-base-uncased"))
-    >>> batch = collator([{"input_ids": [101, 7, 102], "labels": [-100, 1, -100]},
-    ...                   {"input_ids": [101, 102], "labels": [-100, -100]}])
-    >>> batch["input_ids"].numpy().tolist(), batch["labels"].numpy().tolist()
-    ([[101, 7, 102], [101, 102, 0]], [[-100, 1, -100], [-100, -100, -100]])
+    Examples:
+        >>> collator = tp.Collator(tp.Tokenizer.from_pretrained("google-bert/bert-base-uncased"))
+        >>> batch = collator([{"input_ids": [101, 7, 102], "labels": [-100, 1, -100]},
+        ...                   {"input_ids": [101, 102], "labels": [-100, -100]}])
+        >>> batch["input_ids"].numpy().tolist(), batch["labels"].numpy().tolist()
+        ([[101, 7, 102], [101, 102, 0]], [[-100, 1, -100], [-100, -100, -100]])
     """
 
     def __init__(
@@ -58,6 +76,7 @@ class Collator(BaseCollator):
 
     @plain_python
     def call(self, features: dict[str, Any], y: Any = None, sample_weight: Any = None) -> Any:
+        """Keras runs this in a call, once the arguments are tensors."""
         sources = self._sources(self._source, features)
         return packed(
             sources.of_encoding(features, token_fills(definition_of(self.tokenizer).spec), self._label_pad_id),

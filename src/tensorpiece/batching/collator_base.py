@@ -47,7 +47,21 @@ class BaseCollator(VersionedLayer):
 
     @plain_python
     def __call__(self, features: Any, y: Any = None, sample_weight: Any = None, **kwargs: Any) -> Any:
-        """Collates a dict of batched features or a list of examples, and `y` and `sample_weight` if given."""
+        """Collates one batch.
+
+        Args:
+            features: A dict of batched features with `input_ids`, dense or ragged, or a list of examples.
+            y: Labels for each example or for each token.
+            sample_weight: Weights for each example or for each token.
+            **kwargs: Keras's arguments for a call.
+
+        Returns:
+            A dict in which the features for tokens are `[batch, length, ...]`. With `y` or `sample_weight`, it is a
+            tuple of the dict and those.
+
+        Raises:
+            ValueError: If a feature may belong to the example or to its tokens, and the choice matters.
+        """
         if isinstance(features, list) and features and all(_is_tuple_example(row) for row in features):
             features = tuple(map(list, zip(*features, strict=True)))
         if isinstance(features, tuple) and y is None and not all(map(_is_encoding, features)):
@@ -67,6 +81,7 @@ class BaseCollator(VersionedLayer):
         return super().__call__(features, **kwargs)
 
     def compute_output_spec(self, features: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Gives the outputs' shapes and types, for a Functional model."""
         return self._trace_output_spec(features, y, sample_weight)
 
     def _width(self, features: Mapping[str, Any], y: Any) -> tf.Tensor:
@@ -100,7 +115,9 @@ def width_of(collator: BaseCollator, features: Mapping[str, Any], y: Any) -> tf.
 
 def packed(features: dict[str, Any], y: Any, sample_weight: Any) -> Any:
     """As Keras packs them, but weights stay where there is no `y`."""
-    return (features, y, sample_weight) if sample_weight is not None else features if y is None else (features, y)
+    if sample_weight is not None:
+        return features, y, sample_weight
+    return features if y is None else (features, y)
 
 
 def _is_encoding(value: Any) -> bool:

@@ -156,7 +156,9 @@ def _same(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor | bool:
 
 
 def _names(argument: str, names: Any) -> list[str]:
-    names = [] if names is None else [names] if isinstance(names, str) or not isinstance(names, Iterable) else [*names]
+    if names is None:
+        names = []
+    names = [names] if isinstance(names, str) or not isinstance(names, Iterable) else [*names]
     if not all(isinstance(name, str) for name in names):
         raise ValueError(f"`{argument}` must be a list of feature names. Received: {names!r}")
     return names

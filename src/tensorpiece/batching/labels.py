@@ -22,25 +22,33 @@ from tensorpiece.common.rows import (
     totals_before,
     true_indices,
 )
+from tensorpiece.common.types import NumberLike
 from tensorpiece.tokenizer.options import IGNORED_LABEL
 from tensorpiece.tokenizer.sequence.padding import as_fill, pad
 
 
 @plain_python
 def align_labels(
-    word_ids: Any, labels: Any, strategy: str = "first", label_names: Sequence[str] | None = None
+    word_ids: NumberLike, labels: Any, strategy: str = "first", label_names: Sequence[str] | None = None
 ) -> tf.Tensor | tf.RaggedTensor:
     """Gives each token a label from its word, and -100 to special tokens and padding.
 
     Args:
         word_ids: The tokenizer's `word_ids`, for one example or a batch, dense or ragged.
         labels: One label for each word: integers, or strings from `label_names`.
-        strategy: `"first"` labels a word's first piece and gives -100 to the rest. `"all"` repeats the
-            label. `"bio"` repeats it and turns B-X into I-X.
+        strategy: What the later pieces of a word get. With `"first"` they get -100, and with `"all"` the word's label.
+            With `"bio"` they get that label with B-X turned into I-X.
         label_names: The name of each label. `"bio"` needs them.
 
-    >>> align_labels([-1, 0, 1, 1, -1], [0, 2], "bio", ["O", "I-PER", "B-PER"]).numpy().tolist()
-    [-100, 0, 2, 1, -100]
+    Returns:
+        Integer labels in the shape of `word_ids`.
+
+    Raises:
+        tf.errors.InvalidArgumentError: If a row has fewer labels than words.
+
+    Examples:
+        >>> tp.align_labels([-1, 0, 1, 1, -1], [0, 2], "bio", ["O", "I-PER", "B-PER"]).numpy().tolist()
+        [-100, 0, 2, 1, -100]
     """
     one_of("strategy", strategy, ("first", "all", "bio"))
     inside_labels = _inside_labels(label_names) if strategy == "bio" else None
@@ -74,22 +82,25 @@ def align_labels(
 
 
 @plain_python
-def word_predictions(word_ids: Any, predictions: Any, word_counts: Any = None) -> tf.Tensor | tf.RaggedTensor:
-    """One prediction for each word: that of its first piece.
+def word_predictions(
+    word_ids: NumberLike, predictions: NumberLike, word_counts: NumberLike | None = None
+) -> tf.Tensor | tf.RaggedTensor:
+    """Picks one prediction for each word: that of its first piece.
 
     Args:
         word_ids: The tokenizer's `word_ids`, for one example or a batch, dense or ragged.
         predictions: A label or a vector of scores for each token.
-        word_counts: The number of words in each row. Without it, a row ends at its last word that has a token.
+        word_counts: The number of words in each row. Pass it to line the rows up with their tags. Without it, a row
+            ends at its last word that has a token.
 
     Returns:
-        `[words, ...]` for one example, and a ragged `[batch, (words), ...]` for a batch. A word with no token,
-        or whose tokens were cut, gets -100 (or "" among strings), so that the others keep their places.
-        On the `KerasTensor`s of a Functional model a batch is dense, so that it can be exported: the same value
-        fills the end of a shorter row.
+        `[words, ...]` for one example, and a ragged `[batch, (words), ...]` for a batch. A word with no token, or whose
+        tokens were cut, gets -100 (or `""` among strings), so that the others keep their places. In a Functional model
+        a batch is dense, so that it can be exported, and the same value fills a shorter row.
 
-    >>> word_predictions([-1, 0, 1, 1, -1], [9, 0, 2, 1, 9]).numpy().tolist()
-    [0, 2]
+    Examples:
+        >>> tp.word_predictions([-1, 0, 1, 1, -1], [9, 0, 2, 1, 9]).numpy().tolist()
+        [0, 2]
     """
     if any(isinstance(value, keras.KerasTensor) for value in (word_ids, predictions, word_counts)):
         return WordPredictions()(word_ids, predictions, word_counts)
@@ -147,16 +158,20 @@ class WordPredictions(VersionedLayer):
 
 
 @plain_python
-def answer_positions(encoding: Mapping[str, Any], start: Any, end: Any) -> tuple[tf.Tensor, tf.Tensor]:
-    """The first and last token of a span of the second text, in each row of `encoding`.
+def answer_positions(encoding: Mapping[str, Any], start: NumberLike, end: NumberLike) -> tuple[tf.Tensor, tf.Tensor]:
+    """Finds the first and the last token of a span of characters in the second text of a pair.
 
     Args:
         encoding: Tokenized pairs, with `return_offsets_mapping` and `return_sequence_ids`.
         start: For each example, the span's first character.
-        end: For each example, one past its last character. An empty span means no answer.
+        end: For each example, one past its last character. An empty span means that there is no answer.
 
     Returns:
-        `(start_positions, end_positions)`. Both point at the first token of a row that lacks the whole span.
+        `(start_positions, end_positions)`, with an entry for each row or window of `encoding`. Where a row lacks the
+        whole span, both point at its first token.
+
+    Raises:
+        ValueError: If `encoding` lacks the offsets or the sequence ids.
     """
     if "offset_mapping" not in encoding or not {"sequence_ids", "token_type_ids"} & encoding.keys():
         raise ValueError(

@@ -26,16 +26,25 @@ _THIS_PROCESS = f"tensorpiece_{uuid.uuid4().hex}"
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
 class Masker(VersionedLayer):
-    """BERT's masking. Of the chosen tokens 80% become the mask token, 10% a random one, and 10% stay.
+    """BERT's masking. Of the chosen tokens, 80% become the mask token, 10% a random token, and 10% stay.
 
-    It takes an encoding or a batch of them, dense or ragged. It returns the same with `input_ids` masked,
-    and `labels` that hold the chosen tokens and -100 elsewhere. Special tokens and padding are never chosen.
+    Special tokens and padding are never chosen. Each call draws a fresh mask, so map the layer after any `cache()`.
 
     Args:
         tokenizer: The `Tokenizer` that made the encodings.
         rate: The chance that a token is chosen.
         whole_word: Chooses all the pieces of a word together, by `word_ids` if the encoding has them.
-        seed: Makes the series of masks repeatable. Each call still gets a fresh one.
+        seed: Makes the series of masks repeatable. In another process, such as a worker of the tf.data service, the
+            masks are fresh but not repeatable.
+        **kwargs: Keras's arguments for a layer, such as `name`.
+
+    Raises:
+        ValueError: If the tokenizer has no mask token.
+
+    Examples:
+        >>> tokenizer = tp.Tokenizer.from_pretrained("google-bert/bert-base-uncased")
+        >>> tp.Masker(tokenizer, rate=1.0)(tokenizer("Hello world"))["labels"].numpy().tolist()
+        [-100, 7592, 2088, -100]
     """
 
     def __init__(
@@ -70,6 +79,16 @@ class Masker(VersionedLayer):
 
     @plain_python
     def __call__(self, features: Any, **kwargs: Any) -> dict[str, Any]:
+        """Masks an encoding.
+
+        Args:
+            features: A tokenizer's output for one example or a batch, dense or ragged.
+            **kwargs: Keras's arguments for a call.
+
+        Returns:
+            The same dict with `input_ids` masked. It also has `labels` of the same shape, which hold the chosen tokens
+            and -100 elsewhere.
+        """
         features = as_features(features, "Masker")
         if "labels" in features:
             raise ValueError("These features already have `labels`, which masking would replace. Remove them.")
@@ -77,6 +96,8 @@ class Masker(VersionedLayer):
 
     @plain_python
     def call(self, features: dict[str, Any]) -> dict[str, Any]:
+        """Keras runs this in a call, once the arguments are tensors."""
+
         def flat(name: str) -> tf.Tensor:
             return tf.reshape(getattr(features[name], "flat_values", features[name]), [-1])
 
@@ -112,6 +133,7 @@ class Masker(VersionedLayer):
         }
 
     def compute_output_spec(self, features: dict[str, Any]) -> dict[str, Any]:
+        """Gives the outputs' shapes and types, for a Functional model."""
         return self._trace_output_spec(features)
 
     def _settings(self) -> dict[str, Any]:

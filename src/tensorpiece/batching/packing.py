@@ -24,7 +24,7 @@ def pack(
     drop_remainder: bool = False,
     return_document_ids: bool = False,
 ) -> tf.data.Dataset:
-    """Joins examples end to end, and cuts the stream into blocks for language-model training.
+    """Joins examples end to end, and cuts the stream into blocks for training a language model.
 
     Args:
         dataset: Sequences of ids, or dicts with `input_ids` whose features all have an entry for each token. They may
@@ -32,19 +32,22 @@ def pack(
         length: The tokens in a block. The last block may have fewer.
         separator: An id, or several, to put after each example. `labels` get it too.
         drop_remainder: Drops the last block if it is short.
-        return_document_ids: Adds `document_ids`: the number of the example that each position came from.
+        return_document_ids: Adds `document_ids`, which numbers each position's example from 0.
 
     Returns:
-        Blocks in the form of the examples, or dicts if there are `document_ids`.
+        A dataset of `[length]` blocks in the form of the examples. With `document_ids` they are dicts.
 
-    >>> rows = tf.data.Dataset.from_tensor_slices(tf.ragged.constant([[1, 2], [3, 4, 5]]))
-    >>> [block.numpy().tolist() for block in pack(rows, 4, separator=0)]
-    [[1, 2, 0, 3], [4, 5, 0]]
+    Examples:
+        >>> rows = tf.data.Dataset.from_tensor_slices(tf.ragged.constant([[1, 2], [3, 4, 5]]))
+        >>> [block.numpy().tolist() for block in tp.pack(rows, 4, separator=0)]
+        [[1, 2, 0, 3], [4, 5, 0]]
     """
     require_dataset(dataset)
     length = integer("length", length)
     is_bare = not isinstance(dataset.element_spec, Mapping)
-    given = () if separator is None else separator if isinstance(separator, Iterable) else [separator]
+    if separator is None:
+        separator = ()
+    given = separator if isinstance(separator, Iterable) else [separator]
     separators = [integer("separator", token_id, least=0) for token_id in given]
     examples = _examples(
         dataset.map(lambda *ids: {"input_ids": ids[0] if len(ids) == 1 else ids}) if is_bare else dataset
@@ -87,7 +90,11 @@ def _unpadded(example: Features) -> Features:
 
 def _followed_by(example: Features, separators: list[int]) -> Features:
     def extended(name: str, values: tf.Tensor) -> tf.Tensor:
-        fill = 1 if name == "attention_mask" else (TOKEN_OUTPUTS[name].fill or 0) if name in TOKEN_OUTPUTS else 0
+        fill = 0
+        if name == "attention_mask":
+            fill = 1
+        elif name in TOKEN_OUTPUTS:
+            fill = TOKEN_OUTPUTS[name].fill or 0
         added = separators if name in ("input_ids", "labels") else [fill] * len(separators)
         values = widened(values, max(added, key=abs))
         ending = tf.zeros(tf.concat([[len(added)], tf.shape(values)[1:]], 0), values.dtype)

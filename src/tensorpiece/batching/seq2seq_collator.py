@@ -26,26 +26,32 @@ _DECODER_NAMES = ("decoder_input_ids", "decoder_attention_mask")
 class Seq2SeqCollator(BaseCollator):
     """Cuts and pads sources and targets, each to its own length, and keeps their end tokens.
 
-    The targets are the feature `labels`, or else `y`. They are padded with -100.
+    It takes what `Collator` takes. The targets are the feature `labels`, or else `y`, and are padded with -100. Where
+    the end token is also the pad token, the first of a trailing run is real.
+
+    `decoder_input_ids` that you supply follow the targets. With no targets, they are cut and padded on their own. They
+    are refused if they differ from those that `decoder_start_token_id` gives.
 
     Args:
         tokenizer: The `Tokenizer` that made the encodings.
         max_source_length: Cuts sources as the tokenizer would at this length. By default nothing is cut.
         max_target_length: The same for targets.
-        padding: `"longest"` or `"max_length"`. The latter pads a side that has no length here to the tokenizer's.
+        padding: `"longest"` or `"max_length"`. With the latter, give both lengths: a side that has none is padded to
+            the tokenizer's limit, often 512, with a warning.
         pad_to_multiple_of: Rounds both widths up.
-        decoder_start_token_id: Adds `decoder_input_ids`, which are this id and then the targets shifted
-            right, and `decoder_attention_mask`.
-        per_example: Names of features that belong to the example, such as one-hot labels. `"y"` and
-            `"sample_weight"` are names too.
-        per_token: Names of features that have one entry for each token. Features in neither list are judged
-            by their length.
+        decoder_start_token_id: Adds `decoder_input_ids`, which are this id and then the targets shifted right, and
+            `decoder_attention_mask`.
+        per_example: Names of features that belong to the example, such as one-hot labels. `"y"` and `"sample_weight"`
+            are names too.
+        per_token: Names of features that have one entry for each token.
+        **kwargs: Keras's arguments for a layer, such as `name`.
 
-    >>> tokenizer = Tokenizer.from_pretrained("google-t5/t5-small")
-    >>> collator = Seq2SeqCollator(tokenizer, max_target_length=3, decoder_start_token_id=0)
-    >>> batch = collator([{"input_ids": [7, 1], "labels": [4, 5, 6, 1]}])
-    >>> batch["labels"].numpy().tolist(), batch["decoder_input_ids"].numpy().tolist()
-    ([[4, 5, 1]], [[0, 4, 5]])
+    Examples:
+        >>> tokenizer = tp.Tokenizer.from_pretrained("google-t5/t5-small")
+        >>> collator = tp.Seq2SeqCollator(tokenizer, max_target_length=3, decoder_start_token_id=0)
+        >>> batch = collator([{"input_ids": [7, 1], "labels": [4, 5, 6, 1]}])
+        >>> batch["labels"].numpy().tolist(), batch["decoder_input_ids"].numpy().tolist()
+        ([[4, 5, 1]], [[0, 4, 5]])
     """
 
     def __init__(
@@ -83,6 +89,7 @@ class Seq2SeqCollator(BaseCollator):
 
     @plain_python
     def call(self, features: dict[str, Any], y: Any = None, sample_weight: Any = None) -> Any:
+        """Keras runs this in a call, once the arguments are tensors."""
         name, labels = ("labels", features["labels"]) if "labels" in features else ("y", y)
         spec = definition_of(self.tokenizer).spec
         decoder = {key: features[key] for key in _DECODER_NAMES if key in features}

@@ -19,17 +19,19 @@ _PERCENTILES = (50, 90, 95, 99)
 
 
 def length_stats(dataset: tf.data.Dataset) -> dict[str, dict[str, float]]:
-    """Measures each sequence feature of a dataset of examples, in one pass.
+    """Measures the lengths of each sequence feature, in one pass.
 
-    Strings count in bytes, and token features leave out the padding that `attention_mask` shows.
+    Args:
+        dataset: Single examples. Strings count in bytes, and padding that `attention_mask` shows doesn't count.
 
     Returns:
-        For each feature: `count`, `mean`, `p50`, `p90`, `p95`, `p99` and `max`. A percentile is the least
-        length that holds that share of the examples. A feature is named by its key, or by its path such as
-        `"1"` or `"0/ids"` where it has no key of its own.
+        For each feature, a dict with `count`, `mean`, `p50`, `p90`, `p95`, `p99` and `max`. A percentile is the least
+        length that holds that share of the examples. A feature is named by its key, or else by its path, such as `"1"`
+        for the `y` of `(x, y)`.
 
-    >>> length_stats(tf.data.Dataset.from_tensor_slices({"ids": tf.ragged.range(range(1, 101))}))
-    {'ids': {'count': 100, 'mean': 50.5, 'p50': 50, 'p90': 90, 'p95': 95, 'p99': 99, 'max': 100}}
+    Examples:
+        >>> tp.length_stats(tf.data.Dataset.from_tensor_slices({"ids": tf.ragged.range(range(1, 101))}))
+        {'ids': {'count': 100, 'mean': 50.5, 'p50': 50, 'p90': 90, 'p95': 95, 'p99': 99, 'max': 100}}
     """
     require_dataset(dataset)
     if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:

@@ -43,6 +43,24 @@ class VocabularyNames(NamedTuple):
     tied_outputs: list[str]  # Those that are the embedding, in the base.
 
 
+class _BaseWeights:
+    """A checkpoint's weights. An adapter may use any of the embedding's names, and the checkpoint another."""
+
+    def __init__(self, entries: dict[str, Entry], names: VocabularyNames) -> None:
+        self.names = names
+        self._entries = entries
+        self._embeddings = [name for name in names.embeddings if name in entries]
+
+    def embedding(self) -> Entry | None:
+        return self._entries[self._embeddings[0]] if self._embeddings else None
+
+    def get(self, name: str) -> Entry | None:
+        return self.embedding() if name in self.names.embeddings else self._entries.get(name)
+
+    def replace(self, name: str, entry: Entry) -> None:
+        self._entries.update(dict.fromkeys(self._embeddings if name in self.names.embeddings else [name], entry))
+
+
 class Adapter:
     def __init__(self, checkpoint: Checkpoint, config: Json) -> None:
         self._name = checkpoint.name
@@ -66,33 +84,35 @@ class Adapter:
     def apply(self, entries: dict[str, Entry], prefix: str, inputs_first: bool, names: VocabularyNames) -> set[str]:
         """Changes the base's weights, and returns the names of those that the adapter holds whole."""
         own = {key.removeprefix(f"{prefix}."): entry for key, entry in self._entries.items()}
-        # The file may have any of the embedding's names, and the checkpoint another.
-        embeddings = [name for name in names.embeddings if name in entries]
-        original = entries[embeddings[0]] if embeddings else None
+        base = _BaseWeights(entries, names)
+        whole = self._replace_weights(base, own)
+        self._merge_lora(base, own, prefix, inputs_first)
+        return whole
 
-        def replace(name: str, entry: Entry) -> None:
-            entries.update(dict.fromkeys(embeddings if name in names.embeddings else [name], entry))
-
-        def current(name: str) -> Entry | None:
-            return entries.get(embeddings[0] if name in names.embeddings and embeddings else name)
-
+    def _replace_weights(self, base: _BaseWeights, own: dict[str, Entry]) -> set[str]:
+        """Applies the weights and the rows of an embedding that were trained without LoRA."""
+        original_embedding = base.embedding()
         whole = {
             re.sub(r"\.(token_adapter\.)?base_layer\.", ".", key): entry
             for key, entry in own.items()
             if ".lora_" not in key and not key.endswith(_TOKEN_ROWS)
         }
         for name, entry in whole.items():
-            replace(name, entry)
-        for key in (key for key in own if key.endswith(_TOKEN_ROWS)):
+            base.replace(name, entry)
+        row_keys = [key for key in own if key.endswith(_TOKEN_ROWS)]
+        for key in row_keys:
             name = f"{key.removesuffix(_TOKEN_ROWS)}.weight"
-            replace(name, self._with_token_rows(name, current(name), own[key]))
+            base.replace(name, self._with_token_rows(name, base.get(name), own[key]))
         # In PEFT a tied output layer follows the embedding, unless `modules_to_save` has made a copy of that.
         copied = tuple(f"{module}.weight" for module in self.config.get("modules_to_save") or ())
-        is_copy = any(name.endswith(copied) for name in names.embeddings if name in whole)
-        for name in names.tied_outputs:
-            if original and (name not in whole or any(key.endswith(_TOKEN_ROWS) for key in own)):
-                entries[name] = original if is_copy else entries[embeddings[0]]
+        is_copy = any(name.endswith(copied) for name in base.names.embeddings if name in whole)
+        tied = original_embedding if is_copy else base.embedding()
+        for name in base.names.tied_outputs:
+            if original_embedding and tied and (name not in whole or row_keys):
+                base.replace(name, tied)
+        return set(whole)
 
+    def _merge_lora(self, base: _BaseWeights, own: dict[str, Entry], prefix: str, inputs_first: bool) -> None:
         lora_keys = sorted(key for key in own if ".lora_" in key)
         if odd := [key for key in lora_keys if not key.endswith((*_LORA_OF_PRODUCTS, *_LORA_OF_EMBEDDINGS))]:
             raise self._unsupported(f"weight {odd[0]}")
@@ -102,17 +122,16 @@ class Adapter:
             a, b = (own.get(module + ending) for ending in (_LORA_OF_EMBEDDINGS if is_embedding else _LORA_OF_PRODUCTS))
             if a is None or b is None or len(a.shape) != 2 or a.shape[:1] != b.shape[1:]:
                 raise ValueError(f"{ADAPTER_WEIGHTS} of {self._name} lacks a matching lora_A and lora_B for {module}.")
-            is_transposed = is_embedding or (inputs_first and name not in names.outputs)
+            is_transposed = is_embedding or (inputs_first and name not in base.names.outputs)
             shape = (a.shape[1], b.shape[0]) if is_transposed else (b.shape[0], a.shape[1])
-            base = current(name)
-            if base is None or base.shape != shape:
+            weight = base.get(name)
+            if weight is None or weight.shape != shape:
                 raise ValueError(f"The adapter {self._name} is for a weight {name} of {shape}, which its base lacks.")
-            if name in names.embeddings[1:]:
+            if name in base.names.embeddings[1:]:
                 raise self._unsupported(f"LoRA on {module}, which is one of several uses of the embedding")
             alpha = self._alpha(f"{prefix}.{module}")
             scale = alpha / (math.sqrt(a.shape[0]) if self.config.get("use_rslora") else a.shape[0])
-            replace(name, Entry(shape, functools.partial(_merged, base, a, b, scale, is_transposed)))
-        return set(whole)
+            base.replace(name, Entry(shape, functools.partial(_merged, weight, a, b, scale, is_transposed)))
 
     def _with_token_rows(self, name: str, base: Entry | None, rows: Entry) -> Entry:
         """`trainable_token_indices` trains single rows of an embedding, which take the place of the base's."""

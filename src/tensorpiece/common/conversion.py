@@ -98,21 +98,31 @@ def _leaves(items: list[Any]) -> np.ndarray:
     kinds = set(map(type, items))
     if all(issubclass(kind, str | bytes) for kind in kinds):
         return np.array([item.encode() if isinstance(item, str) else bytes(item) for item in items], object)
-    if not all(issubclass(kind, _SCALARS) and not issubclass(kind, str | bytes) for kind in kinds):
-        odd = (item for item in items if not isinstance(item, _SCALARS))
-        raise UnconvertibleError(next(chain(odd, (item for item in items if not isinstance(item, str | bytes)))))
+    if not all(issubclass(kind, _SCALARS) for kind in kinds):
+        raise UnconvertibleError(next(item for item in items if not isinstance(item, _SCALARS)))
+    if any(issubclass(kind, str | bytes) for kind in kinds):  # A number among texts.
+        raise UnconvertibleError(next(item for item in items if not isinstance(item, str | bytes)))
+    return _numbers(items, kinds)
+
+
+def _numbers(items: list[float], kinds: set[type]) -> np.ndarray:
     array = np.array(items)
     if len(kinds) == 1 and isinstance(items[0], np.generic):
         return array
-    if array.dtype.kind in "fO":
-        # NumPy falls back on floats or objects for integers that no one type holds.
+    if array.dtype.kind in "fO":  # NumPy also falls back on floats or objects for integers that no one type holds.
         integers = [int(item) for item in items if isinstance(item, int | np.integer)]
-        for dtype in (np.int64, np.uint64) if len(integers) == len(items) else ():
-            if np.iinfo(dtype).min <= min(integers) and max(integers) <= np.iinfo(dtype).max:
-                return np.array(integers, dtype)
+        if len(integers) == len(items) and (dtype := _integer_type(integers)):
+            return np.array(integers, dtype)
         if inexact := [number for number in integers if abs(number) >= 2**63 or float(number) != number]:
             raise UnconvertibleError(inexact[0], "integers that no type holds beside its other numbers")
     return array if kinds & {np.int64, np.float64} else _narrowed(array)
+
+
+def _integer_type(integers: list[int]) -> type[np.integer] | None:
+    for dtype in (np.int64, np.uint64):
+        if np.iinfo(dtype).min <= min(integers) and max(integers) <= np.iinfo(dtype).max:
+            return dtype
+    return None
 
 
 def _narrowed(array: np.ndarray) -> np.ndarray:

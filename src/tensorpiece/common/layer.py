@@ -52,12 +52,14 @@ class VersionedLayer(keras.layers.Layer):
         return most if len(most) > len(keras.tree.flatten(first)) else first
 
     def get_config(self) -> dict[str, Any]:
+        """Gives the config from which `from_config` makes the same object."""
         policy = keras.dtype_policies.serialize(self.dtype_policy)
         common = {"name": self.name, "trainable": self.trainable, "dtype": policy}
         return common | {"format_version": configs.FORMAT_VERSION} | self._settings()
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
+        """Makes the object from its config, which may be of an earlier format."""
         settings = configs.migrated(config, cls.__name__)
         nested = [name for name, value in settings.items() if isinstance(value, dict) and "class_name" in value]
         # What goes wrong with these, such as a class that isn't registered, has a message of its own.

@@ -46,7 +46,7 @@ def _pipeline(
         "model": model | {"unknown_id": unknown_id},
         "decoders": [
             joiner if decoding["joins_pieces"] else {"kind": "Spaces"},
-            *[{"kind": "Cleanup"}] * decoding["cleans_text"],
+            *([{"kind": "Cleanup"}] if decoding["cleans_text"] else []),
         ],
     }
 

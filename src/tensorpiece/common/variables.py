@@ -12,6 +12,7 @@ import keras
 import numpy as np
 
 from tensorpiece.common import internals
+from tensorpiece.common.types import Store
 
 _MEANING = "meaning"
 _REFUSALS: weakref.WeakKeyDictionary[keras.layers.Layer, str] = weakref.WeakKeyDictionary()
@@ -38,7 +39,9 @@ _FORMAT_2_BLOCKS = {
 }
 
 
-def save_by_name(variables: Mapping[str, keras.Variable], store: Any, meaning: Mapping[str, Any] | None = None) -> None:
+def save_by_name(
+    variables: Mapping[str, keras.Variable], store: Store, meaning: Mapping[str, Any] | None = None
+) -> None:
     """`meaning` has the settings under which the same weights would give other answers, such as the labels."""
     for name, variable in variables.items():
         store[name] = variable
@@ -47,7 +50,7 @@ def save_by_name(variables: Mapping[str, keras.Variable], store: Any, meaning: M
 
 
 def load_by_name(
-    owner: keras.layers.Layer, variables: Mapping[str, keras.Variable], store: Any, meaning: Mapping[str, Any]
+    owner: keras.layers.Layer, variables: Mapping[str, keras.Variable], store: Store, meaning: Mapping[str, Any]
 ) -> None:
     """It checks all before it changes any."""
     earlier_refusal = _REFUSALS.pop(owner, None)
@@ -59,7 +62,7 @@ def load_by_name(
         raise ValueError(_REFUSALS[owner]) from None
 
 
-def _load(variables: Mapping[str, keras.Variable], store: Any, meaning: Mapping[str, Any]) -> None:
+def _load(variables: Mapping[str, keras.Variable], store: Store, meaning: Mapping[str, Any]) -> None:
     stored = set(store.keys()) - {_MEANING}
     if variables and not stored:
         _load_format_2(variables, store)
@@ -127,11 +130,11 @@ def _slots(optimizer: keras.Optimizer, owner_names: tuple[str, ...]) -> dict[str
     return slots
 
 
-def _save_slots(optimizer: keras.Optimizer, owner_names: tuple[str, ...], store: Any) -> None:
+def _save_slots(optimizer: keras.Optimizer, owner_names: tuple[str, ...], store: Store) -> None:
     save_by_name(_slots(optimizer, owner_names), store)
 
 
-def _load_slots(optimizer: keras.Optimizer, owner_names: tuple[str, ...], store: Any) -> None:
+def _load_slots(optimizer: keras.Optimizer, owner_names: tuple[str, ...], store: Store) -> None:
     slots = _slots(optimizer, owner_names)
     stored = set(store.keys())
     if stored == slots.keys() or (optimizer.built and stored > slots.keys()):

@@ -11,6 +11,7 @@ from tensorpiece.common.arguments import pop_arguments
 from tensorpiece.common.checkpoint import Checkpoint
 from tensorpiece.common.graph import checked, plain_python
 from tensorpiece.common.layer import LAYER_ARGUMENTS
+from tensorpiece.common.types import AnyTensor
 from tensorpiece.compat.frozen import frozen_parts, restore_frozen
 from tensorpiece.compat.keras_hub_backbone import import_keras_hub, load_backbone
 from tensorpiece.encoder.text_network import TextNetwork, require_positions, within_positions
@@ -21,16 +22,16 @@ from tensorpiece.tokenizer.spec_layer import definition_of
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
 class BertEncoder(TextNetwork):
-    """A keras-hub BERT or DistilBERT, from strings to hidden states. For PyTorch's numbers, use `Encoder`.
+    """A keras-hub BERT or DistilBERT, from strings to hidden states. It needs the `encoder` extra.
 
-    Call it on a text, on a text and its pair, or on a tokenizer's output. It returns a dict:
-    `last_hidden_state` `[..., length, hidden]`, `attention_mask` `[..., length]` and, where the model has a
-    pooler, `pooler_output` `[..., hidden]`.
+    It is called as an `Encoder` is, and has the attributes `tokenizer` and `backbone`. Its GELU is approximate, so its
+    states differ slightly from PyTorch's. For PyTorch's numbers, use `Encoder`.
 
     Args:
         tokenizer: A `Tokenizer` that pads. Its `max_length` is lowered to the backbone's, if that is less.
         backbone: A keras-hub `BertBackbone` or `DistilBertBackbone`.
         pooler: Whether a BERT backbone's pooler is used.
+        **kwargs: Keras's arguments for a layer, such as `name`.
     """
 
     def __init__(self, tokenizer: Tokenizer, backbone: keras.Model, pooler: bool = True, **kwargs: Any) -> None:
@@ -56,7 +57,16 @@ class BertEncoder(TextNetwork):
 
     @classmethod
     def from_pretrained(cls, checkpoint: str | os.PathLike[str], **tokenizer_options: Any) -> Self:
-        """Loads a checkpoint's tokenizer and network. Hub arguments such as `revision` apply to both."""
+        """Loads a checkpoint's tokenizer and network.
+
+        Args:
+            checkpoint: A checkpoint on the Hub or on disk.
+            **tokenizer_options: Those of `Tokenizer.from_pretrained`. The Hub's arguments, such as `revision`, apply to
+                the network too.
+
+        Returns:
+            A `BertEncoder`.
+        """
         import_keras_hub()
         files = Checkpoint(checkpoint, tokenizer_options)
         layer_arguments = pop_arguments(tokenizer_options, (*LAYER_ARGUMENTS, "keras_mask"))
@@ -67,8 +77,13 @@ class BertEncoder(TextNetwork):
 
     @plain_python
     def call(
-        self, text: Any, text_pair: Any = None, training: bool | None = None, keeps_row_axis: bool = False
+        self,
+        text: AnyTensor,
+        text_pair: AnyTensor | None = None,
+        training: bool | None = None,
+        keeps_row_axis: bool = False,
     ) -> dict[str, Any]:
+        """Keras runs this in a call, once the arguments are tensors."""
         tokens = text if isinstance(text, Mapping) else self._tokenize(text, text_pair, keeps_row_axis)
         ids = tokens["input_ids"]
         if isinstance(ids, tf.RaggedTensor):
@@ -101,13 +116,23 @@ class BertEncoder(TextNetwork):
         return self._set_masks(result)
 
     def compute_output_spec(
-        self, text: Any, text_pair: Any = None, training: bool | None = None, keeps_row_axis: bool = False
+        self,
+        text: AnyTensor,
+        text_pair: AnyTensor | None = None,
+        training: bool | None = None,
+        keeps_row_axis: bool = False,
     ) -> dict[str, Any]:
+        """Gives the outputs' shapes and types, for a Functional model."""
         return self._output_spec(text, text_pair, self.backbone.hidden_dim, self.backbone.compute_dtype, self._pooler)
 
     def _tokenize(self, text: Any, text_pair: Any = None, keeps_row_axis: bool = False) -> dict[str, Any]:
-        outputs = {"return_attention_mask": True, "return_token_type_ids": self._is_bert}
-        return self.tokenizer(text, text_pair, keeps_row_axis=keeps_row_axis, **outputs)
+        return self.tokenizer(
+            text,
+            text_pair,
+            return_attention_mask=True,
+            return_token_type_ids=self._is_bert,
+            keeps_row_axis=keeps_row_axis,
+        )
 
     def _settings(self) -> dict[str, Any]:
         layers = {"tokenizer": self.tokenizer, "backbone": self.backbone}
@@ -128,5 +153,6 @@ class BertEncoder(TextNetwork):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
+        """Makes the object from its config, which may be of an earlier format."""
         import_keras_hub()
         return super().from_config(config)

@@ -11,6 +11,7 @@ from tensorpiece.common.arguments import integer, one_of, optional_integer, pop_
 from tensorpiece.common.graph import checked, plain_python
 from tensorpiece.common.layer import KERAS_CALL_ARGUMENTS, LAYER_ARGUMENTS
 from tensorpiece.common.strings import as_strings
+from tensorpiece.common.types import AnyTensor, TextLike
 from tensorpiece.tokenizer import shapes
 from tensorpiece.tokenizer.loading.loaded import Loaded
 from tensorpiece.tokenizer.options import Options
@@ -52,10 +53,25 @@ _KEYS = ("input_ids", "attention_mask", "token_type_ids")  # In the old class's 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
 class TFBertTokenizer(SpecLayer):
-    """Takes the place of `transformers.TFBertTokenizer`, and gives the reference's ids.
+    """Takes the place of `transformers.TFBertTokenizer`, and gives the ids of `AutoTokenizer`.
 
-    Outputs are int64 and always batched, and a `[batch, 2]` input is read as pairs.
-    `use_fast_bert_tokenizer` changes nothing. New code should use `Tokenizer`.
+    New code should use `Tokenizer`.
+
+    Args:
+        vocab_list: The tokens, in the order of their ids.
+        do_lower_case: Whether texts are lowercased.
+        cls_token_id: By default it is the id of `[CLS]`.
+        sep_token_id: By default it is the id of `[SEP]`.
+        pad_token_id: By default it is the id of `[PAD]`.
+        padding: `"longest"` or `"max_length"`.
+        truncation: Whether rows are cut to `max_length`.
+        max_length: The most tokens in a row.
+        pad_to_multiple_of: Rounds the width up.
+        return_token_type_ids: Adds `token_type_ids`.
+        return_attention_mask: Adds `attention_mask`.
+        use_fast_bert_tokenizer: It changes nothing.
+        **kwargs: Keras's arguments for a layer, and TF Text's `suffix_indicator`, `unknown_token`, `max_bytes_per_word`
+            and `support_detokenization`.
     """
 
     def __init__(
@@ -96,6 +112,16 @@ class TFBertTokenizer(SpecLayer):
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], **kwargs: Any) -> Self:
+        """Loads the tokenizer of a BERT checkpoint.
+
+        Args:
+            pretrained_model_name_or_path: A checkpoint on the Hub or on disk. A folder with only `vocab.txt` needs
+                `do_lower_case`.
+            **kwargs: The constructor's arguments, and the Hub's.
+
+        Returns:
+            A `TFBertTokenizer`.
+        """
         from tensorpiece.tokenizer.loading import sources
 
         refuse_unknown(kwargs, (*_ARGUMENTS, *sources.PRETRAINED_ARGUMENTS))
@@ -104,6 +130,15 @@ class TFBertTokenizer(SpecLayer):
 
     @classmethod
     def from_tokenizer(cls, tokenizer: Any, **kwargs: Any) -> Self:
+        """Copies a BERT tokenizer of transformers.
+
+        Args:
+            tokenizer: The tokenizer to copy.
+            **kwargs: The constructor's arguments.
+
+        Returns:
+            A `TFBertTokenizer`.
+        """
         from tensorpiece.tokenizer.loading.reference import read_reference, with_lowercase
 
         refuse_unknown(kwargs, _ARGUMENTS)
@@ -127,15 +162,18 @@ class TFBertTokenizer(SpecLayer):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
+        """Makes the object from its config, which may be of an earlier format."""
         # A config that transformers 4 wrote holds the constructor's arguments.
         return cls(**config) if "vocab_list" in config else super().from_config(config)
 
     @property
     def vocab_list(self) -> list[str]:
+        """The tokens, in the order of their ids."""
         return [token or "" for token in self._spec.spellings()]
 
     @property
     def do_lower_case(self) -> bool:
+        """Whether texts are lowercased."""
         return "A" not in self._spec.longest_form("A")
 
     padding = property(lambda self: self._options.padding)
@@ -145,7 +183,21 @@ class TFBertTokenizer(SpecLayer):
     return_attention_mask = property(lambda self: self._options.return_attention_mask)
 
     @plain_python
-    def __call__(self, text: Any, text_pair: Any = None, *args: Any, **kwargs: Any) -> dict[str, tf.Tensor]:
+    def __call__(
+        self, text: TextLike, text_pair: TextLike | None = None, *args: Any, **kwargs: Any
+    ) -> dict[str, tf.Tensor]:
+        """Tokenizes texts, or pairs of texts.
+
+        Args:
+            text: A scalar or `[batch]` strings. A `[batch, 2]` input is read as pairs.
+            text_pair: The second text of each pair.
+            *args: The options of `**kwargs`, in that order.
+            **kwargs: `padding`, `truncation`, `max_length`, `pad_to_multiple_of`, `return_token_type_ids` and
+                `return_attention_mask`, for this call.
+
+        Returns:
+            A dict of int64 `[batch, length]` tensors: `input_ids`, `attention_mask` and `token_type_ids`.
+        """
         pop_arguments(kwargs, KERAS_CALL_ARGUMENTS)
         refuse_unknown(kwargs, _CALL_ARGUMENTS)
         if len(args) > len(_CALL_ARGUMENTS):
@@ -156,7 +208,8 @@ class TFBertTokenizer(SpecLayer):
         return super().__call__(as_strings("text", text, False), **kwargs)
 
     @plain_python
-    def call(self, text: Any, text_pair: Any = None, **kwargs: Any) -> dict[str, tf.Tensor]:
+    def call(self, text: AnyTensor, text_pair: AnyTensor | None = None, **kwargs: Any) -> dict[str, tf.Tensor]:
+        """Keras runs this in a call, once the arguments are tensors."""
         inputs = {"text": text} if text_pair is None else {"text": text, "text_pair": text_pair}
         if _holds_pairs(text, text_pair):
             inputs = dict(zip(("text", "text_pair"), tf.unstack(text, 2, axis=1), strict=True))
@@ -164,7 +217,10 @@ class TFBertTokenizer(SpecLayer):
         outputs = self._encode(options, {name: _as_vector(value) for name, value in inputs.items()})
         return {name: tf.cast(outputs[name], tf.int64) for name in _KEYS if name in outputs}
 
-    def compute_output_spec(self, text: Any, text_pair: Any = None, **kwargs: Any) -> dict[str, keras.KerasTensor]:
+    def compute_output_spec(
+        self, text: AnyTensor, text_pair: AnyTensor | None = None, **kwargs: Any
+    ) -> dict[str, keras.KerasTensor]:
+        """Gives the outputs' shapes and types, for a Functional model."""
         options = _updated(self._options, kwargs)
         options.check(self._spec, pair=_holds_pairs(text, text_pair) or text_pair is not None)
         batch = keras.KerasTensor(text.shape[:1] or (1,), "string")

@@ -7,7 +7,7 @@ import numbers
 import os
 from collections.abc import Iterable, Mapping
 from types import SimpleNamespace
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, Unpack
 
 import keras
 from keras import ops
@@ -22,9 +22,11 @@ from tensorpiece.common.checkpoint import HUB_ARGUMENTS
 from tensorpiece.common.exporting import Destination
 from tensorpiece.common.graph import plain_python
 from tensorpiece.common.layer import LAYER_ARGUMENTS, Thaws, chosen_output
+from tensorpiece.common.types import AnyTensor, NumberLike, Store
 from tensorpiece.common.variables import frozen_names, load_by_name, save_by_name
 from tensorpiece.encoder import from_scratch
 from tensorpiece.encoder.inputs import NETWORK_INPUTS, dense_tokens
+from tensorpiece.encoder.keywords import NetworkKeywords
 from tensorpiece.encoder.text_network import TextNetwork, require_positions, within_positions
 from tensorpiece.networks.backbone import Backbone, Mode
 from tensorpiece.networks.blocks.context import NO_RECORDER
@@ -45,13 +47,12 @@ ENCODER_ARGUMENTS = ("dropout", "output_hidden_states", "output_attentions", "pa
 class Encoder(Thaws, TextNetwork):
     """A checkpoint's tokenizer and trainable network, from strings to hidden states.
 
-    Make one with `from_pretrained`. Call it on a text, on a text and its pair, or on a tokenizer's output. It returns
-    `last_hidden_state` `[..., length, width]`, which is zero at padding, `attention_mask` `[..., length]` and, where
-    the checkpoint has a pooler, `pooler_output` `[..., width]`. The states carry a Keras mask. It also returns what
-    its tokenizer is asked for beyond the network's inputs, such as `word_ids` and `offset_mapping`.
+    Make one with `from_pretrained`, and use it as a layer in a model of your own.
 
-    >>> Encoder.from_pretrained("google/bert_uncased_L-2_H-128_A-2")(["Hello world", "Hi"])["last_hidden_state"].shape
-    TensorShape([2, 4, 128])
+    Examples:
+        >>> encoder = tp.Encoder.from_pretrained("google/bert_uncased_L-2_H-128_A-2", max_length=64)
+        >>> encoder(["Hello world", "Hi"])["last_hidden_state"].shape
+        TensorShape([2, 4, 128])
     """
 
     def __init__(
@@ -80,7 +81,9 @@ class Encoder(Thaws, TextNetwork):
         self._dropout = None if dropout is None else float(dropout)
         self._output_hidden_states = one_of("output_hidden_states", output_hidden_states, (True, False))
         self._output_attentions = one_of("output_attentions", output_attentions, (True, False))
-        outputs = ["last_hidden_state", "attention_mask", *["pooler_output"] * pooler, "hidden_states", "attentions"]
+        outputs = ["last_hidden_state", "attention_mask", "hidden_states", "attentions"]
+        if pooler:
+            outputs.append("pooler_output")
         self._token_outputs = token_outputs
         self._passed_on = _beyond_network_inputs(tokenizer) if token_outputs else ()
         self._output_name = None if output is None else one_of("output", output, [*outputs, *self._passed_on])
@@ -112,16 +115,45 @@ class Encoder(Thaws, TextNetwork):
         self.supports_jit = keras.backend.backend() != "tensorflow"
 
     @classmethod
-    def from_pretrained(cls, name_or_folder: str | os.PathLike[str], **options: Any) -> Self:
-        """Loads a checkpoint's tokenizer and network. `options` has the tokenizer's, and those in docs/models.md."""
-        pretrained = Pretrained(name_or_folder, options)
+    def from_pretrained(cls, name_or_folder: str | os.PathLike[str], **options: Unpack[NetworkKeywords]) -> Self:
+        """Loads a checkpoint's tokenizer and network.
+
+        The task models take these options too, except for `output` and `keras_mask`.
+
+        | Option | Meaning |
+        |---|---|
+        | `tokenizer` | A `Tokenizer`, or a checkpoint's name or folder, to use in place of this checkpoint's |
+        | `dropout` | Replaces all the checkpoint's rates, the head's too |
+        | `load_weights` | False gives a random network, whose config you may change, as in `num_hidden_layers=2` |
+        | `output_hidden_states` | Adds `hidden_states`: the output of the embeddings, and of each layer |
+        | `output_attentions` | Adds `attentions`, which are `[..., heads, length, length]` for each layer |
+        | `output` | The name of one output, to return in place of the dict |
+        | `keras_mask` | False leaves the mask off the states, as it is in models of format 3 or earlier |
+        | `padding_free` | By default padding isn't computed. False computes every position, in static shapes. |
+        | `name`, `dtype`, `trainable` | As in Keras. Under a mixed policy, sums, norms and softmax stay in float32. |
+
+        Args:
+            name_or_folder: A checkpoint on the Hub or on disk, or at any address of `tf.io.gfile`.
+            **options: Those above, and those of [`Tokenizer.from_pretrained`][tensorpiece.Tokenizer.from_pretrained].
+                `max_length` is at most the network's number of positions.
+
+        Returns:
+            An `Encoder`.
+
+        Raises:
+            ValueError: If a weight is missing or misshapen, or the checkpoint has a setting that isn't implemented. The
+                error names it.
+        """
+        keywords: dict[str, Any] = dict(options)
+        pretrained = Pretrained(name_or_folder, keywords)
         read = reader_for(pretrained)
-        encoder = load_encoder(cls, pretrained, read, options, pooler=pretrained.has_pooler)
+        encoder = load_encoder(cls, pretrained, read, keywords, pooler=pretrained.has_pooler)
         read.check(pretrained.name)
         return encoder
 
     @property
     def tokenizer(self) -> Tokenizer:  # type: ignore[override]
+        """Its tokenizer. Added tokens get new rows in the embedding, near its mean."""
         return self._untracked.tokenizer
 
     @property
@@ -132,6 +164,7 @@ class Encoder(Thaws, TextNetwork):
 
     @property
     def trainable(self) -> bool:
+        """As Keras's. Setting it to True also unfreezes the layers that `freeze` has frozen."""
         return super().trainable
 
     @trainable.setter
@@ -140,49 +173,81 @@ class Encoder(Thaws, TextNetwork):
         if hasattr(self, "_backbone"):
             self._backbone.set_trainable(bool(value))
 
-    def embed(self, input_ids: Any) -> Tensor:
-        """The word embeddings of ids, to change or to watch and then to pass as `inputs_embeds`."""
+    def embed(self, input_ids: NumberLike) -> Tensor:
+        """Looks up the word embeddings, which you can watch or change and then pass as `inputs_embeds`.
+
+        Args:
+            input_ids: `[..., length]` ids.
+
+        Returns:
+            `[..., length, width]` vectors.
+        """
         return self._backbone.network.embedding(ops.convert_to_tensor(input_ids, "int32"))
 
     def freeze(self, n: int) -> None:
-        """Freezes the embeddings and the first `n` layers, and thaws the others. Compile the model afterwards."""
+        """Freezes the embeddings and the first layers, and unfreezes the others. Compile the model afterwards.
+
+        Args:
+            n: The number of layers to freeze.
+
+        Raises:
+            ValueError: If the network has fewer layers.
+        """
         if not self.trainable:
             self._backbone.require_floats("freeze")
             self.trainable = True
         self._backbone.freeze(n)
 
     def enable_lora(self, rank: int, alpha: float | None = None, targets: Iterable[str] | str | None = None) -> None:
-        """Freezes the network, and adds adapters that train. Compile the model afterwards.
+        """Freezes the network, and adds LoRA adapters that train. Compile the model afterwards.
 
         Args:
-            rank: The adapters' rank.
+            rank: The rank of the adapters.
             alpha: Their change is multiplied by `alpha / rank`. By default it is the rank.
-            targets: The ends of modules' names in the checkpoint, as in PEFT. By default the queries and values.
+            targets: The ends of modules' names in the checkpoint, as in PEFT. By default they are the queries and the
+                values.
+
+        Raises:
+            ValueError: If a target names no module.
         """
         if not self.trainable:
             raise ValueError("This encoder has `trainable=False`, so adapters wouldn't train. Set it to True first.")
         self._backbone.enable_lora(rank, alpha, targets)
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
-        """Writes a checkpoint that `from_pretrained` and transformers on PyTorch both load. LoRA is merged."""
+        """Writes a checkpoint that `from_pretrained` and transformers on PyTorch both load. LoRA is merged.
+
+        Args:
+            folder: A local folder, or any address of `tf.io.gfile`.
+        """
         with writing_checkpoint(folder, contents_of(self)):
             pass
 
     def save_adapter(self, folder: str | os.PathLike[str], base: str | None = None) -> None:
-        """Writes the LoRA as PEFT does. `base` names its base, if that isn't where this model was loaded from."""
+        """Writes the LoRA adapters as PEFT does.
+
+        Args:
+            folder: A local folder, or any address of `tf.io.gfile`.
+            base: The name of the base checkpoint. Pass it if the base has moved, or if it was a local folder and the
+                model comes from a `.keras` file.
+
+        Raises:
+            ValueError: If there are no adapters, or the base isn't known.
+        """
         with writing_adapter(folder, contents_of(self), base):
             pass
 
     @plain_python
     def call(
         self,
-        text: Any,
-        text_pair: Any = None,
+        text: AnyTensor,
+        text_pair: AnyTensor | None = None,
         training: bool | None = None,
         output_hidden_states: bool | None = None,
         output_attentions: bool | None = None,
         keeps_row_axis: bool = False,
     ) -> Any:
+        """Keras runs this in a call, once the arguments are tensors."""
         if isinstance(text, Mapping):
             self._note_ids()
             tokens = self._dense_tokens(text)
@@ -214,13 +279,14 @@ class Encoder(Thaws, TextNetwork):
 
     def compute_output_spec(
         self,
-        text: Any,
-        text_pair: Any = None,
+        text: AnyTensor,
+        text_pair: AnyTensor | None = None,
         training: bool | None = None,
         output_hidden_states: bool | None = None,
         output_attentions: bool | None = None,
         keeps_row_axis: bool = False,
     ) -> Any:
+        """Gives the outputs' shapes and types, for a Functional model."""
         if isinstance(text, Mapping):
             self._note_ids()
         elif keras.backend.backend() == "tensorflow":
@@ -278,10 +344,12 @@ class Encoder(Thaws, TextNetwork):
         if not self._is_in_a_model_on_text:
             self.supports_jit = True
 
-    def save_own_variables(self, store: Any) -> None:
+    def save_own_variables(self, store: Store) -> None:
+        """Writes its part of a weight file."""
         save_by_name(self._network.by_name(), store, self._meaning())
 
-    def load_own_variables(self, store: Any) -> None:
+    def load_own_variables(self, store: Store) -> None:
+        """Reads its part of a weight file."""
         load_by_name(self, self._network.by_name(), store, self._meaning())
 
     def _meaning(self) -> dict[str, Any]:

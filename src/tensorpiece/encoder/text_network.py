@@ -14,6 +14,7 @@ from tensorpiece.common.graph import plain_python
 from tensorpiece.common.internals import all_layers, set_keras_mask
 from tensorpiece.common.layer import TakesText, VersionedLayer
 from tensorpiece.common.strings import as_strings, declares_texts_per_row
+from tensorpiece.common.types import AnyTensor, TextLike
 from tensorpiece.encoder.inputs import NETWORK_INPUTS, network_inputs, refuse_unread_inputs
 from tensorpiece.tokenizer.encoding import SAMPLE_MAPPING
 from tensorpiece.tokenizer.layer import Tokenizer, require_tokenizer
@@ -39,8 +40,27 @@ class TextNetwork(TakesText, VersionedLayer):
         self.supports_masking = True
 
     @plain_python
-    def __call__(self, text: Any = None, text_pair: Any = None, **kwargs: Any) -> Any:
-        """Takes a text, a text and its pair, or a tokenizer's output as one dict or as keywords."""
+    def __call__(self, text: TextLike | None = None, text_pair: TextLike | None = None, **kwargs: Any) -> Any:
+        """Runs the network on texts or on their tokens.
+
+        Args:
+            text: Texts, or the dict of a tokenizer or a collator. Of a dict, it reads `input_ids`, `attention_mask` and
+                `token_type_ids`. An `Encoder` also reads `inputs_embeds` in place of the ids, and the `document_ids` of
+                `pack`.
+            text_pair: The second text of each pair.
+            **kwargs: The dict's entries as keywords, and `training`. An `Encoder` also takes `output_hidden_states` and
+                `output_attentions`. Gradients reach each hidden state.
+
+        Returns:
+            A dict. `last_hidden_state` is `[..., length, width]`, is zero at padding and carries a Keras mask.
+            `attention_mask` is `[..., length]`. If the checkpoint has a pooler, `pooler_output` is `[..., width]`. An
+            `Encoder` also returns what its tokenizer's options ask for, such as `word_ids` and `offset_mapping`.
+
+        Raises:
+            ValueError: If the dict has a key that other libraries read, such as `segment_ids` or `position_ids`.
+            tf.errors.InvalidArgumentError: If truncation is off, and a row has more tokens than the network has
+                positions.
+        """
         if text is not None:  # Keras passes on the masks of the inputs.
             kwargs.pop("mask", None)
         parameters = inspect.signature(self.call).parameters
@@ -89,7 +109,7 @@ class TextNetwork(TakesText, VersionedLayer):
         """What an export traces this layer in."""
         return contextlib.nullcontext()
 
-    def compute_mask(self, inputs: Any, previous_mask: Any) -> None:
+    def compute_mask(self, inputs: Any, previous_mask: AnyTensor) -> None:
         """The mask follows from the tokens, so `call` sets it."""
 
     def _set_masks(self, outputs: dict[str, Any]) -> dict[str, Any]:

@@ -72,7 +72,9 @@ class Search(NamedTuple):
 def token_ids(stored: Mapping[str, Any], name: str) -> tuple[int, ...]:
     """A setting that may be one id, several, or none."""
     value = stored.get(name)
-    ids = [] if value is None else value if isinstance(value, list) else [value]
+    if value is None:
+        value = []
+    ids = value if isinstance(value, list) else [value]
     return tuple(integer(f"The checkpoint's {name}", each, least=0) for each in ids)
 
 
@@ -166,13 +168,17 @@ def _number(name: str, value: Any, above: float, most: float = math.inf) -> floa
         or not above < float(value) <= most
         or math.isinf(value)
     ):
-        bounds = "from 0 to 1" if most == 1 else "above 0" if above == 0 else "that is finite"
+        bounds = "above 0" if above == 0 else "that is finite"
+        if most == 1:
+            bounds = "from 0 to 1"
         raise ValueError(f"`{name}` must be a number {bounds}. Received: {value!r}")
     return float(value)
 
 
 def _stop_strings(strings: Any) -> tuple[str, ...]:
-    listed = [] if strings is None else [strings] if isinstance(strings, str) else strings
+    if strings is None:
+        strings = []
+    listed = [strings] if isinstance(strings, str) else strings
     if not isinstance(listed, list | tuple) or not all(isinstance(string, str) and string for string in listed):
         raise ValueError(
             f"`stop_strings` must be a string or a list of them, and none empty. Received: {strings!r:.80}"

@@ -54,21 +54,20 @@ class Model(Thaws, internals.TrainerFixes, keras.Model):
     """A `keras.Model` that takes text. Subclass it, or make one with `Model(inputs, outputs)`.
 
     `fit`, `evaluate` and `predict` take all that Keras's take, and also lists, pandas, tables and datasets of single
-    examples. `export` needs no signature.
+    examples. A table is a DataFrame, a dict of columns, a list of dicts or a `datasets.Dataset`. `export` needs no
+    signature.
 
     Args:
         *args: `inputs` and `outputs`, for a Functional model.
-        check_padding: Whether to refuse a model whose answer for a text depends on the other texts in its batch. It
+        check_padding: Whether to refuse a model whose answer for a text depends on the other texts in its batch. That
             is tested before the first `fit`, `evaluate` or `predict`, and at each `export`.
         **kwargs: Those of `keras.Model`, such as `name`.
 
-    Example:
-
-    >>> import keras
-    >>> text = keras.Input((), dtype="string", name="text")
-    >>> ids = Tokenizer.from_vocab(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "tea"], output="input_ids")(text)
-    >>> Model(text, keras.layers.Embedding(5, 8)(ids)).predict(["tea", "tea tea"], verbose=0).shape
-    (2, 4, 8)
+    Examples:
+        >>> text = keras.Input((), dtype="string", name="text")
+        >>> tokens = tp.Tokenizer.from_vocab(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "tea"])(text)
+        >>> tp.Model(text, tp.TokenEmbedding(5, 8)(tokens)).predict(["tea", "tea tea"], verbose=0).shape
+        (2, 4, 8)
     """
 
     _declares_inputs: ClassVar[bool] = False  # Otherwise the model notes what it is called on.
@@ -98,6 +97,7 @@ class Model(Thaws, internals.TrainerFixes, keras.Model):
 
     @plain_python
     def __call__(self, *args: Any, **kwargs: Any) -> Nest:
+        """As Keras's. It also takes strings, lists and pandas columns."""
         if args and isinstance(args[0], Tokenized) and self._split is not None:
             return self._split.rest(args[0].tensors, **kwargs)
         args = tuple(read_call_inputs(each, _as_call_input) for each in args)
@@ -132,7 +132,17 @@ class Model(Thaws, internals.TrainerFixes, keras.Model):
     # Compiling
 
     def compile(self, optimizer: str | keras.Optimizer | None = optimizers.DEFAULT, *args: Any, **kwargs: Any) -> None:
-        """As Keras's. Where pretrained weights train, the default optimizer and a named one have the rate 5e-5."""
+        """Configures the model for training. `jit_compile` is False by default.
+
+        Args:
+            optimizer: A Keras optimizer or its name. Where pretrained weights train, the default optimizer and a named
+                one have the rate 5e-5.
+            *args: The further arguments of `keras.Model.compile`.
+            **kwargs: The same, by name.
+
+        Raises:
+            ValueError: If Keras's backend isn't TensorFlow.
+        """
         if keras.backend.backend() != "tensorflow":
             raise ValueError(f"A {type(self).__name__} trains on Keras's TensorFlow backend. Use `keras.Model` on ids.")
         arguments = inspect.signature(keras.Model.compile).bind(self, optimizer, *args, **kwargs).arguments
@@ -288,7 +298,23 @@ class Model(Thaws, internals.TrainerFixes, keras.Model):
         self._is_ready = True
 
     def fit(self, x: Data = None, y: Data = None, batch_size: int | None = None, *args: Any, **kwargs: Any) -> Any:
-        """As Keras's, also on a table, on lists and on pandas columns. Single examples are batched."""
+        """Trains the model.
+
+        Args:
+            x: Inputs, or examples with their labels: a list, an array, a tensor, a table, a `tf.data.Dataset`, a
+                `keras.utils.PyDataset` or a generator of batches. A tuple holds columns, and a list holds rows.
+            y: The labels, if `x` is in memory and doesn't hold them.
+            batch_size: The examples in a batch, 32 by default. Data that comes in batches takes none.
+            *args: The further arguments of `keras.Model.fit`.
+            **kwargs: The same, by name.
+
+        Returns:
+            A `keras.callbacks.History`.
+
+        Raises:
+            ValueError: If the data could mean two things, if a part of it would be dropped, or if the model reads
+                padding.
+        """
         if isinstance(x, tf.distribute.DistributedDataset):
             return super().fit(x, y, batch_size, *args, **kwargs)
         given = inspect.signature(keras.Model.fit).bind(self, x, y, batch_size, *args, **kwargs).arguments
@@ -301,8 +327,8 @@ class Model(Thaws, internals.TrainerFixes, keras.Model):
         if not 0 <= share < 1:
             raise ValueError(f"`validation_split` must be a share from 0 up to 1. Received: {share!r}")
         if given.get("epochs", 1) - given.get("initial_epoch", 0) > 1:
-            for source, count in ((x, "steps_per_epoch"), (validation, "validation_steps")):
-                if inspect.isgenerator(source) and given.get(count) is None:
+            for source, name in ((x, "steps_per_epoch"), (validation, "validation_steps")):
+                if inspect.isgenerator(source) and given.get(name) is None:
                     raise ValueError(datasets.ONE_PASS)
         if validation is not None:  # As in Keras, it takes the place of a split.
             validation = datasets.validation_parts(validation)
@@ -336,7 +362,25 @@ class Model(Thaws, internals.TrainerFixes, keras.Model):
         *args: Any,
         **kwargs: Any,
     ) -> Any:
-        """As Keras's, on all that `fit` takes."""
+        """Computes the loss and the metrics.
+
+        Args:
+            x: As in `fit`.
+            y: As in `fit`.
+            batch_size: As in `fit`.
+            verbose: As in Keras.
+            sample_weight: A weight for each example or each token, if `x` is in memory.
+            steps: As in Keras.
+            *args: The further arguments of `keras.Model.evaluate`.
+            **kwargs: The same, by name.
+
+        Returns:
+            The loss, a list of the loss and the metrics, or with `return_dict=True` a dict of them.
+
+        Raises:
+            ValueError: If the data could mean two things, if a part of it would be dropped, or if the model reads
+                padding.
+        """
         if not isinstance(x, datasets.Steps | tf.distribute.DistributedDataset):
             batches = datasets.read_batches(self._preprocessor(), (x, y, sample_weight), batch_size, steps)
             x = self.__steps(batches, "evaluate")
@@ -350,7 +394,23 @@ class Model(Thaws, internals.TrainerFixes, keras.Model):
         steps: int | None = None,
         callbacks: list[keras.callbacks.Callback] | None = None,
     ) -> Nest:
-        """What a call gives, for any number of examples. Outputs for each token are padded with zeros."""
+        """Computes what a call gives, for any number of examples.
+
+        Args:
+            x: As in `fit`. Labels in it are left out.
+            batch_size: As in `fit`.
+            verbose: As in Keras.
+            steps: As in Keras.
+            callbacks: As in Keras.
+
+        Returns:
+            A NumPy array of shape `[examples, ...]` for each output. Outputs for each token are padded with zeros to
+            the longest row.
+
+        Raises:
+            ValueError: If the data could mean two things, if a part of it would be dropped, or if the model reads
+                padding.
+        """
         if isinstance(x, tf.distribute.DistributedDataset):
             return super().predict(x, batch_size, verbose, steps, callbacks)
         batches = datasets.read_batches(self._preprocessor(), (x, None, None), batch_size, steps, with_labels=False)
@@ -376,18 +436,46 @@ class Model(Thaws, internals.TrainerFixes, keras.Model):
         class_weight: ClassWeight = None,
         return_dict: bool = False,
     ) -> Any:
-        """As Keras's, on all data in memory that `fit` takes."""
+        """Runs one step of training.
+
+        Args:
+            x: Data in memory, in any form that `fit` takes. All of it is one batch.
+            y: As in `fit`.
+            sample_weight: As in Keras.
+            class_weight: As in Keras.
+            return_dict: As in Keras.
+
+        Returns:
+            The loss and the metrics, as `evaluate` gives them.
+        """
         batch = self.__one_batch((x, y, sample_weight), class_weight, "fit")
         return super().train_on_batch(*batch, return_dict=return_dict)
 
     def test_on_batch(self, x: Data, y: Data = None, sample_weight: Data = None, return_dict: bool = False) -> Any:
-        """As Keras's, on all data in memory that `fit` takes."""
+        """Evaluates one batch.
+
+        Args:
+            x: Data in memory, in any form that `fit` takes. All of it is one batch.
+            y: As in `fit`.
+            sample_weight: As in Keras.
+            return_dict: As in Keras.
+
+        Returns:
+            The loss and the metrics, as `evaluate` gives them.
+        """
         return super().test_on_batch(
             *self.__one_batch((x, y, sample_weight), None, "evaluate"), return_dict=return_dict
         )
 
     def predict_on_batch(self, x: Data) -> Nest:
-        """As Keras's, on all data in memory that `predict` takes."""
+        """Predicts one batch.
+
+        Args:
+            x: Data in memory, in any form that `fit` takes. All of it is one batch.
+
+        Returns:
+            NumPy arrays, as `predict` gives them.
+        """
         batch = self.__one_batch((x, None, None), None, "predict")
         return predicting.joined(self.__predict_function(None, on_replicas=False)(batch))
 
@@ -427,17 +515,39 @@ class Model(Thaws, internals.TrainerFixes, keras.Model):
             super().build_from_config(config)
 
     def save(self, filepath: Location, overwrite: bool = True, zipped: bool | None = None, **kwargs: Any) -> None:
-        """As Keras's. If it fails or is interrupted, an earlier save there stays."""
+        """Writes a `.keras` file, from which training resumes offline. If it fails, an earlier file stays.
+
+        Args:
+            filepath: A local path, or any address of `tf.io.gfile`.
+            overwrite: As in Keras.
+            zipped: As in Keras.
+            **kwargs: As in Keras.
+        """
         save = functools.partial(super().save, zipped=zipped, **kwargs)
         write_whole(save, filepath, overwrite, is_folder=zipped is not None and not zipped)
 
     def save_weights(self, filepath: Location, overwrite: bool = True, max_shard_size: float | None = None) -> None:
-        """As Keras's. If it fails or is interrupted, earlier weights there stay."""
+        """Writes a `.weights.h5` file. If it fails, an earlier file stays.
+
+        Args:
+            filepath: A local path, or any address of `tf.io.gfile`.
+            overwrite: As in Keras.
+            max_shard_size: As in Keras.
+        """
         save = functools.partial(super().save_weights, max_shard_size=max_shard_size)
         write_whole(save, filepath, overwrite, is_sharded=max_shard_size is not None)
 
     def load_weights(self, filepath: Location, *args: Any, **kwargs: Any) -> None:
-        """As Keras's. If the file is refused, no weight changes."""
+        """Reads weights. If the file is refused, no weight changes.
+
+        Args:
+            filepath: A local path, or any address of `tf.io.gfile`.
+            *args: The further arguments of `keras.Model.load_weights`.
+            **kwargs: The same, by name.
+
+        Raises:
+            ValueError: If the file is from a model with other labels, another vocabulary or another LoRA `alpha`.
+        """
         with restoring_on_failure(self):
             super().load_weights(readable(filepath), *args, **kwargs)
 
@@ -453,7 +563,25 @@ class Model(Thaws, internals.TrainerFixes, keras.Model):
         default_signature: str | None = None,
         filepath: Location | None = None,
     ) -> None:
-        """Writes a SavedModel. Its signature is that of the inputs that the model has seen, with open lengths."""
+        """Writes the model for serving. By default that is a SavedModel with the signature `serving_default`.
+
+        Args:
+            path: A local path, or any address of `tf.io.gfile`, such as `gs://bucket/reviews/1`. Pass an address as a
+                string.
+            format: `"tf_saved_model"` by default. `"onnx"` and `"litert"` write one file, which takes the texts' bytes.
+            verbose: Whether to print what was written.
+            input_signature: A `tf.TensorSpec` for each input. By default they are the inputs that the model has
+                declared or seen, with open lengths.
+            portable: True writes a SavedModel that needs no TF Text, and takes the texts' bytes.
+            warmup: False writes no warm-up requests for TensorFlow Serving, and keeps a file of your own.
+            default_signature: `"examples"` makes that signature `serving_default`, and names the plain one `tensors`.
+                TFX needs this, since it sends `tf.Example`s to `serving_default`, where they would be scored as texts.
+            filepath: Keras's name for `path`.
+
+        Raises:
+            ValueError: If the model has seen no inputs, if it reads padding, or if the format can't hold one of its
+                parts.
+        """
         destination = exporting.destination(path, filepath, format, portable, warmup, default_signature, verbose)
         specs = [self._input_signature()] if input_signature is None else list(named_specs(input_signature))
         if self._checks_padding and len(specs) == 1:
@@ -475,6 +603,7 @@ class FunctionalModel(Model, internals.Functional):
 
     @property
     def jit_compile(self) -> bool:
+        """As Keras's. On strings, the part behind the tokenizer is compiled."""
         return super().jit_compile
 
     @jit_compile.setter

@@ -96,14 +96,29 @@ def create_optimizer(
     power: float = 1.0,
     include_in_weight_decay: Sequence[str] | None = None,
 ) -> tuple[keras.Optimizer, keras.optimizers.schedules.LearningRateSchedule]:
-    """AdamW and its schedule, from the arguments of `create_optimizer` in transformers 4.
+    """Makes AdamW and its schedule, from the arguments of `create_optimizer` in transformers 4.
 
-    The rate rises in a line to `init_lr` during the warm-up, and then falls to `init_lr * min_lr_ratio` at the last
-    step. Norms and biases don't decay, unless a regex in `include_in_weight_decay` matches their path.
+    Args:
+        init_lr: The highest rate. The warm-up rises to it in a line.
+        num_train_steps: All steps, with those of the warm-up.
+        num_warmup_steps: The steps of the warm-up.
+        min_lr_ratio: The rate at the last step, as a share of `init_lr`.
+        adam_beta1: Adam's `beta_1`.
+        adam_beta2: Adam's `beta_2`.
+        adam_epsilon: Adam's `epsilon`.
+        adam_clipnorm: Clips each gradient to this norm.
+        adam_global_clipnorm: Clips all gradients together to this norm.
+        weight_decay_rate: The weight decay. Norms and biases don't decay.
+        power: The power of the polynomial by which the rate falls after the warm-up.
+        include_in_weight_decay: Regexes for the paths of norms and biases that decay all the same.
 
-    >>> optimizer, schedule = create_optimizer(1e-4, num_train_steps=100, num_warmup_steps=20)
-    >>> [round(float(schedule(step)), 6) for step in (10, 20, 60)]
-    [5e-05, 0.0001, 5e-05]
+    Returns:
+        The optimizer, and its schedule.
+
+    Examples:
+        >>> optimizer, schedule = tp.create_optimizer(1e-4, num_train_steps=100, num_warmup_steps=20)
+        >>> [round(float(schedule(step)), 6) for step in (10, 20, 60)]
+        [5e-05, 0.0001, 5e-05]
     """
     # Steps are often computed, as in `0.1 * steps`, and transformers took any number.
     total = integer("num_train_steps", int(num_train_steps))

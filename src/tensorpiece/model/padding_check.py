@@ -168,7 +168,7 @@ def _resized(tokens: Mapping[str, Any], definition: Definition, probe: PaddingPr
 
 @contextlib.contextmanager
 def _recording(model: keras.Model) -> Iterator[list[tuple[keras.layers.Layer, Any]]]:
-    """Notes what each layer returns. Keras has no hook for that, so each layer's `call` is shadowed meanwhile."""
+    """Notes what each layer returns. Keras has no hook for that, so this context wraps each layer's `call`."""
     layer_outputs = []
 
     def recorded(layer: keras.layers.Layer, call: Callable[..., Any]) -> Callable[..., Any]:

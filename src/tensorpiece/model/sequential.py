@@ -14,17 +14,15 @@ class Sequential(FunctionalModel):
     """A `tp.Model` that passes one input of strings, named `text`, through a stack of layers.
 
     Args:
-        layers: A list of layers, of which the first takes strings. If that has `is_split_into_words=True`, the
+        *args: A list of layers, of which the first takes strings. If that layer has `is_split_into_words=True`, the
             input has a row of words for each text.
-        **kwargs: Those of `tp.Model`, such as `name` and `check_padding`.
+        **kwargs: Those of `tp.Model`, such as `name` and `check_padding`. The list may also be passed as `layers`.
 
-    Example:
-
-    >>> import tensorpiece as tp
-    >>> tokenizer = tp.Tokenizer.from_vocab(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "tea"])
-    >>> model = Sequential([tokenizer, tp.TokenEmbedding(tokenizer.vocab_size, 8), tp.Pooling()])
-    >>> model(["tea", "tea tea"]).shape
-    TensorShape([2, 8])
+    Examples:
+        >>> tokenizer = tp.Tokenizer.from_vocab(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "tea"])
+        >>> model = tp.Sequential([tokenizer, tp.TokenEmbedding(tokenizer.vocab_size, 8), tp.Pooling()])
+        >>> model(["tea", "tea tea"]).shape
+        TensorShape([2, 8])
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

@@ -15,6 +15,7 @@ import keras
 from tensorpiece.common import internals
 from tensorpiece.common.internals import Call
 from tensorpiece.common.layer import TakesText
+from tensorpiece.common.types import AnyTensor
 from tensorpiece.networks.tensors import Tensor
 
 _TEXT_ARGUMENTS = ("text_pair", "keeps_row_axis")
@@ -109,7 +110,7 @@ class _Rest(keras.layers.Layer):
     def call(self, tensors: tuple[Any, ...], training: bool | None = None) -> Any:
         return self._finish(tensors, training)
 
-    def compute_mask(self, inputs: Any, previous_mask: Any) -> None:
+    def compute_mask(self, inputs: Any, previous_mask: AnyTensor) -> None:
         """The outputs have theirs already."""
 
 

@@ -45,7 +45,9 @@ def plan(weights: Weights, weight_map: WeightMap, rank: Any, alpha: Any, targets
         alpha = rank
     if isinstance(alpha, bool) or not isinstance(alpha, numbers.Real) or not 0 < float(alpha) < math.inf:
         raise ValueError(f"`alpha` must be a number above 0. Received: {alpha!r}")
-    names = _DEFAULT_TARGETS if targets is None else [targets] if isinstance(targets, str) else list(targets)
+    if isinstance(targets, str):
+        targets = [targets]
+    names = _DEFAULT_TARGETS if targets is None else list(targets)
     if not names:
         raise ValueError("`targets` is empty, so it names no layer. Leave it out to adapt the queries and values.")
     possible = list(possible_targets(weights, weight_map))

@@ -1,13 +1,13 @@
 """Small operations that the blocks share. They work on each backend of Keras."""
 
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import keras
 import tensorflow as tf
 from keras import ops
 
-# A tensor of the backend that Keras runs on.
-Tensor: TypeAlias = Any
+# On another backend of Keras, it is that backend's tensor.
+Tensor: TypeAlias = tf.Tensor
 
 
 def cast(values: Tensor, dtype: str) -> Tensor:

@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops
 
 from tensorpiece.common import internals
+from tensorpiece.common.types import Store
 from tensorpiece.networks.blocks import int8
 from tensorpiece.networks.blocks.base import Block
 from tensorpiece.networks.blocks.embedding import Embedding
@@ -117,10 +118,10 @@ class Weights(keras.layers.Layer):
                 internals.remove_variable(self, f"_{block.name}.{key}".replace(".", "_"))
         block.adapters = []
 
-    def save_own_variables(self, store: Any) -> None:
+    def save_own_variables(self, store: Store) -> None:
         pass
 
-    def load_own_variables(self, store: Any) -> None:
+    def load_own_variables(self, store: Store) -> None:
         pass
 
     @property

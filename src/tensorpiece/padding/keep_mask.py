@@ -10,6 +10,7 @@ from keras import ops
 from tensorpiece.common import internals
 from tensorpiece.common.graph import checked, plain_python
 from tensorpiece.common.layer import KERAS_CALL_ARGUMENTS, VersionedLayer
+from tensorpiece.common.types import AnyTensor
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.padding.masks import WHERE_MASKS_COME_FROM, fits, zeroed
 
@@ -19,28 +20,17 @@ class KeepMask(VersionedLayer):
     """Wraps a layer that keeps the length, so that it neither reads the padding nor loses the mask.
 
     The layer gets its inputs with zeros at padding, and with their masks. The inputs keep their masks, whatever the
-    layer does. The first output gets the mask of the first argument. If that is a list, as for `Add`, the output gets
-    the first mask in it.
+    layer does. The padding may be on either side.
 
     Args:
-        layer: Such as `Conv1D` with `padding="same"`, an RNN with `return_sequences=True`, `MultiHeadAttention`
-            or `Add`.
+        layer: Such as `Conv1D` with `padding="same"`, an RNN with `return_sequences=True`, `MultiHeadAttention` or
+            `Add`.
+        **kwargs: Keras's arguments for a layer, such as `name`.
 
-    Call arguments:
-        Those of `layer`. `mask=` replaces the mask of the first input.
-
-    Returns:
-        What `layer` returns.
-
-    Raises:
-        ValueError: If no input has a mask, or the layer changes the length.
-
-    Example:
-
-    >>> import keras
-    >>> convolution = KeepMask(keras.layers.Conv1D(4, 3, padding="same"))
-    >>> convolution(keras.ops.ones((1, 3, 2)), mask=keras.ops.array([[1, 1, 0]])).shape
-    TensorShape([1, 3, 4])
+    Examples:
+        >>> convolution = tp.KeepMask(keras.layers.Conv1D(4, 3, padding="same"))
+        >>> convolution(keras.ops.ones((1, 3, 2)), mask=keras.ops.array([[1, 1, 0]])).shape
+        TensorShape([1, 3, 4])
     """
 
     def __init__(self, layer: keras.layers.Layer, **kwargs: Any) -> None:
@@ -55,6 +45,19 @@ class KeepMask(VersionedLayer):
 
     @plain_python
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Calls the wrapped layer.
+
+        Args:
+            *args: Those of the layer.
+            **kwargs: Those of the layer. `mask` replaces the mask of the first input.
+
+        Returns:
+            What the layer returns. The first output has the mask of the first argument. If that argument is a list, as
+            for `Add`, it has the first mask in the list.
+
+        Raises:
+            ValueError: If no input has a mask, or the layer changes the length.
+        """
         first_name = next(iter(inspect.signature(self.layer.call).parameters), "")
         if not args and first_name in kwargs:
             args = (kwargs.pop(first_name),)
@@ -75,6 +78,7 @@ class KeepMask(VersionedLayer):
         named_tensors: dict[str, Tensor] | None = None,
         **settings: Any,
     ) -> Any:
+        """Keras runs this in a call, once the arguments are tensors."""
         tensors = keras.tree.flatten((inputs, args, named_tensors))
         masks = {id(tensor): internals.get_keras_mask(tensor) for tensor in tensors if tensor is not None}
         for tensor, given in zip(keras.tree.flatten(inputs), keras.tree.flatten(mask), strict=False):
@@ -115,7 +119,8 @@ class KeepMask(VersionedLayer):
         axis = len(mask.shape) - 1
         return checked(mask, tf.equal(tf.shape(output)[axis], tf.shape(mask)[axis]), problem)
 
-    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Tensor | None:
+    def compute_mask(self, inputs: Any, previous_mask: AnyTensor | None = None) -> Tensor | None:
+        """Gives the output's Keras mask."""
         masks = keras.tree.flatten(previous_mask)
         if isinstance(self.layer, keras.layers.Attention):  # Its list has the queries, and then other sequences.
             masks = masks[:1]

@@ -21,25 +21,15 @@ _POOLINGS = {"mean": "mean", "max": "max", "first": "cls", "last": "lasttoken"}
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
 class Pooling(VersionedLayer):
-    """One vector for each text, from the vectors of its real tokens. The padding may be on either side.
+    """Makes one vector for each text from the vectors of its real tokens. The padding may be on either side.
 
     Args:
         mode: `"mean"`, `"max"`, `"first"` or `"last"`.
+        **kwargs: Keras's arguments for a layer, such as `name`.
 
-    Call arguments:
-        inputs: `[..., length, width]` vectors, or an `Encoder`'s dict.
-        mask: `[..., length]`, and zero or false at padding. By default it is the Keras mask of `inputs`.
-
-    Returns:
-        `[..., width]` vectors. A text with no token gives zeros.
-
-    Raises:
-        ValueError: If there is no mask.
-
-    Example:
-
-    >>> Pooling("max")([[[-3.0], [-2.0], [0.0]]], mask=[[1, 1, 0]]).numpy().tolist()
-    [[-2.0]]
+    Examples:
+        >>> tp.Pooling("max")([[[-3.0], [-2.0], [0.0]]], mask=[[1, 1, 0]]).numpy().tolist()
+        [[-2.0]]
     """
 
     def __init__(self, mode: str = "mean", **kwargs: Any) -> None:
@@ -49,6 +39,19 @@ class Pooling(VersionedLayer):
 
     @plain_python
     def __call__(self, inputs: Tensor | Mapping[str, Tensor], mask: Tensor | None = None, **kwargs: Any) -> Tensor:
+        """Pools each text.
+
+        Args:
+            inputs: `[..., length, width]` vectors, or an `Encoder`'s dict.
+            mask: `[..., length]`, and zero or false at padding. By default it is the Keras mask of `inputs`.
+            **kwargs: Keras's arguments for a call.
+
+        Returns:
+            `[..., width]` vectors. A text with no token gives zeros.
+
+        Raises:
+            ValueError: If there is no mask.
+        """
         if isinstance(inputs, Mapping):
             if "last_hidden_state" not in inputs:
                 raise TypeError(
@@ -68,6 +71,7 @@ class Pooling(VersionedLayer):
 
     @plain_python
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Keras runs this in a call, once the arguments are tensors."""
         inputs = ops.convert_to_tensor(inputs)
         if mask is None:
             if not internals.in_symbolic_scope():
@@ -85,9 +89,11 @@ class Pooling(VersionedLayer):
         return ops.cast(ops.reshape(pooled, (*leading, width)), self.compute_dtype)
 
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
+        """Gives the output's shape, for a Functional model."""
         return (*input_shape[:-2], input_shape[-1])
 
     def compute_output_spec(self, inputs: keras.KerasTensor, mask: Tensor | None = None) -> keras.KerasTensor:
+        """Gives the outputs' shapes and types, for a Functional model."""
         return keras.KerasTensor(self.compute_output_shape(inputs.shape), self.compute_dtype)
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> None:

@@ -26,25 +26,14 @@ class TokenEmbedding(VersionedLayer):
     Args:
         input_dim: The number of ids, which is `tokenizer.vocab_size`.
         output_dim: The width of a vector.
-        max_positions: Adds a learned vector for each position, up to this many. Positions count only real tokens,
-            so the padding may be on either side.
+        max_positions: Adds a learned vector for each position, up to this many. Positions count only real tokens, so
+            the padding may be on either side.
+        **kwargs: Keras's arguments for a layer, such as `name`.
 
-    Call arguments:
-        tokens: A dict with `input_ids` and `attention_mask`, each `[..., length]`. Ragged ids need no mask, and are
-            padded on the right.
-
-    Returns:
-        `[..., length, output_dim]` vectors.
-
-    Raises:
-        tf.errors.InvalidArgumentError: If a row has more than `max_positions` tokens. XLA can't raise, so there the
-            further tokens get NaN.
-
-    Example:
-
-    >>> tokens = {"input_ids": [[7, 4, 1]], "attention_mask": [[1, 1, 0]]}
-    >>> TokenEmbedding(10, 2)(tokens).numpy()[0, 2].tolist()
-    [0.0, 0.0]
+    Examples:
+        >>> tokens = {"input_ids": [[7, 4, 1]], "attention_mask": [[1, 1, 0]]}
+        >>> tp.TokenEmbedding(10, 2)(tokens).numpy()[0, 2].tolist()
+        [0.0, 0.0]
     """
 
     def __init__(self, input_dim: int, output_dim: int, max_positions: int | None = None, **kwargs: Any) -> None:
@@ -65,6 +54,20 @@ class TokenEmbedding(VersionedLayer):
 
     @plain_python
     def __call__(self, tokens: Mapping[str, Any], **kwargs: Any) -> Tensor:
+        """Embeds the tokens.
+
+        Args:
+            tokens: A dict with `input_ids` and `attention_mask`, each `[..., length]`. Ragged ids need no mask, and are
+                padded on the right.
+            **kwargs: Keras's arguments for a call.
+
+        Returns:
+            `[..., length, output_dim]` vectors.
+
+        Raises:
+            tf.errors.InvalidArgumentError: If a row has more than `max_positions` tokens. XLA can't raise, so there the
+                further tokens get NaN.
+        """
         if not isinstance(tokens, Mapping) or "input_ids" not in tokens:
             received = f"the keys {list(tokens)}" if isinstance(tokens, Mapping) else type(tokens).__name__
             raise TypeError(
@@ -84,6 +87,7 @@ class TokenEmbedding(VersionedLayer):
 
     @plain_python
     def call(self, tokens: Mapping[str, Tensor]) -> Tensor:
+        """Keras runs this in a call, once the arguments are tensors."""
         tokens = dense_tokens(tokens, None)
         mask = ops.not_equal(tokens["attention_mask"], 0)
         is_real = ops.cast(mask, "int32")
@@ -106,6 +110,7 @@ class TokenEmbedding(VersionedLayer):
         return self.position_embedding(checked(positions, tf.reduce_all(is_known), problem))
 
     def compute_output_spec(self, tokens: Mapping[str, keras.KerasTensor]) -> keras.KerasTensor:
+        """Gives the outputs' shapes and types, for a Functional model."""
         return keras.KerasTensor((*tokens["input_ids"].shape, self.output_dim), self.compute_dtype)
 
     def compute_mask(self, tokens: Mapping[str, Tensor], previous_mask: None = None) -> Tensor | None:

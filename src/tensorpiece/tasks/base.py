@@ -19,6 +19,7 @@ from tensorpiece.common.files import Location
 from tensorpiece.common.graph import plain_python
 from tensorpiece.common.layer import TakesText
 from tensorpiece.common.strings import declares_texts_per_row
+from tensorpiece.common.types import Store, TextLike
 from tensorpiece.encoder.inputs import refuse_unread_inputs
 from tensorpiece.encoder.layer import Encoder, backbone_of, contents_of
 from tensorpiece.model import gradients
@@ -83,13 +84,23 @@ class TaskModel(TakesText, internals.SavesPlainVariables, Model):
 
     @property
     def tokenizer(self) -> Tokenizer:
+        """The tokenizer of its network, which is the attribute `encoder`."""
         return self.encoder.tokenizer
 
     # Calling
 
     @plain_python
-    def __call__(self, inputs: Any = None, text_pair: Any = None, **kwargs: Any) -> Any:
-        """Takes texts, texts and their pairs, or a tokenizer's output."""
+    def __call__(self, inputs: Any = None, text_pair: TextLike | None = None, **kwargs: Any) -> Any:
+        """Runs the network and the head. For answers, use `infer`.
+
+        Args:
+            inputs: Texts, or a tokenizer's output.
+            text_pair: The second text of each pair.
+            **kwargs: A tokenizer's output as keywords, and `training`.
+
+        Returns:
+            The logits or the vectors that the model's class describes.
+        """
         kwargs.pop("mask", None)
         parser = self._parser
         if inputs is None:
@@ -108,6 +119,7 @@ class TaskModel(TakesText, internals.SavesPlainVariables, Model):
 
     @plain_python
     def call(self, inputs: Any, training: bool | None = None, keeps_row_axis: bool = False) -> Any:
+        """Keras runs this in a call, once the arguments are tensors."""
         tokens = self._tokenize(inputs, keeps_row_axis)
         shape = ops.shape(tokens["input_ids"])
         mode = Mode(training=bool(training))
@@ -133,7 +145,17 @@ class TaskModel(TakesText, internals.SavesPlainVariables, Model):
     # Compiling
 
     def compile(self, optimizer: Any = optimizers.DEFAULT, loss: Any = None, *args: Any, **kwargs: Any) -> None:
-        """As Keras's. By default it uses AdamW at a rate for fine-tuning, and the task's loss and metric."""
+        """Configures the model for training. It needs no arguments.
+
+        Args:
+            optimizer: A Keras optimizer or its name. By default it is AdamW at a rate for fine-tuning.
+            loss: A Keras loss or its name, which gets logits. By default it is the task's.
+            *args: The further arguments of `keras.Model.compile`. By default `metrics` is the task's.
+            **kwargs: The same, by name.
+
+        Raises:
+            ValueError: If the loss or a metric has no meaning for this task.
+        """
         arguments = inspect.signature(keras.Model.compile).bind(self, optimizer, loss, *args, **kwargs).arguments
         del arguments["self"]
         name = type(self).__name__
@@ -192,9 +214,11 @@ class TaskModel(TakesText, internals.SavesPlainVariables, Model):
     def compute_loss(
         self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
     ) -> Tensor:
+        """As Keras's, with the labels laid out as the task's loss takes them."""
         return super().compute_loss(x, *self._objective.for_loss(self.loss, x, y, y_pred, sample_weight), training)
 
     def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Logs:
+        """As Keras's, with the labels laid out as the task's metrics take them."""
         if self._untracked.batch_metrics:
             # An example's windows may be on several replicas. Each then counts them all, which changes no ratio.
             tokens, targets, logits, weights = gradients.of_all_replicas((x, y, y_pred, sample_weight))
@@ -205,7 +229,14 @@ class TaskModel(TakesText, internals.SavesPlainVariables, Model):
     # Changing the network
 
     def enable_lora(self, rank: int, alpha: float | None = None, targets: Iterable[str] | str | None = None) -> None:
-        """Adds adapters as `Encoder.enable_lora` does. Only they and a head for labels train. Compile afterwards."""
+        """Adds LoRA adapters. Only they and a head for labels train. Compile the model afterwards.
+
+        Args:
+            rank: The rank of the adapters.
+            alpha: Their change is multiplied by `alpha / rank`. By default it is the rank.
+            targets: The ends of modules' names in the checkpoint, as in PEFT. By default they are the queries and the
+                values.
+        """
         self.encoder.enable_lora(rank, alpha, targets)
         for block in self._vocabulary_layers():  # As in PEFT, and as where that layer is the embedding.
             for variable in block.variables.values():
@@ -216,7 +247,17 @@ class TaskModel(TakesText, internals.SavesPlainVariables, Model):
             self.compile(**arguments | {"optimizer": type(optimizer).from_config(optimizer.get_config())})
 
     def quantize(self, mode: str = "int8", **kwargs: Any) -> None:
-        """Stores the products' weights and the embeddings in int8. `infer` and `export` then compile by default."""
+        """Stores the embeddings and the weights of the matrix products in int8.
+
+        `infer` and `export` then compile by default. The model can no longer be trained, or written as a checkpoint.
+
+        Args:
+            mode: Only `"int8"`.
+            **kwargs: Keras's further arguments, which must have their defaults.
+
+        Raises:
+            ValueError: For any other mode.
+        """
         one_of("mode", mode, ("int8",))
         config = kwargs.get("config")
         default = keras.quantizers.Int8QuantizationConfig()
@@ -260,12 +301,28 @@ class TaskModel(TakesText, internals.SavesPlainVariables, Model):
     # Saving
 
     def save_pretrained(self, folder: Location) -> None:
-        """Writes a checkpoint that `from_pretrained` and transformers on PyTorch both load. LoRA is merged."""
+        """Writes a checkpoint that `from_pretrained` and transformers on PyTorch both load.
+
+        `from_pretrained` gives the same model with its settings. LoRA is merged. The files of an earlier checkpoint
+        that would be read in its place are removed.
+
+        Args:
+            folder: A local folder, or any address of `tf.io.gfile`.
+        """
         with writing_checkpoint(folder, self._contents()) as new:
             self._write_more(new)
 
     def save_adapter(self, folder: Location, base: str | None = None) -> None:
-        """Writes the LoRA and the head as PEFT does. `base` names its base, if that isn't where it was loaded from."""
+        """Writes the LoRA adapters and the head as PEFT does.
+
+        Args:
+            folder: A local folder, or any address of `tf.io.gfile`.
+            base: The name of the base checkpoint. Pass it if the base has moved, or if it was a local folder and the
+                model comes from a `.keras` file.
+
+        Raises:
+            ValueError: If there are no adapters, or the base isn't known.
+        """
         with writing_adapter(folder, self._contents(), base) as new:
             self._write_more(new)
 
@@ -282,10 +339,12 @@ class TaskModel(TakesText, internals.SavesPlainVariables, Model):
     def _write_more(self, folder: Path) -> None:
         """Writes the files that the task has beyond those of transformers."""
 
-    def save_own_variables(self, store: Any) -> None:
+    def save_own_variables(self, store: Store) -> None:
+        """Writes its part of a weight file."""
         variables.save_by_name(self._head_weights.by_name(), store, self._meaning())
 
-    def load_own_variables(self, store: Any) -> None:
+    def load_own_variables(self, store: Store) -> None:
+        """Reads its part of a weight file."""
         variables.load_by_name(self, self._head_weights.by_name(), store, self._meaning())
 
     def _meaning(self) -> Json:
@@ -293,6 +352,7 @@ class TaskModel(TakesText, internals.SavesPlainVariables, Model):
         return {}
 
     def get_config(self) -> dict[str, Any]:
+        """Gives the config from which `from_config` makes the same object."""
         return {
             "name": self.name,
             "trainable": self.trainable,
@@ -306,6 +366,7 @@ class TaskModel(TakesText, internals.SavesPlainVariables, Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        """Makes the object from its config, which may be of an earlier format."""
         arguments = configs.migrated(config, cls.__name__)
         for name in ("encoder", "dtype"):
             arguments[name] = keras.saving.deserialize_keras_object(arguments.get(name), custom_objects)

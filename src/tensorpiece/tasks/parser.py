@@ -30,10 +30,15 @@ from tensorpiece.model.preprocessor import (
 )
 from tensorpiece.model.reading import Table, read_call_inputs
 from tensorpiece.networks.backbone import Tokens
+from tensorpiece.tokenizer.keywords import TokenizerOptions
 from tensorpiece.tokenizer.options import IGNORED_LABEL
 
 # Whatever options the tokenizer has, a model reads one row for each text.
-ONE_ROW_EACH = {"return_attention_mask": True, "return_overflowing_tokens": False, "is_split_into_words": False}
+ONE_ROW_EACH: TokenizerOptions = {
+    "return_attention_mask": True,
+    "return_overflowing_tokens": False,
+    "is_split_into_words": False,
+}
 # The inputs in which each example has a list of strings.
 _LIST_INPUTS = ("words", "roles")
 # Keys that some other library reads as inputs of the network.
@@ -232,7 +237,7 @@ class TaskParser(Preprocessor):
         if "input_ids" not in inputs:
             texts = [inputs[name] for name in self.all_text_keys if name in inputs]
             if ragged and tf.is_tensor(texts[0]):
-                outputs = self.tokenizer(*texts, **ONE_ROW_EACH, padding=False)
+                outputs = self.tokenizer(*texts, **ONE_ROW_EACH | {"padding": False})
                 return {name: outputs[name] for name in NETWORK_INPUTS if name in outputs}
             inputs = self.tokenizer(*texts, **ONE_ROW_EACH)
         return dense_tokens(inputs, self.tokenizer.pad_token_id)

@@ -110,33 +110,42 @@ def settings_config(kind: type[TaskModel], settings: Json) -> Json:
 
 def chosen_labels(pretrained: Pretrained, kind: type[TaskModel], labels: Any, options: dict[str, Any]) -> Labels:
     """From `labels`, or from transformers' `num_labels`, `id2label` and `label2id`, which it pops from `options`."""
-    count, id2label, label2id = (options.pop(name, None) for name in ("num_labels", "id2label", "label2id"))
+    count, named = _requested_labels(labels, options)
     stored = _stored_labels(pretrained.config) if has_head(pretrained, kind) else None
-    renamings = [_in_order(id2label, "id2label")] if id2label is not None else []
-    if label2id is not None:
-        renamings.append(_in_order({number: name for name, number in dict(label2id).items()}, "label2id"))
-    is_a_count = labels is not None and not hasattr(labels, "__iter__")
-    lists = [label_names(each) for each in ([] if labels is None or is_a_count else [labels]) + renamings]
-    counts = {len(label_names(each)[0]) for each in (count, labels if is_a_count else None) if each is not None}
-    counts |= {len(names) for names, _ in lists}
-    if len(counts) > 1 or any(names != lists[0][0] for names, _ in lists):
-        raise ValueError("`labels`, `num_labels`, `id2label` and `label2id` disagree. Give just one of them.")
-
-    if not lists:
-        if stored is not None and counts <= {len(stored)}:
+    if named is None:
+        if stored is not None and count in (None, len(stored)):
             return Labels(stored, bool(pretrained.config.get("integer_labels")), False)
-        if not counts:
+        if count is None:
             raise NoLabelsError(
                 'This checkpoint has no head for the task, and so no labels. Name yours: `labels=["bad", "good"]`.'
             )
-        return Labels(default_names(counts.pop()), False, True)
-    names, are_integers = lists[0]
+        return Labels(default_names(count), False, True)
+    names, are_integers = named
     if stored is None or len(names) != len(stored):
         return Labels(names, are_integers, True)
     # As in transformers, `id2label` renames a head's labels. So does `labels` for an adapter, which stores no names.
     renames = labels is None or (pretrained.adapter is not None and stored == default_names(len(stored)))
     moves_a_name = any(name in stored and name != old for name, old in zip(names, stored, strict=True))
     return Labels(names, are_integers, names != stored and (not renames or moves_a_name))
+
+
+def _requested_labels(labels: Any, options: dict[str, Any]) -> tuple[int | None, tuple[list[str], bool] | None]:
+    """The number of labels that the user asks for, and their names with whether those were integers."""
+    counts = [options.pop("num_labels", None)]
+    lists = []
+    if hasattr(labels, "__iter__"):
+        lists.append(labels)
+    else:
+        counts.append(labels)
+    if (id2label := options.pop("id2label", None)) is not None:
+        lists.append(_in_order(id2label, "id2label"))
+    if (label2id := options.pop("label2id", None)) is not None:
+        lists.append(_in_order({number: name for name, number in dict(label2id).items()}, "label2id"))
+    named = [label_names(each) for each in lists]
+    sizes = {len(label_names(count)[0]) for count in counts if count is not None} | {len(names) for names, _ in named}
+    if len(sizes) > 1 or any(names != named[0][0] for names, _ in named):
+        raise ValueError("`labels`, `num_labels`, `id2label` and `label2id` disagree. Give just one of them.")
+    return next(iter(sizes), None), next(iter(named), None)
 
 
 def _stored_labels(config: Json) -> list[str]:

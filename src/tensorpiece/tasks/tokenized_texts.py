@@ -1,7 +1,10 @@
 """Texts as the tasks see them before any truncation: all their tokens, with their characters and words."""
 
+from typing import Unpack
+
 import tensorflow as tf
 
+from tensorpiece.tokenizer.keywords import TokenizerOptions
 from tensorpiece.common.rows import (
     Rows,
     flatten,
@@ -33,7 +36,7 @@ _SCRIPTS_WITHOUT_SPACES = (
     (0x20000, 0x3FFFF),
 )
 # The options that give all tokens of each text, with no special tokens or padding, whatever the user has set.
-WHOLE_TEXTS = {
+WHOLE_TEXTS: TokenizerOptions = {
     "padding": False,
     "truncation": False,
     "add_special_tokens": False,
@@ -45,8 +48,8 @@ WHOLE_TEXTS = {
 }
 
 
-def token_ids(tokenizer: Tokenizer, texts: tf.Tensor, **options: bool) -> Rows:
-    fields = tokenizer(texts, **WHOLE_TEXTS, **options)
+def token_ids(tokenizer: Tokenizer, texts: tf.Tensor, **options: Unpack[TokenizerOptions]) -> Rows:
+    fields = tokenizer(texts, **WHOLE_TEXTS | options)
     _, splits = flatten(fields["input_ids"])
     return Rows({name: values.values for name, values in fields.items()}, splits)
 

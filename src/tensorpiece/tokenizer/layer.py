@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import json
 import os
-from typing import Any, Self
+from typing import Any, Self, Unpack, cast
 
 import keras
 import numpy as np
@@ -18,7 +18,9 @@ from tensorpiece.common.graph import plain_python
 from tensorpiece.common.layer import KERAS_CALL_ARGUMENTS, LAYER_ARGUMENTS, chosen_output
 from tensorpiece.common.staging import staged
 from tensorpiece.common.strings import as_strings, declares_texts_per_row
+from tensorpiece.common.types import AnyTensor, NumberLike, TextLike
 from tensorpiece.tokenizer.encoding import SAMPLE_MAPPING, Outputs
+from tensorpiece.tokenizer.keywords import CallKeywords, CopyKeywords, PretrainedKeywords, VocabularyKeywords
 from tensorpiece.tokenizer.loading.loaded import Loaded
 from tensorpiece.tokenizer.options import OPTION_NAMES, Options, require_pad_token
 from tensorpiece.tokenizer.portable.text_bytes import TextBytes
@@ -34,12 +36,21 @@ EXPORTED_OPTIONS = "tensorpiece_options"
 class Tokenizer(SpecLayer):
     """Tokenizes strings inside the graph, with the ids of `transformers.AutoTokenizer`.
 
-    Make one with `from_pretrained`, `from_tokenizer`, `from_vocab` or `from_corpus`. Each takes the options that
-    docs/api.md lists, and a call can override them.
+    Make one with `from_pretrained`, `from_tokenizer`, `from_vocab` or `from_corpus`. Each takes
+    [`TokenizerOptions`][tensorpiece.TokenizerOptions], which a call can override, and Keras's `name`. Each also takes
+    `output`, such as `"input_ids"`, which makes the layer return that one tensor in place of a dict. A subclass passes
+    `*args, **kwargs` on to `__init__`, and gets its own named arguments from these constructors.
 
-    >>> tokenizer = Tokenizer.from_pretrained("google-bert/bert-base-uncased")
-    >>> tokenizer("Hello world")["input_ids"].numpy().tolist()
-    [101, 7592, 2088, 102]
+    The layer sets no Keras mask, so embed its output with `TokenEmbedding`, which does. In any Keras model, it saves a
+    digest of its vocabulary with the weights, and `load_weights` refuses a file that has another one.
+
+    `pad_token_id`, `unk_token_id`, `cls_token_id`, `sep_token_id`, `mask_token_id`, `bos_token_id` and `eos_token_id`
+    are the ids of its special tokens. Each is None if there is no such token.
+
+    Examples:
+        >>> tokenizer = tp.Tokenizer.from_pretrained("google-bert/bert-base-uncased")
+        >>> tokenizer("Hello world")["input_ids"].numpy().tolist()
+        [101, 7592, 2088, 102]
     """
 
     def __init__(self, definition: Definition | None = None, *, output: str | None = None, **kwargs: Any) -> None:
@@ -50,35 +61,93 @@ class Tokenizer(SpecLayer):
         self._output_name = None if output is None else one_of("output", output, self._options.output_names())
 
     @classmethod
-    def from_pretrained(cls, name_or_folder: str | os.PathLike[str], **options: Any) -> Self:
-        """Loads a checkpoint's tokenizer, or a `tokenizer.json`. It takes Hub arguments such as `revision`."""
+    def from_pretrained(cls, name_or_folder: str | os.PathLike[str], **options: Unpack[PretrainedKeywords]) -> Self:
+        """Loads the tokenizer of a checkpoint.
+
+        Args:
+            name_or_folder: A checkpoint on the Hub or on disk, or a `tokenizer.json`.
+            **options: [`TokenizerOptions`][tensorpiece.TokenizerOptions]. The Hub's arguments, such as `revision`,
+                `cache_dir`, `token`, `subfolder` and `local_files_only`. Overrides as in transformers, such as
+                `do_lower_case`, `add_prefix_space`, `add_bos_token`, `add_eos_token`, `legacy`, `fix_mistral_regex` and
+                `pad_token`.
+
+        Returns:
+            A `Tokenizer`.
+
+        Raises:
+            ValueError: If the tokenizer has a component that can't be reproduced. The error names it.
+        """
         from tensorpiece.tokenizer.loading import sources
 
-        refuse_unknown(options, (*OPTION_NAMES, *cls._layer_arguments(), *sources.PRETRAINED_ARGUMENTS))
-        arguments = pop_arguments(options, sources.PRETRAINED_ARGUMENTS)
-        return cls._from_loaded(sources.read_pretrained(name_or_folder, arguments), options)
+        keywords: dict[str, Any] = dict(options)
+        refuse_unknown(keywords, (*OPTION_NAMES, *cls._layer_arguments(), *sources.PRETRAINED_ARGUMENTS))
+        arguments = pop_arguments(keywords, sources.PRETRAINED_ARGUMENTS)
+        return cls._from_loaded(sources.read_pretrained(name_or_folder, arguments), keywords)
 
     @classmethod
-    def from_tokenizer(cls, transformers_tokenizer: Any, **options: Any) -> Self:
-        """Copies a transformers tokenizer or a `tokenizers.Tokenizer` as it is now, with its added tokens."""
+    def from_tokenizer(cls, transformers_tokenizer: Any, **options: Unpack[CopyKeywords]) -> Self:
+        """Copies another library's tokenizer as it is now, with its added tokens.
+
+        Args:
+            transformers_tokenizer: A tokenizer of transformers, or a `tokenizers.Tokenizer`.
+            **options: [`TokenizerOptions`][tensorpiece.TokenizerOptions], and special tokens such as `pad_token`.
+
+        Returns:
+            A `Tokenizer`.
+
+        Raises:
+            ValueError: If the tokenizer has a component that can't be reproduced. The error names it.
+        """
         from tensorpiece.tokenizer.loading.reference import ROLE_ARGUMENTS, read_reference
 
-        refuse_unknown(options, (*OPTION_NAMES, *cls._layer_arguments(), *ROLE_ARGUMENTS))
-        return cls._from_loaded(read_reference(transformers_tokenizer, pop_arguments(options, ROLE_ARGUMENTS)), options)
+        keywords: dict[str, Any] = dict(options)
+        refuse_unknown(keywords, (*OPTION_NAMES, *cls._layer_arguments(), *ROLE_ARGUMENTS))
+        return cls._from_loaded(
+            read_reference(transformers_tokenizer, pop_arguments(keywords, ROLE_ARGUMENTS)), keywords
+        )
 
     @classmethod
-    def from_vocab(cls, path_or_tokens: Any, lowercase: bool = True, **options: Any) -> Self:
-        """Makes a BERT tokenizer from a `vocab.txt` or a list of tokens. An id is a line number."""
+    def from_vocab(cls, path_or_tokens: Any, lowercase: bool = True, **options: Unpack[VocabularyKeywords]) -> Self:
+        """Makes a BERT tokenizer from a vocabulary.
+
+        In a `vocab.txt`, an id is a line number. Blank lines count, and of two equal lines the later one is used.
+
+        Args:
+            path_or_tokens: A `vocab.txt`, a list of tokens, or a dict from each token to its id.
+            lowercase: Whether texts are lowercased.
+            **options: [`TokenizerOptions`][tensorpiece.TokenizerOptions], `strip_accents` and `tokenize_chinese_chars`.
+                The special tokens `unk_token`, `cls_token`, `sep_token`, `pad_token` and `mask_token`, of which one
+                that is None is left out. `extra_special_tokens` is a list of markers such as `"[start]"`, which get ids
+                and are never split.
+
+        Returns:
+            A `Tokenizer`.
+
+        Raises:
+            ValueError: If the vocabulary lacks a special token that is needed.
+
+        Examples:
+            >>> tokenizer = tp.Tokenizer.from_vocab(["[PAD]", "[UNK]", "tea", "##s"], cls_token=None, sep_token=None)
+            >>> tokenizer("Teas")["input_ids"].numpy().tolist()
+            [2, 3]
+        """
         from tensorpiece.tokenizer.loading import sources
 
-        refuse_unknown(options, (*OPTION_NAMES, *cls._layer_arguments(), *sources.VOCABULARY_ARGUMENTS))
-        arguments = pop_arguments(options, sources.VOCABULARY_ARGUMENTS)
-        needed = ["unk_token", *["cls_token", "sep_token"] * (options.get("add_special_tokens") is not False)]
-        return cls._from_loaded(sources.read_bare_vocabulary(path_or_tokens, lowercase, arguments, needed), options)
+        keywords: dict[str, Any] = dict(options)
+        refuse_unknown(keywords, (*OPTION_NAMES, *cls._layer_arguments(), *sources.VOCABULARY_ARGUMENTS))
+        arguments = pop_arguments(keywords, sources.VOCABULARY_ARGUMENTS)
+        needed = ["unk_token"]
+        if keywords.get("add_special_tokens") is not False:
+            needed += ["cls_token", "sep_token"]
+        return cls._from_loaded(sources.read_bare_vocabulary(path_or_tokens, lowercase, arguments, needed), keywords)
 
     @classmethod
     def from_corpus(
-        cls, texts_or_dataset: Any, vocab_size: int = 30522, lowercase: bool = True, **options: Any
+        cls,
+        texts_or_dataset: Any,
+        vocab_size: int = 30522,
+        lowercase: bool = True,
+        **options: Unpack[VocabularyKeywords],
     ) -> Self:
         """Trains a BERT vocabulary. The same texts give the same ids, in any order and in any process.
 
@@ -86,16 +155,20 @@ class Tokenizer(SpecLayer):
             texts_or_dataset: Any iterable of texts, or a `tf.data.Dataset` of them. It is read once, as a stream.
             vocab_size: The most tokens, special ones included.
             lowercase: Whether texts are lowercased.
-            **options: Those of `from_vocab`. `extra_special_tokens`, such as `["[start]"]`, get the ids after BERT's.
+            **options: Those of `from_vocab`. `extra_special_tokens` get the ids after BERT's special tokens.
+
+        Returns:
+            A `Tokenizer`.
 
         Raises:
             ValueError: If the corpus has no words, or more characters than `vocab_size` has room for.
         """
         from tensorpiece.tokenizer.loading import sources, training
 
-        refuse_unknown(options, (*OPTION_NAMES, *cls._layer_arguments(), *sources.VOCABULARY_ARGUMENTS))
-        vocabulary = training.trained_vocabulary(texts_or_dataset, vocab_size, lowercase, options)
-        return cls.from_vocab(vocabulary, lowercase, **options)
+        keywords: dict[str, Any] = dict(options)
+        refuse_unknown(keywords, (*OPTION_NAMES, *cls._layer_arguments(), *sources.VOCABULARY_ARGUMENTS))
+        vocabulary = training.trained_vocabulary(texts_or_dataset, vocab_size, lowercase, keywords)
+        return cls.from_vocab(vocabulary, lowercase, **keywords)
 
     @classmethod
     def _layer_arguments(cls) -> tuple[str, ...]:
@@ -113,25 +186,68 @@ class Tokenizer(SpecLayer):
         return cls(Definition(loaded.spec, options), **layer_arguments)
 
     @plain_python
-    def __call__(self, text: Any = None, text_pair: Any = None, *, text_target: Any = None, **options: Any) -> Any:
-        """Tokenizes texts or pairs.
+    def __call__(
+        self,
+        text: TextLike | None = None,
+        text_pair: TextLike | None = None,
+        *,
+        text_target: TextLike | None = None,
+        **options: Unpack[CallKeywords],
+    ) -> Any:
+        """Tokenizes texts, or pairs of texts.
+
+        | Input shape | Output shape |
+        |---|---|
+        | `[]` | `[length]` |
+        | `[batch]` or `[batch, 1]` | `[batch, length]` |
+        | `[batch, choices]`, and so on | `[batch, choices, length]` |
+        | `[..., words]` with `is_split_into_words` | `[..., length]` |
+        | Any, with `return_overflowing_tokens` | `[windows, length]` |
+
+        The static shape decides, since a graph's rank can't depend on its data. A `[None, None]` signature means
+        `[batch, choices]`, so it gives `[batch, 1, length]` even if each row has one text. Declare `[None, 1]` or
+        `[None]`. A list of tuples is read as choices too, where transformers reads it as pairs. Pass pairs as two
+        arguments.
+
+        Args:
+            text: A `str`, `bytes`, list, NumPy array, pandas Series, string tensor or `keras.Input`. A tensor may be
+                sparse or ragged, as `tf.io.parse_example` gives it. Invalid UTF-8 is read as `bytes.decode("utf-8",
+                "replace")` reads it.
+            text_pair: The second text of each pair. An empty one still makes a pair.
+            text_target: Targets, which are added as `labels` and padded with -100. Given alone, they come back as
+                `input_ids`, as in transformers.
+            **options: [`TokenizerOptions`][tensorpiece.TokenizerOptions] and `output`, for this call.
 
         Returns:
-            A dict of int32 tensors, each with the shape of the input plus `[length]`. `text_target` adds
-            `labels`; alone, it is tokenized as `text` is, but to `max_target_length`. With `output`, that one tensor.
+            A dict of int32 tensors with the shapes above: `input_ids`, and those that the options add. With `output`,
+            it is that one tensor.
+
+        Raises:
+            TypeError: If an input doesn't hold strings.
+            ValueError: If the options contradict each other, or a batch needs a pad token that the tokenizer lacks.
+            tf.errors.InvalidArgumentError: If a text is over one of the limits on bytes.
+
+        Examples:
+            >>> pair = tp.Tokenizer.from_pretrained("google-bert/bert-base-uncased")("Who?", "Ada did")
+            >>> {name: values.numpy().tolist() for name, values in pair.items()}
+            {'input_ids': [101, 2040, 1029, 102, 15262, 2106, 102],
+             'token_type_ids': [0, 0, 0, 0, 1, 1, 1],
+             'attention_mask': [1, 1, 1, 1, 1, 1, 1]}
         """
-        pop_arguments(options, KERAS_CALL_ARGUMENTS)
-        call_arguments = pop_arguments(options, ("output", "keeps_row_axis"))
-        resolved = self._options.updated(options) if options else self._options
+        given_options: dict[str, Any] = dict(options)
+        pop_arguments(given_options, KERAS_CALL_ARGUMENTS)
+        call_arguments = pop_arguments(given_options, ("output", "keeps_row_axis"))
+        resolved = self._options.updated(given_options) if given_options else self._options
         if isinstance(text, TextBytes):
             if text_target is not None:
                 raise not_portable("`text_target`")
-            outputs = self._runner.portable.encode(resolved, [each for each in (text, text_pair) if each is not None])
+            texts = [text] if text_pair is None else [text, cast(TextBytes, text_pair)]
+            outputs = self._runner.portable.encode(resolved, texts)
             return chosen_output(outputs, call_arguments.get("output") or self._output_name)
         if text is None and text_pair is None and text_target is not None:
             text = text_target
             text_target = None
-            options["max_length"] = resolved.for_targets().max_length
+            given_options["max_length"] = resolved.for_targets().max_length
         if text is None:
             raise TypeError("`text` must hold strings. Received None.")
         inputs = {
@@ -140,22 +256,25 @@ class Tokenizer(SpecLayer):
         }
         given = {name: value for name, value in inputs.items() if value is not None}
         # Keras saves the arguments of a call with the model, so they are passed on as plain values.
-        options = {name: value.item() if isinstance(value, np.generic) else value for name, value in options.items()}
+        given_options = {
+            name: value.item() if isinstance(value, np.generic) else value for name, value in given_options.items()
+        }
         if declares_texts_per_row(text) and not (resolved.is_split_into_words or resolved.return_overflowing_tokens):
             call_arguments["keeps_row_axis"] = True
         text = as_strings("text", text, resolved.is_split_into_words)
-        return super().__call__(text, **given, **call_arguments, **options)
+        return super().__call__(text, **given, **call_arguments, **given_options)
 
     @plain_python
     def call(
         self,
-        text: Any,
-        text_pair: Any = None,
-        text_target: Any = None,
+        text: AnyTensor,
+        text_pair: AnyTensor | None = None,
+        text_target: AnyTensor | None = None,
         output: str | None = None,
         keeps_row_axis: bool = False,
         **options: Any,
     ) -> Any:
+        """Keras runs this in a call, once the arguments are tensors."""
         outputs = self._encode(*self._resolve(text, text_pair, text_target, options))
         if keeps_row_axis and text.shape[1:] == [1]:
             outputs = {name: tf.expand_dims(values, 1) for name, values in outputs.items()}
@@ -163,13 +282,14 @@ class Tokenizer(SpecLayer):
 
     def compute_output_spec(
         self,
-        text: Any,
-        text_pair: Any = None,
-        text_target: Any = None,
+        text: AnyTensor,
+        text_pair: AnyTensor | None = None,
+        text_target: AnyTensor | None = None,
         output: str | None = None,
         keeps_row_axis: bool = False,
         **options: Any,
     ) -> Any:
+        """Gives the outputs' shapes and types, for a Functional model."""
         resolved, inputs = self._resolve(text, text_pair, text_target, options)
         outputs = {
             name: keras.KerasTensor(tuple(shape), "int32", ragged=not resolved.padding and name != SAMPLE_MAPPING)
@@ -178,7 +298,7 @@ class Tokenizer(SpecLayer):
         return chosen_output(outputs, output or self._output_name)
 
     def _resolve(
-        self, text: Any, text_pair: Any, text_target: Any, changes: dict[str, Any]
+        self, text: AnyTensor, text_pair: AnyTensor, text_target: AnyTensor, changes: dict[str, Any]
     ) -> tuple[Options, dict[str, Any]]:
         options = self._options.updated(changes) if changes else self._options
         options.check_multiple()
@@ -186,29 +306,64 @@ class Tokenizer(SpecLayer):
         return options, {name: value for name, value in inputs.items() if value is not None}
 
     @plain_python
-    def decode(self, ids: Any, skip_special_tokens: bool = False) -> tf.Tensor:
-        """Turns `[..., length]` ids, dense or ragged, into `[...]` strings. Ids such as -100 are left out."""
+    def decode(self, ids: NumberLike, skip_special_tokens: bool = False) -> tf.Tensor:
+        """Turns ids into strings, inside the graph.
+
+        Args:
+            ids: `[..., length]` integers, dense or ragged. An id that has no token, such as -100, is left out.
+            skip_special_tokens: Whether to leave out `[CLS]`, padding and their like.
+
+        Returns:
+            A string tensor of shape `[...]`.
+
+        Raises:
+            TypeError: If `ids` doesn't hold integers.
+        """
         ids = as_tensor(ids)
         if not ids.dtype.is_integer:
             raise TypeError(f"`decode` takes integer ids. Received {ids.dtype.name}. For logits, take `argmax`.")
         return self._runner.decode(ids, bool(skip_special_tokens))
 
     def get_vocab(self) -> dict[str, int]:
-        """Each token's id, added tokens included."""
+        """Returns a dict from each token to its id, added tokens included."""
         return dict(self._runner.token_table.ids)
 
     @plain_python
-    def convert_ids_to_tokens(self, ids: Any) -> Any:
-        """A tensor for a tensor, also in a graph, and otherwise strings. An id with no token gives "" or None."""
+    def convert_ids_to_tokens(self, ids: NumberLike) -> Any:
+        """Looks up each id's token.
+
+        Args:
+            ids: An integer, lists of integers, or a tensor, also in a graph.
+
+        Returns:
+            Tokens in the shape of `ids`: a tensor for a tensor, and otherwise Python values. An id that has no token
+            gives None, or `""` in a tensor.
+        """
         return self._runner.token_table.to_tokens(ids)
 
     @plain_python
     def convert_tokens_to_ids(self, tokens: Any) -> Any:
-        """The reverse. A token that isn't in the vocabulary gives the unknown token's id, or else -1 or None."""
+        """Looks up each token's id.
+
+        Args:
+            tokens: A string, lists of strings, or a tensor, also in a graph.
+
+        Returns:
+            Ids in the shape of `tokens`: a tensor for a tensor, and otherwise Python values. A token that isn't in the
+            vocabulary gives the unknown token's id. If there is none, it gives None, or -1 in a tensor.
+        """
         return self._runner.token_table.to_ids(tokens)
 
     def save_pretrained(self, folder: Location) -> None:
-        """Writes the files from which `AutoTokenizer` and `from_pretrained` give the same ids."""
+        """Writes files from which `AutoTokenizer` gives the same ids. `from_pretrained` also gets the options back.
+
+        Args:
+            folder: A local folder, or any address of `tf.io.gfile`.
+
+        Raises:
+            ValueError: If the tokenizer comes from a stored file of format 3 or earlier, which lacks some of what is
+                needed.
+        """
         from tensorpiece.tokenizer.loading import writing
 
         with staged(folder, "tokenizer_config.json", writing.STALE_TOKENIZER_FILES) as new:
@@ -226,9 +381,20 @@ class Tokenizer(SpecLayer):
         verbose: bool | None = None,
         filepath: Location | None = None,
     ) -> None:
-        """Writes a SavedModel whose `serving_default` takes a string vector `text`, and with `pairs` a second.
+        """Writes the tokenizer alone, as a SavedModel that takes a string vector named `text`.
 
-        With `portable=True` it needs no TF Text. With `format="onnx"` or `"litert"` it is one file that takes bytes.
+        Args:
+            path: The folder or the file to write, as in [`Model.export`][tensorpiece.Model.export].
+            pairs: Whether it takes a second vector, named `text_pair`.
+            format: As in `Model.export`.
+            portable: As in `Model.export`.
+            warmup: As in `Model.export`.
+            default_signature: As in `Model.export`.
+            verbose: As in `Model.export`.
+            filepath: As in `Model.export`.
+
+        Raises:
+            ValueError: If the tokenizer doesn't pad, or if the format can't hold one of its components.
         """
         destination = exporting.destination(path, filepath, format, portable, warmup, default_signature, verbose)
         if not self._options.padding:

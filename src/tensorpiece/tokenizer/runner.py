@@ -83,7 +83,7 @@ class Runner:
     def _try_plainly(
         self, settings: tuple[Any, ...], types: tuple[Any, ...], tensors: tuple[Any, ...]
     ) -> Outputs | None:
-        """Most of a trace is for large batches and rare texts. Until one comes, a trace without all that will do."""
+        """Traces the fast path first, and the code for large batches and rare texts when a batch needs it."""
         options = settings[0]
         size = sum(
             int(tf.strings.length(getattr(texts, "flat_values", texts)).numpy().view("u4").sum())

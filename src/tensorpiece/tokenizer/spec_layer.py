@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tensorpiece.common.layer import TakesText, VersionedLayer
+from tensorpiece.common.types import Store
 from tensorpiece.tokenizer import stored_specs
 from tensorpiece.tokenizer.encoding import Outputs
 from tensorpiece.tokenizer.options import Options
@@ -58,17 +59,19 @@ class SpecLayer(TakesText, VersionedLayer):
 
     @property
     def max_length(self) -> int | None:
+        """The most tokens in a row, or None if there is no limit."""
         return self._options.max_length
 
     def _encode(self, options: Options, inputs: dict[str, Any]) -> Outputs:
         probe = active_probe()
         return self._runner.encode(options, inputs) if probe is None else probe.encode(self._runner, options, inputs)
 
-    def save_own_variables(self, store: Any) -> None:
+    def save_own_variables(self, store: Store) -> None:
+        """Writes its part of a weight file."""
         super().save_own_variables(store)
         store[_DIGEST] = np.frombuffer(vocabulary_digest(self._spec).encode(), np.uint8)
 
-    def load_own_variables(self, store: Any) -> None:
+    def load_own_variables(self, store: Store) -> None:
         """Refuses weights that were trained on other ids. Files before format 5 have no digest."""
         stored = {name: store[name] for name in list(store.keys())}
         digest = stored.pop(_DIGEST, None)

@@ -51,7 +51,11 @@ def build(kind: Any, value: Any) -> Any:
     if kind in KINDS:
         value = dict(value)
         kind = {known.__name__: known for known in KINDS[kind]}[value.pop("kind")]
-    stored_as: Any = list if origin is tuple else dict if origin or dataclasses.is_dataclass(kind) else kind
+    stored_as = kind
+    if origin is tuple:
+        stored_as = list
+    elif origin or dataclasses.is_dataclass(kind):
+        stored_as = dict
     if type(value) is not stored_as:
         raise TypeError(f"expected {stored_as.__name__}, found {type(value).__name__}")
     if origin is dict:

@@ -1,6 +1,6 @@
 """The `QuestionAnswerer` model."""
 
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import keras
 import tensorflow as tf
@@ -9,6 +9,8 @@ from tensorpiece.checkpoints.pretrained import Pretrained
 from tensorpiece.common.arguments import one_of
 from tensorpiece.common.files import Location
 from tensorpiece.common.rows import Rows, gather
+from tensorpiece.common.types import TextLike
+from tensorpiece.encoder.keywords import NetworkKeywords
 from tensorpiece.encoder.layer import Encoder
 from tensorpiece.model.datasets import BATCH_SIZE
 from tensorpiece.networks.heads import ANSWER
@@ -28,9 +30,10 @@ from tensorpiece.tokenizer.layer import recorded_options
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
 class QuestionAnswerer(TaskModel):
-    """The span of a context that answers a question. `infer` and the export give `answer`, `start`, `end` and `score`.
+    """Finds the span of a context that answers a question.
 
-    Calling it gives `[..., length, 2]` logits: that the answer starts at each token, and that it ends there.
+    It trains on `(question, context, answer, answer_start)`, or on ids with `start_positions` and `end_positions`. A
+    call gives `[..., length, 2]` logits: that the answer starts at each token, and that it ends there.
     """
 
     task = ANSWER
@@ -44,22 +47,44 @@ class QuestionAnswerer(TaskModel):
         self._add_head(2, read)
 
     @classmethod
-    def from_pretrained(cls, name_or_folder: Location, **options: Any) -> Self:
-        """Loads a checkpoint with its head. `options` are those of `Encoder.from_pretrained`."""
-        return stored_heads.load_model(cls, Pretrained(name_or_folder, options), options, {})
+    def from_pretrained(cls, name_or_folder: Location, **options: Unpack[NetworkKeywords]) -> Self:
+        """Loads a checkpoint with its head. It warns if the head is new.
+
+        Args:
+            name_or_folder: A checkpoint on the Hub or on disk, or at any address of `tf.io.gfile`.
+            **options: Those of [`Encoder.from_pretrained`][tensorpiece.Encoder.from_pretrained].
+
+        Returns:
+            A `QuestionAnswerer`.
+
+        Raises:
+            ValueError: If a weight is missing or misshapen, or the checkpoint has a setting that isn't implemented. The
+                error names it.
+        """
+        keywords: dict[str, Any] = dict(options)
+        return stored_heads.load_model(cls, Pretrained(name_or_folder, keywords), keywords, {})
 
     def infer(
         self,
-        question: Any,
-        context: Any = None,
+        question: TextLike,
+        context: TextLike | None = None,
         *,
         handle_impossible_answer: bool = False,
         batch_size: int = BATCH_SIZE,
         jit_compile: bool | None = None,
     ) -> Answers:
-        """The answers, as NumPy arrays in the inputs' order. One question goes with many contexts, or the reverse.
+        """Answers questions, in their order.
 
-        With `handle_impossible_answer`, the answer is "" where the model finds it likelier that there is none.
+        Args:
+            question: One question, or many. One question may go with many contexts.
+            context: One context, or many. One context may go with many questions.
+            handle_impossible_answer: Whether the answer is `""` where the model finds it likelier that there is none.
+            batch_size: The most rows that the network reads at once.
+            jit_compile: Whether to compile the network with XLA. By default only a model in int8 is compiled.
+
+        Returns:
+            A dict of NumPy arrays, or of tensors inside a graph. `answer`, `start`, `end` and `score` are `[batch]`.
+            `start` and `end` count the context's characters. For a single text there is no batch axis.
         """
         texts = texts_to_infer(self._parser, question=question, context=context)
         return self._server.infer(self._asking(handle_impossible_answer, jit_compile), texts, batch_size)
@@ -80,6 +105,20 @@ class QuestionAnswerer(TaskModel):
         """Writes a SavedModel that takes `question` and `context`, and gives what `infer` does.
 
         ONNX and LiteRT give no `answer`. It is the characters of the context from `start` to `end`.
+
+        Args:
+            path: The folder or the file to write, as in [`Model.export`][tensorpiece.Model.export].
+            handle_impossible_answer: As in `infer`.
+            jit_compile: As in `infer`.
+            format: As in `Model.export`.
+            portable: As in `Model.export`.
+            warmup: As in `Model.export`.
+            default_signature: As in `Model.export`.
+            verbose: As in `Model.export`.
+            filepath: As in `Model.export`.
+
+        Raises:
+            ValueError: If the format can't hold this model. The error names the part that it can't hold.
         """
         destination = self._destination(path, filepath, format, portable, warmup, default_signature, verbose)
         request = self._asking(handle_impossible_answer, destination.compiles(jit_compile))

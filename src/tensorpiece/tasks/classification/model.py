@@ -4,7 +4,7 @@ import dataclasses
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import keras
 import tensorflow as tf
@@ -15,6 +15,8 @@ from tensorpiece.checkpoints.pretrained import Pretrained
 from tensorpiece.checkpoints.sentence_modules import CrossEncoder
 from tensorpiece.common.arguments import one_of, optional_integer
 from tensorpiece.common.files import Location
+from tensorpiece.common.types import TextLike
+from tensorpiece.encoder.keywords import ClassifierKeywords
 from tensorpiece.encoder.layer import Encoder
 from tensorpiece.model.datasets import BATCH_SIZE
 from tensorpiece.networks.backbone import Mode, Tokens
@@ -38,9 +40,14 @@ _NAMES_OF_IDS = {"label": "label_id", "labels": "label_ids"}
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
 class TextClassifier(TaskModel):
-    """A label for each text or pair. `infer` and the export give `label`, `score` and `logits`.
+    """Gives each text, or each pair of texts, a label.
 
-    The score is the top label's probability. Under regression it is the number itself.
+    It trains on `(text, label)` or `((text, text_pair), label)`. A call gives `[..., labels]` logits.
+
+    Examples:
+        >>> model = tp.TextClassifier.from_pretrained("google/bert_uncased_L-2_H-128_A-2", labels=["bad", "good"])
+        >>> model.infer(["Loved it", "Never again", "Fine"])["logits"].shape
+        (3, 2)
     """
 
     task = SEQUENCE
@@ -70,18 +77,36 @@ class TextClassifier(TaskModel):
 
     @classmethod
     def from_pretrained(
-        cls, name_or_folder: Location, labels: Any = None, problem_type: str | None = None, **options: Any
+        cls,
+        name_or_folder: Location,
+        labels: Any = None,
+        problem_type: str | None = None,
+        **options: Unpack[ClassifierKeywords],
     ) -> Self:
-        """Loads a checkpoint with its head and labels. Other `labels` get a new head.
+        """Loads a checkpoint with its head. It warns if the head is new.
 
-        `problem_type` is "single_label_classification", "multi_label_classification" or "regression". `options` are
-        those of `Encoder.from_pretrained`, and transformers' `num_labels`, `id2label` and `label2id`.
+        Args:
+            name_or_folder: A checkpoint on the Hub or on disk, or at any address of `tf.io.gfile`.
+            labels: The names of the labels, their integers, or their number. By default they are the checkpoint's.
+                Others get a new output layer.
+            problem_type: `"single_label_classification"`, `"multi_label_classification"` or `"regression"`. By default
+                it is the checkpoint's.
+            **options: Those of [`Encoder.from_pretrained`][tensorpiece.Encoder.from_pretrained]. Also transformers'
+                `num_labels`, `id2label` and `label2id`. An `id2label` of the checkpoint's size only renames its labels.
+
+        Returns:
+            A `TextClassifier`.
+
+        Raises:
+            ValueError: If a weight is missing or misshapen, or the checkpoint has a setting that isn't implemented. The
+                error names it.
         """
-        pretrained = Pretrained(name_or_folder, options)
-        names_labels = labels is not None or options.keys() & {"num_labels", "id2label", "label2id"}
+        keywords: dict[str, Any] = dict(options)
+        pretrained = Pretrained(name_or_folder, keywords)
+        names_labels = labels is not None or keywords.keys() & {"num_labels", "id2label", "label2id"}
         if problem_type == REGRESSION and not names_labels and not stored_heads.has_head(pretrained, cls):
             labels = ["score"]
-        chosen = stored_heads.chosen_labels(pretrained, cls, labels, options)
+        chosen = stored_heads.chosen_labels(pretrained, cls, labels, keywords)
         own: dict[str, Any] = {"labels": chosen.names, "integer_labels": chosen.are_integers}
         if chosen.need_new_layer:
             own["problem_type"] = problem_type or (REGRESSION if len(chosen.names) == 1 else None)
@@ -91,24 +116,35 @@ class TextClassifier(TaskModel):
                 if problem_type is not None:  # The user has said what the scores are.
                     cross_encoder.activation = None
                 own["cross_encoder"] = dataclasses.asdict(cross_encoder)
-        return stored_heads.load_model(cls, pretrained, options, own, chosen.need_new_layer)
+        return stored_heads.load_model(cls, pretrained, keywords, own, chosen.need_new_layer)
 
     @property
     def labels(self) -> list[str]:
+        """The names of the labels, in the order of the logits."""
         return list(self._parser.classes.names)
 
     def infer(
         self,
-        text: Any,
-        text_pair: Any = None,
+        text: TextLike,
+        text_pair: TextLike | None = None,
         *,
         top_k: int | None = None,
         batch_size: int = BATCH_SIZE,
         jit_compile: bool | None = None,
     ) -> Answers:
-        """The answers for one text or many, as NumPy arrays in their order. A single text is paired with each of many.
+        """Classifies texts, in their order.
 
-        `top_k` adds the best `labels` and their `scores`, as `[batch, k]`.
+        Args:
+            text: One text, or many.
+            text_pair: The second text of each pair. A single text is paired with each of many.
+            top_k: Adds the best `labels` and their `scores`, each `[batch, top_k]`.
+            batch_size: The most rows that the network reads at once.
+            jit_compile: Whether to compile the network with XLA. By default only a model in int8 is compiled.
+
+        Returns:
+            A dict of NumPy arrays, or of tensors inside a graph. `label` and `score` are `[batch]`, and `logits` is
+            `[batch, labels]`. The score is the top label's probability, or under regression the number itself. For a
+            single text there is no batch axis.
         """
         texts = texts_to_infer(self._parser, text=text, text_pair=text_pair)
         request = self._request(texts.columns, jit_compile, top_k=optional_integer("top_k", top_k))
@@ -128,9 +164,24 @@ class TextClassifier(TaskModel):
         verbose: bool | None = None,
         filepath: Location | None = None,
     ) -> None:
-        """Writes a SavedModel that takes `text`, and with `pairs` also `text_pair`, and gives what `infer` does.
+        """Writes a SavedModel that takes `text`, and gives what `infer` does.
 
         In ONNX and LiteRT, `label_id` stands for `label`, and the file's metadata has the names as JSON in `labels`.
+
+        Args:
+            path: The folder or the file to write, as in [`Model.export`][tensorpiece.Model.export].
+            pairs: Whether it also takes `text_pair`. A model with one logit, such as a reranker, has no default.
+            top_k: As in `infer`.
+            jit_compile: As in `infer`.
+            format: As in `Model.export`.
+            portable: As in `Model.export`.
+            warmup: As in `Model.export`.
+            default_signature: As in `Model.export`.
+            verbose: As in `Model.export`.
+            filepath: As in `Model.export`.
+
+        Raises:
+            ValueError: If the format can't hold this model. The error names the part that it can't hold.
         """
         destination = self._destination(path, filepath, format, portable, warmup, default_signature, verbose)
         is_reranker = len(self.labels) == 1 and (self._stated_problem is None or self._cross_encoder is not None)

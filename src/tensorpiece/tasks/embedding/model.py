@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import keras
 import numpy as np
@@ -18,6 +18,8 @@ from tensorpiece.checkpoints.weights import StoredWeights
 from tensorpiece.checkpoints.writing import Contents, write_weights
 from tensorpiece.common.arguments import one_of
 from tensorpiece.common.files import Location
+from tensorpiece.common.types import TextLike
+from tensorpiece.encoder.keywords import NetworkKeywords
 from tensorpiece.encoder.layer import Encoder, contents_of, load_encoder
 from tensorpiece.model.datasets import BATCH_SIZE
 from tensorpiece.model.gradients import of_all_replicas
@@ -46,10 +48,15 @@ _DENSE_NAMES = WeightMap({"head.dense.{}": "linear"})
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
 class TextEmbedder(TaskModel):
-    """A vector for each text, as sentence-transformers gives it. `infer` and the export give `embedding`.
+    """Gives each text a vector, as sentence-transformers does.
 
-    It trains on pairs that belong together with in-batch negatives, as in MultipleNegativesRankingLoss, or on scored
-    pairs with the CoSENT loss.
+    It trains on `(anchor, positive)` and any negatives, as MultipleNegativesRankingLoss does, or on `((text,
+    text_pair), score)` with the CoSENT loss. A call gives `[..., width]` vectors.
+
+    Examples:
+        >>> model = tp.TextEmbedder.from_pretrained("google/bert_uncased_L-2_H-128_A-2")
+        >>> model.infer("Where is my parcel?")["embedding"].shape
+        (128,)
     """
 
     _is_portable = True
@@ -80,10 +87,30 @@ class TextEmbedder(TaskModel):
 
     @classmethod
     def from_pretrained(
-        cls, name_or_folder: Location, pooling: str | None = None, normalize: bool | None = None, **options: Any
+        cls,
+        name_or_folder: Location,
+        pooling: str | None = None,
+        normalize: bool | None = None,
+        **options: Unpack[NetworkKeywords],
     ) -> Self:
-        """Loads any checkpoint, and pools it as sentence-transformers does. `options` are the `Encoder`'s."""
-        pretrained = Pretrained(name_or_folder, options)
+        """Loads any checkpoint, and pools it as sentence-transformers does.
+
+        Args:
+            name_or_folder: A checkpoint on the Hub or on disk, or at any address of `tf.io.gfile`.
+            pooling: `"cls"`, `"mean"`, `"max"`, `"mean_sqrt_len_tokens"`, `"weightedmean"` or `"lasttoken"`. By default
+                it is the checkpoint's, or else the mean, or for a causal model the last token.
+            normalize: Whether the vectors have the length 1. By default it is the checkpoint's setting.
+            **options: Those of [`Encoder.from_pretrained`][tensorpiece.Encoder.from_pretrained].
+
+        Returns:
+            A `TextEmbedder`.
+
+        Raises:
+            ValueError: If a weight is missing or misshapen, or the checkpoint has a setting that isn't implemented. The
+                error names it.
+        """
+        keywords: dict[str, Any] = dict(options)
+        pretrained = Pretrained(name_or_folder, keywords)
         has_own_modules = pretrained.named is pretrained.base or pretrained.named.file("modules.json")
         checkpoint = pretrained.named if has_own_modules else pretrained.base
         recipe, length, folders = read_recipe(checkpoint)
@@ -98,11 +125,11 @@ class TextEmbedder(TaskModel):
                 recipe.steps.pop()
             if one_of("normalize", normalize, (True, False)):
                 recipe.steps.append({"kind": "Normalize"})
-        if length and options.get("max_length") is None and "tokenizer" not in options:
-            options["max_length"] = min(length, pretrained.network.max_positions)
-        arguments = stored_heads.model_arguments(options)
+        if length and keywords.get("max_length") is None and "tokenizer" not in keywords:
+            keywords["max_length"] = min(length, pretrained.network.max_positions)
+        arguments = stored_heads.model_arguments(keywords)
         read = reader_for(pretrained)
-        encoder = load_encoder(Encoder, pretrained, read, options, pretrained.has_pooler)
+        encoder = load_encoder(Encoder, pretrained, read, keywords, pretrained.has_pooler)
         dense = [
             WeightReader(StoredWeights().open(checkpoint, "", f"{folder}/"), _DENSE_NAMES)
             if pretrained.loads_weights
@@ -121,18 +148,31 @@ class TextEmbedder(TaskModel):
 
     @property
     def prompts(self) -> dict[str, str]:
+        """The checkpoint's prompts, by name."""
         return dict(self._recipe.prompts)
 
     def infer(
         self,
-        text: Any,
+        text: TextLike,
         *,
         prompt_name: str | None = None,
         prompt: str | None = None,
         batch_size: int = BATCH_SIZE,
         jit_compile: bool | None = None,
     ) -> Answers:
-        """The vectors of one text or many, in their order. Each text follows `prompt`, or the one of that name."""
+        """Embeds texts, in their order.
+
+        Args:
+            text: One text, or many.
+            prompt_name: The name of one of the model's `prompts`, to put before each text.
+            prompt: A text to put before each text.
+            batch_size: The most rows that the network reads at once.
+            jit_compile: Whether to compile the network with XLA. By default only a model in int8 is compiled.
+
+        Returns:
+            A dict of NumPy arrays, or of tensors inside a graph. `embedding` is `[batch, width]`. For a single text
+            there is no batch axis.
+        """
         texts = texts_to_infer(self._parser, text=text)
         settings = self._prompt_setting(prompt_name, prompt)
         return self._server.infer(self._request(self.input_names, jit_compile), texts, batch_size, settings)
@@ -151,7 +191,23 @@ class TextEmbedder(TaskModel):
         verbose: bool | None = None,
         filepath: Location | None = None,
     ) -> None:
-        """Writes a SavedModel that takes `text`, and gives what `infer` does with this prompt."""
+        """Writes a SavedModel that takes `text`, and gives what `infer` does.
+
+        Args:
+            path: The folder or the file to write, as in [`Model.export`][tensorpiece.Model.export].
+            prompt_name: As in `infer`.
+            prompt: As in `infer`.
+            jit_compile: As in `infer`.
+            format: As in `Model.export`.
+            portable: As in `Model.export`.
+            warmup: As in `Model.export`.
+            default_signature: As in `Model.export`.
+            verbose: As in `Model.export`.
+            filepath: As in `Model.export`.
+
+        Raises:
+            ValueError: If the format can't hold this model. The error names the part that it can't hold.
+        """
         destination = self._destination(path, filepath, format, portable, warmup, default_signature, verbose)
         prompt = self._prompt(prompt_name, prompt)
         request = self._request(self.input_names, destination.compiles(jit_compile), prompt=prompt)
@@ -175,6 +231,7 @@ class TextEmbedder(TaskModel):
         return {"prompt": np.array(prompt, object)} if prompt or self._prompt() else {}
 
     def call(self, inputs: Any, training: bool | None = None, keeps_row_axis: bool = False) -> Any:
+        """Keras runs this in a call, once the arguments are tensors."""
         embed = functools.partial(super().call, training=training, keeps_row_axis=keeps_row_axis)
         return tuple(map(embed, inputs)) if isinstance(inputs, tuple) else embed(inputs)
 

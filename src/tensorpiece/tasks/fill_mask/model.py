@@ -1,6 +1,6 @@
 """The `MaskedLM` model."""
 
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import keras
 import tensorflow as tf
@@ -8,6 +8,8 @@ import tensorflow as tf
 from tensorpiece.checkpoints.pretrained import Pretrained
 from tensorpiece.common.files import Location
 from tensorpiece.common.rows import gather, lengths_of
+from tensorpiece.common.types import TextLike
+from tensorpiece.encoder.keywords import NetworkKeywords
 from tensorpiece.encoder.layer import Encoder
 from tensorpiece.model.datasets import BATCH_SIZE
 from tensorpiece.networks.blocks.context import NO_DROPOUT
@@ -28,10 +30,10 @@ _LOGITS_AT_ONCE = 2**22
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
 class MaskedLM(TaskModel):
-    """Fills in masks. `infer` and the export give the five best `token_id`, `token` and `score` for a text's first.
+    """Guesses the tokens that masks hide.
 
-    `token_ids`, `tokens` and `scores` have those of each of its `count` masks. Where there is no mask, they are -1, ""
-    and 0. It trains on plain texts, which it masks afresh in each epoch.
+    It trains on ids, or on plain texts, which it masks afresh in each epoch. A call gives `[..., length, vocabulary]`
+    logits.
     """
 
     task = MASKED
@@ -44,12 +46,37 @@ class MaskedLM(TaskModel):
         self._add_head(None, read)
 
     @classmethod
-    def from_pretrained(cls, name_or_folder: Location, **options: Any) -> Self:
-        """Loads a checkpoint with its head. `options` are those of `Encoder.from_pretrained`."""
-        return stored_heads.load_model(cls, Pretrained(name_or_folder, options), options, {})
+    def from_pretrained(cls, name_or_folder: Location, **options: Unpack[NetworkKeywords]) -> Self:
+        """Loads a checkpoint with its head. It warns if the head is new.
 
-    def infer(self, text: Any, *, batch_size: int = BATCH_SIZE, jit_compile: bool | None = None) -> Answers:
-        """The guesses for the masks of one text or many, as NumPy arrays in their order."""
+        Args:
+            name_or_folder: A checkpoint on the Hub or on disk, or at any address of `tf.io.gfile`.
+            **options: Those of [`Encoder.from_pretrained`][tensorpiece.Encoder.from_pretrained].
+
+        Returns:
+            A `MaskedLM`.
+
+        Raises:
+            ValueError: If a weight is missing or misshapen, or the checkpoint has a setting that isn't implemented. The
+                error names it.
+        """
+        keywords: dict[str, Any] = dict(options)
+        return stored_heads.load_model(cls, Pretrained(name_or_folder, keywords), keywords, {})
+
+    def infer(self, text: TextLike, *, batch_size: int = BATCH_SIZE, jit_compile: bool | None = None) -> Answers:
+        """Gives five guesses for each mask.
+
+        Args:
+            text: One text, or many.
+            batch_size: The most rows that the network reads at once.
+            jit_compile: Whether to compile the network with XLA. By default only a model in int8 is compiled.
+
+        Returns:
+            A dict of NumPy arrays, or of tensors inside a graph. `token_id`, `token` and `score` are `[batch, 5]`, for
+            each text's first mask. `token_ids`, `tokens` and `scores` are `[batch, masks, 5]`, and `count` has each
+            text's number of masks. Where there is no mask, they are -1, `""` and 0. For a single text there is no batch
+            axis.
+        """
         return self._server.infer(self._filling(jit_compile), texts_to_infer(self._parser, text=text), batch_size)
 
     def export(  # type: ignore[override]
@@ -64,7 +91,21 @@ class MaskedLM(TaskModel):
         verbose: bool | None = None,
         filepath: Location | None = None,
     ) -> None:
-        """Writes a SavedModel that takes `text`, and gives what `infer` does."""
+        """Writes a SavedModel that takes `text`, and gives what `infer` does.
+
+        Args:
+            path: The folder or the file to write, as in [`Model.export`][tensorpiece.Model.export].
+            jit_compile: As in `infer`.
+            format: As in `Model.export`.
+            portable: As in `Model.export`.
+            warmup: As in `Model.export`.
+            default_signature: As in `Model.export`.
+            verbose: As in `Model.export`.
+            filepath: As in `Model.export`.
+
+        Raises:
+            ValueError: If the format can't hold this model. The error names the part that it can't hold.
+        """
         destination = self._destination(path, filepath, format, portable, warmup, default_signature, verbose)
         self._server.export(destination, self._filling(jit_compile))
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import keras
 import tensorflow as tf
@@ -12,6 +12,8 @@ from tensorpiece.common.arguments import one_of
 from tensorpiece.common.files import Location
 from tensorpiece.common.rows import flatten, gather, lengths_of, totals_before, true_indices
 from tensorpiece.common.strings import as_strings
+from tensorpiece.common.types import TextLike
+from tensorpiece.encoder.keywords import ClassifierKeywords
 from tensorpiece.encoder.layer import Encoder
 from tensorpiece.model.datasets import BATCH_SIZE
 from tensorpiece.networks.config import Json
@@ -33,9 +35,10 @@ from tensorpiece.tokenizer.sequence.padding import pad_rows, padded_width
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
 class TokenClassifier(TaskModel):
-    """Entities. `infer` and the export give `label`, `start`, `end`, `score` and `text` for each, and `count`.
+    """Tags words, and groups the tags into entities.
 
-    A word has the tag of its first piece. The tags' scheme, such as BIO or BIOES, says which words make one entity.
+    It trains on `(words, tags)`, or on ids with a label for each token. A call gives `[..., length, tags]` logits. A
+    word has the tag of its first piece. The tags' scheme, such as BIO or BIOES, says which words make one entity.
     """
 
     task = TOKEN
@@ -56,28 +59,56 @@ class TokenClassifier(TaskModel):
         self._add_head(len(labels), read)
 
     @classmethod
-    def from_pretrained(cls, name_or_folder: Location, labels: Any = None, **options: Any) -> Self:
-        """Loads a checkpoint with its head and tags. Other `labels` get a new head."""
-        pretrained = Pretrained(name_or_folder, options)
-        chosen = stored_heads.chosen_labels(pretrained, cls, labels, options)
+    def from_pretrained(
+        cls, name_or_folder: Location, labels: Any = None, **options: Unpack[ClassifierKeywords]
+    ) -> Self:
+        """Loads a checkpoint with its head. It warns if the head is new.
+
+        Args:
+            name_or_folder: A checkpoint on the Hub or on disk, or at any address of `tf.io.gfile`.
+            labels: The names of the labels, their integers, or their number. By default they are the checkpoint's.
+                Others get a new output layer.
+            **options: Those of [`Encoder.from_pretrained`][tensorpiece.Encoder.from_pretrained]. Also transformers'
+                `num_labels`, `id2label` and `label2id`. An `id2label` of the checkpoint's size only renames its labels.
+
+        Returns:
+            A `TokenClassifier`.
+
+        Raises:
+            ValueError: If a weight is missing or misshapen, or the checkpoint has a setting that isn't implemented. The
+                error names it.
+        """
+        keywords: dict[str, Any] = dict(options)
+        pretrained = Pretrained(name_or_folder, keywords)
+        chosen = stored_heads.chosen_labels(pretrained, cls, labels, keywords)
         own = {"labels": chosen.names, "integer_labels": chosen.are_integers}
-        return stored_heads.load_model(cls, pretrained, options, own, chosen.need_new_layer)
+        return stored_heads.load_model(cls, pretrained, keywords, own, chosen.need_new_layer)
 
     @property
     def labels(self) -> list[str]:
+        """The names of the labels, in the order of the logits."""
         return list(self._parser.classes.names)
 
     def infer(
         self,
-        text: Any,
+        text: TextLike,
         *,
         is_split_into_words: bool = False,
         batch_size: int = BATCH_SIZE,
         jit_compile: bool | None = None,
     ) -> Answers:
-        """The entities of one text or many, as NumPy arrays in their order.
+        """Finds the entities of texts, in their order.
 
-        With `is_split_into_words`, each text is a list of words, and `tags` has one tag for each of them.
+        Args:
+            text: One text, or many.
+            is_split_into_words: Whether each text is a list of words. It adds `tags`, which is `[batch, words]`.
+            batch_size: The most rows that the network reads at once.
+            jit_compile: Whether to compile the network with XLA. By default only a model in int8 is compiled.
+
+        Returns:
+            A dict of NumPy arrays, or of tensors inside a graph. `label`, `start`, `end`, `score` and `text` are
+            `[batch, entities]`. `count` is `[batch]`, and says how many of a row's places are real. For a single text
+            there is no batch axis.
         """
         is_table = (
             isinstance(text, Mapping | tf.data.Dataset) or hasattr(text, "columns") or hasattr(text, "column_names")
@@ -108,9 +139,23 @@ class TokenClassifier(TaskModel):
         verbose: bool | None = None,
         filepath: Location | None = None,
     ) -> None:
-        """Writes a SavedModel that gives what `infer` does. Its `text` is a vector, or words padded with "".
+        """Writes a SavedModel that takes `text`, and gives what `infer` does.
 
-        ONNX and LiteRT give no `text`, and `label_id` for `label`. The file's metadata has the names in `labels`.
+        ONNX and LiteRT give no `text`, and give `label_id` for `label`. The file's metadata has the names in `labels`.
+
+        Args:
+            path: The folder or the file to write, as in [`Model.export`][tensorpiece.Model.export].
+            is_split_into_words: Whether `text` has a row of words for each text, padded with `""`.
+            jit_compile: As in `infer`.
+            format: As in `Model.export`.
+            portable: As in `Model.export`.
+            warmup: As in `Model.export`.
+            default_signature: As in `Model.export`.
+            verbose: As in `Model.export`.
+            filepath: As in `Model.export`.
+
+        Raises:
+            ValueError: If the format can't hold this model. The error names the part that it can't hold.
         """
         destination = self._destination(path, filepath, format, portable, warmup, default_signature, verbose)
         if one_of("is_split_into_words", is_split_into_words, (True, False)):

@@ -4,7 +4,7 @@ import functools
 import json
 import random
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import keras
 import numpy as np
@@ -15,6 +15,8 @@ from tensorpiece.common import exporting
 from tensorpiece.common.arguments import one_of, pop_arguments
 from tensorpiece.common.columns import required
 from tensorpiece.common.files import Location
+from tensorpiece.common.types import TextLike
+from tensorpiece.encoder.keywords import NetworkKeywords
 from tensorpiece.encoder.layer import Encoder, contents_of
 from tensorpiece.generation import settings as generation
 from tensorpiece.generation.problem import NO_TOKEN, is_among
@@ -51,10 +53,10 @@ _SETTINGS_OF_ALL_ROWS = ("length_penalty", "repetition_penalty", "top_k")
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
 class TextGenerator(TaskModel):
-    """Text from text, with T5, BART, GPT-2, Llama and their kin.
+    """Generates text from text, with T5, BART, GPT-2, Llama and their kin.
 
-    `infer` and the export give the new `text`, its `token_ids`, their `count`, and `finished`, which is false where the
-    length ran out. A call gives the logits for each of the decoder's inputs.
+    It trains on `(source, target)` or on ids, and a decoder also on plain texts. A call gives `[..., length,
+    vocabulary]` logits for the decoder's inputs.
     """
 
     task = GENERATION
@@ -85,26 +87,34 @@ class TextGenerator(TaskModel):
         max_target_length: int | None = None,
         chat: bool | None = None,
         system: str | None = None,
-        **options: Any,
+        **options: Unpack[NetworkKeywords],
     ) -> Self:
-        """Loads a checkpoint with its settings for generation. `options` are those of `Encoder.from_pretrained`.
-
-        What isn't given is as `save_pretrained` wrote it. Otherwise nothing is cut, and there is no chat.
+        """Loads a checkpoint. A setting that isn't given is as `save_pretrained` wrote it.
 
         Args:
-            max_source_length: Cuts a source or a prompt to this many tokens.
-            max_target_length: Cuts a target in training to this many tokens.
-            chat: Makes each text one user turn of the checkpoint's chat template.
+            name_or_folder: A checkpoint on the Hub or on disk, or at any address of `tf.io.gfile`.
+            max_source_length: Cuts a source or a prompt to this many tokens. By default nothing is cut.
+            max_target_length: Cuts a target in training to this many tokens. By default nothing is cut.
+            chat: Whether each text is one user turn of the checkpoint's chat template. False by default.
             system: The system message before that turn.
+            **options: Those of [`Encoder.from_pretrained`][tensorpiece.Encoder.from_pretrained].
+
+        Returns:
+            A `TextGenerator`.
+
+        Raises:
+            ValueError: If a weight is missing or misshapen, or the checkpoint has a setting that isn't implemented. The
+                error names it.
         """
-        if max_source_length is not None and options.setdefault("max_length", max_source_length) != max_source_length:
+        keywords: dict[str, Any] = dict(options)
+        if max_source_length is not None and keywords.setdefault("max_length", max_source_length) != max_source_length:
             raise ValueError("`max_length` is another name for `max_source_length`. Give just one of them.")
         if max_target_length is not None:
-            options["max_target_length"] = max_target_length
-        pretrained = Pretrained(name_or_folder, options)
+            keywords["max_target_length"] = max_target_length
+        pretrained = Pretrained(name_or_folder, keywords)
         stored_heads.head_of(pretrained, cls)
         stored = stored_heads.stored_settings(pretrained, cls)
-        lengths = asked_lengths(stored, options.get("max_length"), max_target_length, options.get("truncation"))
+        lengths = asked_lengths(stored, keywords.get("max_length"), max_target_length, keywords.get("truncation"))
         template = stored.get("chat")
         if not one_of("chat", template is not None if chat is None else chat, (True, False)):
             if system is not None:
@@ -112,12 +122,28 @@ class TextGenerator(TaskModel):
             template = None
         elif template is None or system is not None:
             template = read_chat(pretrained.with_tokenizer, system).to_json()
-        return stored_heads.load_model(cls, pretrained, options, {"chat": template} | lengths._asdict())
+        return stored_heads.load_model(cls, pretrained, keywords, {"chat": template} | lengths._asdict())
 
     def infer(
-        self, text: Any, *, batch_size: int = BATCH_SIZE, jit_compile: bool | None = None, **settings: Any
+        self, text: TextLike, *, batch_size: int = BATCH_SIZE, jit_compile: bool | None = None, **settings: Any
     ) -> Answers:
-        """Generates from one text or many. `settings` have transformers' names, and the checkpoint's defaults."""
+        """Generates from texts, in their order.
+
+        Args:
+            text: One text, or many.
+            batch_size: The most rows that the network reads at once.
+            jit_compile: Whether to compile the network with XLA. By default only a model in int8 is compiled.
+            **settings: Settings for generation under transformers' names, such as `max_new_tokens`, `num_beams` and
+                `do_sample`. The checkpoint's `generation_config.json` gives their defaults.
+
+        Returns:
+            A dict of NumPy arrays, or of tensors inside a graph. `text` is the new text, and is `[batch]`. `token_ids`
+            is `[batch, length]`, `count` says how many of those are real, and `finished` is false where the length ran
+            out. For a single text there is no batch axis.
+
+        Raises:
+            ValueError: If a setting that would change the text isn't implemented. The error names it.
+        """
         texts = texts_to_infer(self._parser, text=text)
         request, numbers = self._generating(jit_compile, settings)
         search: Any = dict(request.static)["search"]
@@ -139,10 +165,24 @@ class TextGenerator(TaskModel):
         filepath: Location | None = None,
         **settings: Any,
     ) -> None:
-        """Writes a SavedModel that takes `text`, and gives what `infer` does with these settings.
+        """Writes a SavedModel that takes `text`, and gives what `infer` does.
 
-        Its signature `generate` also takes `max_new_tokens` for each row, and `seed`, `temperature` and `top_p` if it
-        samples.
+        Its signature `generate` also takes `max_new_tokens` for each row. If it samples, that signature takes `seed`,
+        `temperature` and `top_p` too.
+
+        Args:
+            path: The folder or the file to write, as in [`Model.export`][tensorpiece.Model.export].
+            jit_compile: As in `infer`.
+            format: As in `Model.export`.
+            portable: As in `Model.export`.
+            warmup: As in `Model.export`.
+            default_signature: As in `Model.export`.
+            verbose: As in `Model.export`.
+            filepath: As in `Model.export`.
+            **settings: As in `infer`.
+
+        Raises:
+            ValueError: If the format can't hold this model. The error names the part that it can't hold.
         """
         destination = self._destination(path, filepath, format, portable, warmup, default_signature, verbose)
         request, numbers = self._generating(jit_compile, settings)

@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 
+from typing import Unpack
+
 import tensorflow as tf
 
+from tensorpiece.tokenizer.keywords import TokenizerOptions
 from tensorpiece.common.columns import Column
 from tensorpiece.common.rows import Rows, flatten, gather, lengths_of, row_ids, select, spans, to_ragged
 from tensorpiece.tasks.tokenized_texts import WHOLE_TEXTS
 from tensorpiece.tokenizer.layer import Tokenizer
 
 
-def ragged_ids(tokenizer: Tokenizer, texts: tf.Tensor, **options: object) -> tf.RaggedTensor:
+def ragged_ids(tokenizer: Tokenizer, texts: tf.Tensor, **options: Unpack[TokenizerOptions]) -> tf.RaggedTensor:
     """Without special tokens around them, and whole unless `options` say otherwise."""
     return tokenizer(texts, **WHOLE_TEXTS | options)["input_ids"]
 

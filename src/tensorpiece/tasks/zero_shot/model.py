@@ -1,7 +1,7 @@
 """The `ZeroShotClassifier` model."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import keras
 import tensorflow as tf
@@ -10,6 +10,8 @@ from keras import ops
 from tensorpiece.checkpoints.pretrained import Pretrained
 from tensorpiece.common.arguments import one_of
 from tensorpiece.common.files import Location
+from tensorpiece.common.types import TextLike
+from tensorpiece.encoder.keywords import NetworkKeywords
 from tensorpiece.encoder.layer import Encoder
 from tensorpiece.model.datasets import BATCH_SIZE
 from tensorpiece.networks.backbone import Mode, Tokens
@@ -31,9 +33,10 @@ from tensorpiece.tokenizer.sequence.truncation import Span
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
 class ZeroShotClassifier(TaskModel):
-    """Classifies by labels that it never trained on: an NLI model judges whether a text entails each of them.
+    """Classifies texts by labels that it never trained on.
 
-    `infer` and the export give the best `label` and its `score`, and all `labels` and `scores` with the best first.
+    A model for natural language inference (NLI) judges whether the text entails a sentence about each label. It trains
+    on `(text, label)`. A call gives `[..., labels]` logits.
     """
 
     task = SEQUENCE
@@ -66,13 +69,27 @@ class ZeroShotClassifier(TaskModel):
         labels: Sequence[str] | None = None,
         hypothesis_template: str | None = None,
         multi_label: bool | None = None,
-        **options: Any,
+        **options: Unpack[NetworkKeywords],
     ) -> Self:
-        """Loads an NLI checkpoint. With `multi_label`, each label is judged on its own, and scores don't sum to 1.
+        """Loads an NLI checkpoint. A setting that isn't given is as `save_pretrained` wrote it.
 
-        The three settings default to what `save_pretrained` wrote. The template is otherwise "This example is {}."
+        Args:
+            name_or_folder: A checkpoint on the Hub or on disk, or at any address of `tf.io.gfile`.
+            labels: The names of the labels.
+            hypothesis_template: The sentence about a label, with `{}` in its place. By default it is `"This example is
+                {}."`.
+            multi_label: Whether each label is judged on its own, so that the scores don't sum to 1. False by default.
+            **options: Those of [`Encoder.from_pretrained`][tensorpiece.Encoder.from_pretrained].
+
+        Returns:
+            A `ZeroShotClassifier`.
+
+        Raises:
+            ValueError: If a weight is missing or misshapen, or the checkpoint has a setting that isn't implemented. The
+                error names it.
         """
-        pretrained = Pretrained(name_or_folder, options)
+        keywords: dict[str, Any] = dict(options)
+        pretrained = Pretrained(name_or_folder, keywords)
         stored = stored_heads.stored_settings(pretrained, cls)
         if labels is None:
             labels = stored.get("labels")
@@ -92,7 +109,7 @@ class ZeroShotClassifier(TaskModel):
             "multi_label": one_of("multi_label", multi_label, (True, False)),
         }
         nli_labels = (
-            stored_heads.chosen_labels(pretrained, cls, None, options).names
+            stored_heads.chosen_labels(pretrained, cls, None, keywords).names
             if stored_heads.has_head(pretrained, cls)
             else []
         )
@@ -101,14 +118,25 @@ class ZeroShotClassifier(TaskModel):
                 f"A ZeroShotClassifier needs an NLI checkpoint with an 'entailment' label, and {pretrained.name} has "
                 f"the labels {nli_labels}. If it is one, name them in the `id2label` of its config.json."
             )
-        return stored_heads.load_model(cls, pretrained, options, own | {"nli_labels": nli_labels})
+        return stored_heads.load_model(cls, pretrained, keywords, own | {"nli_labels": nli_labels})
 
     @property
     def labels(self) -> list[str]:
+        """The names of the labels, in the order of the logits."""
         return list(self._parser.classes.names)
 
-    def infer(self, text: Any, *, batch_size: int = BATCH_SIZE, jit_compile: bool | None = None) -> Answers:
-        """The answers for one text or many, as NumPy arrays in their order."""
+    def infer(self, text: TextLike, *, batch_size: int = BATCH_SIZE, jit_compile: bool | None = None) -> Answers:
+        """Classifies texts, in their order.
+
+        Args:
+            text: One text, or many.
+            batch_size: The most rows that the network reads at once.
+            jit_compile: Whether to compile the network with XLA. By default only a model in int8 is compiled.
+
+        Returns:
+            A dict of NumPy arrays, or of tensors inside a graph. `label` and `score` are `[batch]`. `labels` and
+            `scores` are `[batch, labels]`, with the best first. For a single text there is no batch axis.
+        """
         texts = texts_to_infer(self._parser, text=text)
         return self._server.infer(self._request(self.input_names, jit_compile), texts, batch_size)
 
@@ -124,7 +152,21 @@ class ZeroShotClassifier(TaskModel):
         verbose: bool | None = None,
         filepath: Location | None = None,
     ) -> None:
-        """Writes a SavedModel that takes `text`, and gives what `infer` does."""
+        """Writes a SavedModel that takes `text`, and gives what `infer` does.
+
+        Args:
+            path: The folder or the file to write, as in [`Model.export`][tensorpiece.Model.export].
+            jit_compile: As in `infer`.
+            format: As in `Model.export`.
+            portable: As in `Model.export`.
+            warmup: As in `Model.export`.
+            default_signature: As in `Model.export`.
+            verbose: As in `Model.export`.
+            filepath: As in `Model.export`.
+
+        Raises:
+            ValueError: If the format can't hold this model. The error names the part that it can't hold.
+        """
         destination = self._destination(path, filepath, format, portable, warmup, default_signature, verbose)
         self._server.export(destination, self._request(self.input_names, jit_compile))
 

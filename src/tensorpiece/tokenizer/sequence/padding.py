@@ -86,19 +86,27 @@ def pad(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Pads rows of unequal length.
 
+    Here and in the collators, a type that can't hold its fill is widened: uint16 beside -100 becomes int32. Python
+    numbers become int32 and float32, or 64 bits if a digit would be lost: 0.1 is float32, and 1700000001.5 and 1/3 are
+    float64.
+
     Args:
         ragged: `[rows, (length), ...]` of any dtype: a ragged or dense tensor, or nested lists.
         value: The fill.
-        length: The width, by default that of the longest row. A longer row is an error.
+        length: The width. By default it is that of the longest row.
         multiple_of: Rounds the width up.
         side: `"right"` or `"left"`.
 
     Returns:
-        The dense `[rows, width, ...]` tensor, and an int32 `[rows, width]` mask with 1 on real entries.
+        The dense `[rows, width, ...]` tensor, and an int32 `[rows, width]` mask that is 1 at real entries.
 
-    >>> dense, mask = pad([[5, 6, 7], [8]], value=-1)
-    >>> dense.numpy().tolist(), mask.numpy().tolist()
-    ([[5, 6, 7], [8, -1, -1]], [[1, 1, 1], [1, 0, 0]])
+    Raises:
+        tf.errors.InvalidArgumentError: If a row is longer than `length`.
+
+    Examples:
+        >>> dense, mask = tp.pad([[5, 6, 7], [8]], value=-1)
+        >>> dense.numpy().tolist(), mask.numpy().tolist()
+        ([[5, 6, 7], [8, -1, -1]], [[1, 1, 1], [1, 0, 0]])
     """
     one_of("side", side, SIDES)
     multiple_of = optional_integer("multiple_of", multiple_of)

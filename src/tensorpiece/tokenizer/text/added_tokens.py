@@ -57,7 +57,8 @@ class AddedTokens(Step):
         self.hint = patterns.start_of_any((pattern.split("\ufffd")[0] for pattern in by_pattern), depth)
         used = set(map(ord, "".join(by_pattern)))
         alphabet = to_ranges(code for code in used if code < 0x80)
-        alphabet += ((0x80, CODE_POINTS - 1),) * (max(used) >= 0x80)
+        if max(used) >= 0x80:
+            alphabet += ((0x80, CODE_POINTS - 1),)
         # Every match lies within such a region, which spares the slow kernel the rest. But the short prefixes
         # of thousands of words are found everywhere, and then the kernel alone is faster.
         region = f"{patterns.start_of_any(by_pattern, depth)}{patterns.any_of(alphabet)}*"

@@ -62,9 +62,11 @@ class Pipeline:
             tokens.fields["word_ids"] = words - gather(words, gather(tokens.splits, row_ids(tokens.splits)))
         if inner.words and self.model.has_tokenless_words:
             tokens = select(tokens, tf.not_equal(tokens.fields["ids"], NO_TOKEN))
-        fields = {
-            name: tokens.fields[name] for name in ["ids", *["opens_word"] * wanted.words, *["word_ids"] * word_ids]
-        }
+        fields = {"ids": tokens.fields["ids"]}
+        if wanted.words:
+            fields["opens_word"] = tokens.fields["opens_word"]
+        if word_ids:
+            fields["word_ids"] = tokens.fields["word_ids"]
         return Rows(fields | (self._offsets(tokens, repaired, offset_unit) if offset_unit else {}), tokens.splits)
 
     def _tokenize(self, texts: Texts, wanted: Wanted) -> Rows:

@@ -31,10 +31,13 @@ class Wanted(NamedTuple):
     max_word_bytes: int = NO_WORD_LIMIT
 
     def pick(self, fields: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        names = ["ids", *["opens_word"] * self.words, *["first", "last"] * self.offsets]
-        picked = {name: fields[name] for name in names}
-        for name in ["grown_left", "grown_right"] * self.offsets:
-            picked[name] = fields[name] if name in fields else tf.zeros_like(fields["ids"])
+        picked = {"ids": fields["ids"]}
+        if self.words:
+            picked["opens_word"] = fields["opens_word"]
+        if self.offsets:
+            picked |= {"first": fields["first"], "last": fields["last"]}
+            for name in ("grown_left", "grown_right"):
+                picked[name] = fields[name] if name in fields else tf.zeros_like(fields["ids"])
         return picked
 
 

@@ -23,7 +23,9 @@ class WordPiece(Decoder):
 
     def spell(self, token: bytes, is_first: bool) -> bytes:
         prefix = self.prefix.encode()
-        text = token if is_first else token.removeprefix(prefix) if token.startswith(prefix) else b" " + token
+        text = token
+        if not is_first:
+            text = token.removeprefix(prefix) if token.startswith(prefix) else b" " + token
         for old, new in _RULES if self.cleans and not token.isalnum() else ():
             text = text.replace(old, new)
         return text

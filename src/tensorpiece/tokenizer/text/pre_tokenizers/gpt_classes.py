@@ -48,7 +48,9 @@ def opening(this: int, second: int, third: int) -> int:
     """For a character that starts a word: 2 or 3 if that is a contraction of so many characters, else 1."""
     if this != APOSTROPHE:
         return 1
-    return 2 if second == _STMD else 3 if (second, third) in ((_RV, _E), (_L, _L)) else 1
+    if second == _STMD:
+        return 2
+    return 3 if (second, third) in ((_RV, _E), (_L, _L)) else 1
 
 
 def with_contractions(openings: tf.Tensor) -> tf.Tensor:
