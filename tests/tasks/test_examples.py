@@ -265,8 +265,8 @@ def test_an_answer_that_no_window_holds(answerer):
     question = "q " * 14  # It leaves windows of 15 tokens, which share 11.
     for start in range(0, 20, 2):
         answer = context[start : start + 29]
-        examples = read(answerer._parser, [(question, context, answer, start)])
-        tokens, targets, *_ = answerer._parser.batch(examples)
+        examples = read(answerer._task_preprocessor, [(question, context, answer, start)])
+        tokens, targets, *_ = answerer._task_preprocessor.batch(examples)
         spans = [
             row[first : last + 1]
             for row, (first, last) in zip(plain(tokens["input_ids"]), plain(targets), strict=True)

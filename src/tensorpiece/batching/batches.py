@@ -21,12 +21,12 @@ from tensorpiece.batching.features import LABEL_NAMES
 from tensorpiece.batching.grouping import pooled_batches
 from tensorpiece.common.arguments import integer, optional_integer
 from tensorpiece.common.conversion import widened
-from tensorpiece.common.graph import checked, plain_python
+from tensorpiece.common.graph import checked, no_autograph
 from tensorpiece.tokenizer.options import IGNORED_LABEL
 from tensorpiece.tokenizer.sequence.padding import pad
 
 
-@plain_python
+@no_autograph
 def batch(
     dataset: tf.data.Dataset,
     batch_size: int,

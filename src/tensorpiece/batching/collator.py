@@ -10,7 +10,7 @@ from tensorpiece.batching.collation import real_length
 from tensorpiece.batching.collator_base import BaseCollator, packed
 from tensorpiece.batching.features import DeclaredFeatures
 from tensorpiece.common.arguments import integer
-from tensorpiece.common.graph import plain_python
+from tensorpiece.common.graph import no_autograph
 from tensorpiece.tokenizer.layer import Tokenizer
 from tensorpiece.tokenizer.options import IGNORED_LABEL
 from tensorpiece.tokenizer.outputs import token_fills
@@ -74,7 +74,7 @@ class Collator(BaseCollator):
         self._source = self._sizing("max_length", max_length, tokenizer.max_length)
         self._label_pad_id = integer("label_pad_id", label_pad_id, least=None)
 
-    @plain_python
+    @no_autograph
     def call(self, features: dict[str, Any], y: Any = None, sample_weight: Any = None) -> Any:
         """Keras runs this in a call, once the arguments are tensors."""
         sources = self._sources(self._source, features)

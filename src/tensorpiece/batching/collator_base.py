@@ -10,7 +10,7 @@ from tensorpiece.batching.collation import Collation, Sizing, real_inputs
 from tensorpiece.batching.features import DeclaredFeatures, Features
 from tensorpiece.common.arguments import one_of, optional_integer
 from tensorpiece.common.features import as_column, as_features
-from tensorpiece.common.graph import plain_python
+from tensorpiece.common.graph import no_autograph
 from tensorpiece.common.layer import VersionedLayer
 from tensorpiece.tokenizer.layer import Tokenizer, require_tokenizer
 from tensorpiece.tokenizer.options import padding_strategy, require_pad_token, require_room
@@ -45,7 +45,7 @@ class BaseCollator(VersionedLayer):
             raise ValueError(f'`padding="max_length"` needs `{name}`: this tokenizer has no length limit.')
         return Sizing(length, length or default, self._multiple_of)
 
-    @plain_python
+    @no_autograph
     def __call__(self, features: Any, y: Any = None, sample_weight: Any = None, **kwargs: Any) -> Any:
         """Collates one batch.
 

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tensorpiece.batching.collation import Collation
-from tensorpiece.common.columns import required
+from tensorpiece.common.columns import assert_none
 from tensorpiece.common.conversion import widened
 from tensorpiece.common.graph import checked
 from tensorpiece.common.rows import flatten, lengths_of
@@ -114,7 +114,7 @@ class Features:
             f"`{name}` is as long as the rows of ids, and the data can't show whether to cut and pad it with them. "
             f"Give the collator `per_token=[{name!r}]` if so, or `per_example=[{name!r}]` to keep it. Its length:"
         )
-        return required(collated, lengths[: tf.cast(~(is_certain | is_unchanged), tf.int32)], problem)
+        return assert_none(collated, lengths[: tf.cast(~(is_certain | is_unchanged), tf.int32)], problem)
 
     def with_a_row_each(self, name: str, value: Any) -> Any:
         if not tf.is_tensor(value) or not value.shape.rank:

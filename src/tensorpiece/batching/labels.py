@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tensorpiece.common.arguments import one_of
 from tensorpiece.common.conversion import as_tensor, widened
-from tensorpiece.common.graph import checked, plain_python
+from tensorpiece.common.graph import checked, no_autograph
 from tensorpiece.common.layer import VersionedLayer
 from tensorpiece.common.rows import (
     flatten,
@@ -27,7 +27,7 @@ from tensorpiece.tokenizer.options import IGNORED_LABEL
 from tensorpiece.tokenizer.sequence.padding import as_fill, pad
 
 
-@plain_python
+@no_autograph
 def align_labels(
     word_ids: NumberLike, labels: Any, strategy: str = "first", label_names: Sequence[str] | None = None
 ) -> tf.Tensor | tf.RaggedTensor:
@@ -81,7 +81,7 @@ def align_labels(
     return shaped_like(word_ids, aligned)
 
 
-@plain_python
+@no_autograph
 def word_predictions(
     word_ids: NumberLike, predictions: NumberLike, word_counts: NumberLike | None = None
 ) -> tf.Tensor | tf.RaggedTensor:
@@ -143,7 +143,7 @@ def _missing(dtype: tf.DType) -> tf.Tensor:
 class WordPredictions(VersionedLayer):
     """`word_predictions` in a Functional model."""
 
-    @plain_python
+    @no_autograph
     def call(self, word_ids: tf.Tensor, predictions: tf.Tensor, word_counts: tf.Tensor | None = None) -> tf.Tensor:
         words = word_predictions(word_ids, predictions, word_counts)
         return words.to_tensor(_missing(words.dtype)) if isinstance(words, tf.RaggedTensor) else words
@@ -157,7 +157,7 @@ class WordPredictions(VersionedLayer):
         return {}
 
 
-@plain_python
+@no_autograph
 def answer_positions(encoding: Mapping[str, Any], start: NumberLike, end: NumberLike) -> tuple[tf.Tensor, tf.Tensor]:
     """Finds the first and the last token of a span of characters in the second text of a pair.
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tensorpiece.common.arguments import one_of, optional_integer
 from tensorpiece.common.conversion import widened
 from tensorpiece.common.features import as_features
-from tensorpiece.common.graph import constant, plain_python
+from tensorpiece.common.graph import constant, no_autograph
 from tensorpiece.common.layer import VersionedLayer
 from tensorpiece.common.rows import gather, previous, shaped_like
 from tensorpiece.tokenizer.layer import Tokenizer, require_tokenizer
@@ -77,7 +77,7 @@ class Masker(VersionedLayer):
             )
             tf.raw_ops.AssignVariableOp(resource=_home_marker(), value=True)
 
-    @plain_python
+    @no_autograph
     def __call__(self, features: Any, **kwargs: Any) -> dict[str, Any]:
         """Masks an encoding.
 
@@ -94,7 +94,7 @@ class Masker(VersionedLayer):
             raise ValueError("These features already have `labels`, which masking would replace. Remove them.")
         return super().__call__(features, **kwargs)
 
-    @plain_python
+    @no_autograph
     def call(self, features: dict[str, Any]) -> dict[str, Any]:
         """Keras runs this in a call, once the arguments are tensors."""
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tensorpiece.batching.elements import map_elements, require_dataset, with_known_ranks
 from tensorpiece.common.arguments import integer
 from tensorpiece.common.conversion import widened
-from tensorpiece.common.graph import checked, plain_python
+from tensorpiece.common.graph import checked, no_autograph
 from tensorpiece.tokenizer.outputs import TOKEN_OUTPUTS
 
 Features = dict[str, tf.Tensor]
@@ -16,7 +16,7 @@ _EXAMPLES_AT_ONCE = 256
 _DOCUMENT_IDS = "document_ids"
 
 
-@plain_python
+@no_autograph
 def pack(
     dataset: tf.data.Dataset,
     length: int,

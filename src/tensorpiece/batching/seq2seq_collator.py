@@ -12,8 +12,8 @@ from tensorpiece.batching.collation import Collation, real_decoder_inputs, real_
 from tensorpiece.batching.collator_base import BaseCollator, packed
 from tensorpiece.batching.features import DeclaredFeatures, Features
 from tensorpiece.common.arguments import optional_integer
-from tensorpiece.common.columns import required
-from tensorpiece.common.graph import plain_python
+from tensorpiece.common.columns import assert_none
+from tensorpiece.common.graph import no_autograph
 from tensorpiece.tokenizer.layer import Tokenizer
 from tensorpiece.tokenizer.options import IGNORED_LABEL
 from tensorpiece.tokenizer.outputs import token_fills
@@ -87,7 +87,7 @@ class Seq2SeqCollator(BaseCollator):
             stacklevel=3,
         )
 
-    @plain_python
+    @no_autograph
     def call(self, features: dict[str, Any], y: Any = None, sample_weight: Any = None) -> Any:
         """Keras runs this in a call, once the arguments are tensors."""
         name, labels = ("labels", features["labels"]) if "labels" in features else ("y", y)
@@ -136,7 +136,7 @@ class Seq2SeqCollator(BaseCollator):
                 "`decoder_start_token_id` makes other `decoder_input_ids` than the supplied ones. Drop one of the two. "
                 "They differ in the row"
             )
-            ids = required(ids, tf.where(~same)[:1, 0], problem)
+            ids = assert_none(ids, tf.where(~same)[:1, 0], problem)
         return dict(zip(_DECODER_NAMES, (ids, mask), strict=True))
 
     def _width(self, features: Mapping[str, Any], y: Any) -> tf.Tensor:

@@ -11,7 +11,7 @@ T = TypeVar("T")
 Column: TypeAlias = tf.Tensor | tf.RaggedTensor
 
 
-def required(value: T, offenders: tf.Tensor, problem: str) -> T:
+def assert_none(value: T, offenders: tf.Tensor, problem: str) -> T:
     """`value`, if there are no `offenders`. Otherwise an error that shows them."""
     if tf.executing_eagerly() and tf.size(offenders) > 0:
         raise ValueError(f"{problem} {decoded(offenders.numpy()).tolist()}")
@@ -42,4 +42,4 @@ def finite(numbers: Column, what: str) -> Column:
         raise ValueError(f"A {what} must be a number. Received strings.")
     numbers = tf.cast(numbers, tf.float32)
     values = flat_values(numbers)
-    return required(numbers, values[~tf.math.is_finite(values)][:3], f"A {what} is missing or infinite:")
+    return assert_none(numbers, values[~tf.math.is_finite(values)][:3], f"A {what} is missing or infinite:")

@@ -166,6 +166,6 @@ def variables_outside_the_trace() -> Iterator[None]:
         yield
 
 
-def plain_python(function: T) -> T:
+def no_autograph(function: T) -> T:
     """Spares a public entry point, and all that it calls, from AutoGraph's slow rewriting."""
     return tf.autograph.experimental.do_not_convert(function)

@@ -22,7 +22,7 @@ class TakesText:
         return "string" if internals.is_asked_by_sequential() else self.dtype_policy.compute_dtype
 
 
-class Thaws:
+class TrainableMixin:
     """`trainable = True` thaws all weights. Keras would skip it if the layer itself is trainable already."""
 
     def __setattr__(self, name: str, value: Any) -> None:

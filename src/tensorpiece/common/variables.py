@@ -14,7 +14,7 @@ import numpy as np
 from tensorpiece.common import internals
 from tensorpiece.common.types import Store
 
-_MEANING = "meaning"
+_METADATA = "meaning"
 _REFUSALS: weakref.WeakKeyDictionary[keras.layers.Layer, str] = weakref.WeakKeyDictionary()
 # A block's name -> where format 2 kept it, below the layer that owns it. It never changes.
 _FORMAT_2_BLOCKS = {
@@ -40,30 +40,30 @@ _FORMAT_2_BLOCKS = {
 
 
 def save_by_name(
-    variables: Mapping[str, keras.Variable], store: Store, meaning: Mapping[str, Any] | None = None
+    variables: Mapping[str, keras.Variable], store: Store, metadata: Mapping[str, Any] | None = None
 ) -> None:
-    """`meaning` has the settings under which the same weights would give other answers, such as the labels."""
+    """`metadata` has the settings under which the same weights would give other answers, such as the labels."""
     for name, variable in variables.items():
         store[name] = variable
-    if meaning:
-        store[_MEANING] = np.frombuffer(json.dumps(meaning).encode(), np.uint8)
+    if metadata:
+        store[_METADATA] = np.frombuffer(json.dumps(metadata).encode(), np.uint8)
 
 
 def load_by_name(
-    owner: keras.layers.Layer, variables: Mapping[str, keras.Variable], store: Store, meaning: Mapping[str, Any]
+    owner: keras.layers.Layer, variables: Mapping[str, keras.Variable], store: Store, metadata: Mapping[str, Any]
 ) -> None:
     """It checks all before it changes any."""
     earlier_refusal = _REFUSALS.pop(owner, None)
     try:
-        _load(variables, store, meaning)
+        _load(variables, store, metadata)
     except ValueError as error:
         # Keras tries a layer that failed again at its other paths, where nothing is stored, and reports the last try.
         _REFUSALS[owner] = earlier_refusal if earlier_refusal and not store.keys() else str(error)
         raise ValueError(_REFUSALS[owner]) from None
 
 
-def _load(variables: Mapping[str, keras.Variable], store: Store, meaning: Mapping[str, Any]) -> None:
-    stored = set(store.keys()) - {_MEANING}
+def _load(variables: Mapping[str, keras.Variable], store: Store, metadata: Mapping[str, Any]) -> None:
+    stored = set(store.keys()) - {_METADATA}
     if variables and not stored:
         _load_format_2(variables, store)
         return
@@ -76,12 +76,12 @@ def _load(variables: Mapping[str, keras.Variable], store: Store, meaning: Mappin
     for name, variable in variables.items():
         if tuple(store[name].shape) != tuple(variable.shape):
             raise ValueError(f"The file's {name} has the shape {store[name].shape}, and this model's {variable.shape}.")
-    if _MEANING in set(store.keys()):  # Formats before 4 don't say.
-        for name, theirs in json.loads(np.asarray(store[_MEANING]).tobytes()).items():
-            if name in meaning and theirs != meaning[name]:
+    if _METADATA in set(store.keys()):  # Formats before 4 don't say.
+        for name, theirs in json.loads(np.asarray(store[_METADATA]).tobytes()).items():
+            if name in metadata and theirs != metadata[name]:
                 raise ValueError(
                     f"The file's weights are for the {name} {theirs!r:.300}, and this model has "
-                    f"{meaning[name]!r:.300}, so they would give other answers. Make this model as that one was made."
+                    f"{metadata[name]!r:.300}, so they would give other answers. Make this model as that one was made."
                 )
     for name, variable in variables.items():
         variable.assign(store[name])

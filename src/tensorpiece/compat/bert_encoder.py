@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tensorpiece.common.arguments import pop_arguments
 from tensorpiece.common.checkpoint import Checkpoint
-from tensorpiece.common.graph import checked, plain_python
+from tensorpiece.common.graph import checked, no_autograph
 from tensorpiece.common.layer import LAYER_ARGUMENTS
 from tensorpiece.common.types import AnyTensor
 from tensorpiece.compat.frozen import frozen_parts, restore_frozen
@@ -75,7 +75,7 @@ class BertEncoder(TextNetwork):
         tokenizer = Tokenizer.from_pretrained(files.location, **tokenizer_options | files.arguments)
         return cls(tokenizer, backbone, pooler, **layer_arguments)
 
-    @plain_python
+    @no_autograph
     def call(
         self,
         text: AnyTensor,

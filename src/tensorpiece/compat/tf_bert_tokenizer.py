@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from tensorpiece.common.arguments import integer, one_of, optional_integer, pop_arguments, refuse_unknown
-from tensorpiece.common.graph import checked, plain_python
+from tensorpiece.common.graph import checked, no_autograph
 from tensorpiece.common.layer import KERAS_CALL_ARGUMENTS, LAYER_ARGUMENTS
 from tensorpiece.common.strings import as_strings
 from tensorpiece.common.types import AnyTensor, TextLike
@@ -182,7 +182,7 @@ class TFBertTokenizer(SpecLayer):
     return_token_type_ids = property(lambda self: self._options.return_token_type_ids)
     return_attention_mask = property(lambda self: self._options.return_attention_mask)
 
-    @plain_python
+    @no_autograph
     def __call__(
         self, text: TextLike, text_pair: TextLike | None = None, *args: Any, **kwargs: Any
     ) -> dict[str, tf.Tensor]:
@@ -207,7 +207,7 @@ class TFBertTokenizer(SpecLayer):
             kwargs["text_pair"] = as_strings("text_pair", text_pair, False)
         return super().__call__(as_strings("text", text, False), **kwargs)
 
-    @plain_python
+    @no_autograph
     def call(self, text: AnyTensor, text_pair: AnyTensor | None = None, **kwargs: Any) -> dict[str, tf.Tensor]:
         """Keras runs this in a call, once the arguments are tensors."""
         inputs = {"text": text} if text_pair is None else {"text": text, "text_pair": text_pair}

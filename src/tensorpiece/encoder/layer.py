@@ -20,8 +20,8 @@ from tensorpiece.checkpoints.writing import Contents, writing_adapter, writing_c
 from tensorpiece.common.arguments import one_of, pop_arguments
 from tensorpiece.common.checkpoint import HUB_ARGUMENTS
 from tensorpiece.common.exporting import Destination
-from tensorpiece.common.graph import plain_python
-from tensorpiece.common.layer import LAYER_ARGUMENTS, Thaws, chosen_output
+from tensorpiece.common.graph import no_autograph
+from tensorpiece.common.layer import LAYER_ARGUMENTS, TrainableMixin, chosen_output
 from tensorpiece.common.types import AnyTensor, NumberLike, Store
 from tensorpiece.common.variables import frozen_names, load_by_name, save_by_name
 from tensorpiece.encoder import from_scratch
@@ -44,7 +44,7 @@ ENCODER_ARGUMENTS = ("dropout", "output_hidden_states", "output_attentions", "pa
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
-class Encoder(Thaws, TextNetwork):
+class Encoder(TrainableMixin, TextNetwork):
     """A checkpoint's tokenizer and trainable network, from strings to hidden states.
 
     Make one with `from_pretrained`, and use it as a layer in a model of your own.
@@ -237,7 +237,7 @@ class Encoder(Thaws, TextNetwork):
         with writing_adapter(folder, contents_of(self), base):
             pass
 
-    @plain_python
+    @no_autograph
     def call(
         self,
         text: AnyTensor,
@@ -346,13 +346,13 @@ class Encoder(Thaws, TextNetwork):
 
     def save_own_variables(self, store: Store) -> None:
         """Writes its part of a weight file."""
-        save_by_name(self._network.by_name(), store, self._meaning())
+        save_by_name(self._network.by_name(), store, self._weight_metadata())
 
     def load_own_variables(self, store: Store) -> None:
         """Reads its part of a weight file."""
-        load_by_name(self, self._network.by_name(), store, self._meaning())
+        load_by_name(self, self._network.by_name(), store, self._weight_metadata())
 
-    def _meaning(self) -> dict[str, Any]:
+    def _weight_metadata(self) -> dict[str, Any]:
         """What else weights of the same shapes must have in common with this encoder's, to give the same states."""
         lora = self._backbone.lora
         return {"vocabulary": vocabulary_digest(definition_of(self.tokenizer).spec), "LoRA alpha": lora and lora.alpha}

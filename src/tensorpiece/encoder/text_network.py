@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tensorpiece.common.arguments import one_of, optional_integer, pop_arguments, refuse_unknown
 from tensorpiece.common.exporting import Destination
-from tensorpiece.common.graph import plain_python
+from tensorpiece.common.graph import no_autograph
 from tensorpiece.common.internals import all_layers, set_keras_mask
 from tensorpiece.common.layer import TakesText, VersionedLayer
 from tensorpiece.common.strings import as_strings, declares_texts_per_row
@@ -39,7 +39,7 @@ class TextNetwork(TakesText, VersionedLayer):
         self._keras_mask = one_of("keras_mask", keras_mask, (True, False))
         self.supports_masking = True
 
-    @plain_python
+    @no_autograph
     def __call__(self, text: TextLike | None = None, text_pair: TextLike | None = None, **kwargs: Any) -> Any:
         """Runs the network on texts or on their tokens.
 

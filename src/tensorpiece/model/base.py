@@ -14,8 +14,8 @@ from tensorpiece.common import exporting, internals
 from tensorpiece.common.arguments import one_of
 from tensorpiece.common.conversion import as_tensor
 from tensorpiece.common.files import Location
-from tensorpiece.common.graph import plain_python, variables_outside_the_trace
-from tensorpiece.common.layer import Thaws
+from tensorpiece.common.graph import no_autograph, variables_outside_the_trace
+from tensorpiece.common.layer import TrainableMixin
 from tensorpiece.encoder.text_network import text_networks_in, tokenizers_in
 from tensorpiece.model import datasets, gradients, predicting, steps
 from tensorpiece.model import optimizer as optimizers
@@ -50,7 +50,7 @@ class _Compiled:
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
-class Model(Thaws, internals.TrainerFixes, keras.Model):
+class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
     """A `keras.Model` that takes text. Subclass it, or make one with `Model(inputs, outputs)`.
 
     `fit`, `evaluate` and `predict` take all that Keras's take, and also lists, pandas, tables and datasets of single
@@ -95,7 +95,7 @@ class Model(Thaws, internals.TrainerFixes, keras.Model):
         self._seen_inputs = SeenInputs()
         self._split: SplitModel | None = None
 
-    @plain_python
+    @no_autograph
     def __call__(self, *args: Any, **kwargs: Any) -> Nest:
         """As Keras's. It also takes strings, lists and pandas columns."""
         if args and isinstance(args[0], Tokenized) and self._split is not None:

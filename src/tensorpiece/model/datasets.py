@@ -12,7 +12,7 @@ import tensorflow as tf
 from tensorpiece.batching.elements import map_elements
 from tensorpiece.common import internals
 from tensorpiece.common.arguments import optional_integer
-from tensorpiece.common.graph import plain_python
+from tensorpiece.common.graph import no_autograph
 from tensorpiece.model.preprocessor import WEIGHT_KEY, Batches, Data, Examples, Nest, Preprocessor, ReadOptions
 from tensorpiece.model.reading import RULE, has_ragged_tensors, read_columns
 
@@ -153,7 +153,7 @@ def read_batches(
         _refuse_batch_size(batch_size)
     else:
         examples = examples.ragged_batch(size or BATCH_SIZE)
-    return Batches(map_elements(examples.scan(tf.constant(0, tf.int64), plain_python(numbered)), validated))
+    return Batches(map_elements(examples.scan(tf.constant(0, tf.int64), no_autograph(numbered)), validated))
 
 
 def row_count(batch: Nest) -> tf.Tensor:
@@ -311,7 +311,7 @@ class Steps(internals.DataAdapter):
         if replicas > 1:
             # A strategy that can find the batch size joins a short batch to the next, whose width is another.
             is_tuple = type(dataset.element_spec) is tuple
-            whole = plain_python(lambda *parts: tf.data.Dataset.from_tensors(parts if is_tuple else parts[0]))
+            whole = no_autograph(lambda *parts: tf.data.Dataset.from_tensors(parts if is_tuple else parts[0]))
             dataset = _as_long_as(dataset, dataset.flat_map(whole))
         self._dataset = dataset
         self._source = source

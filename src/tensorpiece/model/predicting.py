@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tensorpiece.batching.labels import WordPredictions
 from tensorpiece.common import internals
-from tensorpiece.common.graph import plain_python
+from tensorpiece.common.graph import no_autograph
 from tensorpiece.model.datasets import Steps
 from tensorpiece.model.preprocessor import Nest
 from tensorpiece.tokenizer.options import IGNORED_LABEL
@@ -43,7 +43,7 @@ def predict_function(model: keras.Model, spec: Nest, on_replicas: bool) -> Predi
         return step
     signature = None if spec is None else [spec]
     jit_compile = model.compiled and model.jit_compile
-    return tf.function(plain_python(step), signature, reduce_retracing=True, jit_compile=jit_compile)
+    return tf.function(no_autograph(step), signature, reduce_retracing=True, jit_compile=jit_compile)
 
 
 def runs_on_local_replicas(model: keras.Model) -> bool:

@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from tensorpiece.batching.elements import map_elements
-from tensorpiece.common.columns import Column, finite, flat_values, required, without_column_axis
+from tensorpiece.common.columns import Column, assert_none, finite, flat_values, without_column_axis
 from tensorpiece.common.features import as_column
 from tensorpiece.common.internals import DataAdapter
 
@@ -122,7 +122,7 @@ class Preprocessor:
 def checked_weights(weights: Column) -> Column:
     weights = finite(without_column_axis(weights), "sample weight")
     values = flat_values(weights)
-    return required(weights, values[values < 0][:3], "A sample weight is negative, which would unlearn its example:")
+    return assert_none(weights, values[values < 0][:3], "A sample weight is negative, which would unlearn its example:")
 
 
 def weights_by_class(targets: tf.Tensor, weights: list[float]) -> tf.Tensor:

@@ -10,7 +10,7 @@ import keras
 import tensorflow as tf
 
 from tensorpiece.common import internals
-from tensorpiece.common.graph import plain_python
+from tensorpiece.common.graph import no_autograph
 from tensorpiece.model.labels import with_masks
 from tensorpiece.model.objective import is_from_keras
 from tensorpiece.model.preprocessor import Nest
@@ -84,7 +84,7 @@ class StepFunction:
         if not batch.has_value():
             raise StopIteration
         shapes = str(iterator.element_spec)
-        traced = self._traced.get(shapes) or tf.function(plain_python(self._run_step), [iterator.element_spec])
+        traced = self._traced.get(shapes) or tf.function(no_autograph(self._run_step), [iterator.element_spec])
         logs = traced(batch.get_value())
         self._traced[shapes] = traced
         return logs

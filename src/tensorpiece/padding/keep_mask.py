@@ -8,7 +8,7 @@ import tensorflow as tf
 from keras import ops
 
 from tensorpiece.common import internals
-from tensorpiece.common.graph import checked, plain_python
+from tensorpiece.common.graph import checked, no_autograph
 from tensorpiece.common.layer import KERAS_CALL_ARGUMENTS, VersionedLayer
 from tensorpiece.common.types import AnyTensor
 from tensorpiece.networks.tensors import Tensor
@@ -43,7 +43,7 @@ class KeepMask(VersionedLayer):
         if not self.trainable:
             layer.trainable = False
 
-    @plain_python
+    @no_autograph
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Calls the wrapped layer.
 
@@ -68,7 +68,7 @@ class KeepMask(VersionedLayer):
             kwargs["named_tensors"] = named_tensors
         return super().__call__(*args, **kwargs)
 
-    @plain_python
+    @no_autograph
     def call(
         self,
         inputs: Any,

@@ -9,7 +9,7 @@ from keras import ops
 
 from tensorpiece.common import internals
 from tensorpiece.common.arguments import one_of
-from tensorpiece.common.graph import plain_python
+from tensorpiece.common.graph import no_autograph
 from tensorpiece.common.layer import VersionedLayer
 from tensorpiece.networks.pooling import pool
 from tensorpiece.networks.tensors import Tensor
@@ -37,7 +37,7 @@ class Pooling(VersionedLayer):
         self.mode = one_of("mode", mode, _POOLINGS)
         self.supports_jit = True
 
-    @plain_python
+    @no_autograph
     def __call__(self, inputs: Tensor | Mapping[str, Tensor], mask: Tensor | None = None, **kwargs: Any) -> Tensor:
         """Pools each text.
 
@@ -69,7 +69,7 @@ class Pooling(VersionedLayer):
             kwargs["mask"] = ops.convert_to_tensor(mask) if isinstance(mask, list) else mask
         return super().__call__(inputs, **kwargs)
 
-    @plain_python
+    @no_autograph
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
         """Keras runs this in a call, once the arguments are tensors."""
         inputs = ops.convert_to_tensor(inputs)

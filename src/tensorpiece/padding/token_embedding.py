@@ -10,7 +10,7 @@ from keras import ops
 from tensorpiece.common import internals
 from tensorpiece.common.arguments import integer, optional_integer
 from tensorpiece.common.features import as_column
-from tensorpiece.common.graph import checked, plain_python
+from tensorpiece.common.graph import checked, no_autograph
 from tensorpiece.common.layer import VersionedLayer
 from tensorpiece.encoder.inputs import dense_tokens
 from tensorpiece.networks.tensors import Tensor
@@ -52,7 +52,7 @@ class TokenEmbedding(VersionedLayer):
         table.trainable = self.trainable
         return table
 
-    @plain_python
+    @no_autograph
     def __call__(self, tokens: Mapping[str, Any], **kwargs: Any) -> Tensor:
         """Embeds the tokens.
 
@@ -85,7 +85,7 @@ class TokenEmbedding(VersionedLayer):
         kwargs.pop("mask", None)  # `keras.Sequential` passes on the masks of the ids, which have none.
         return super().__call__(tokens, **kwargs)
 
-    @plain_python
+    @no_autograph
     def call(self, tokens: Mapping[str, Tensor]) -> Tensor:
         """Keras runs this in a call, once the arguments are tensors."""
         tokens = dense_tokens(tokens, None)

@@ -1,1 +1,1 @@
-"""A folder for each task, with its model, parser and objective. The files here are what they share."""
+"""A folder for each task, with its model, preprocessor and objective. The files here are what they share."""

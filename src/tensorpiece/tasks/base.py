@@ -1,4 +1,4 @@
-"""The base of the task models: a `Model` with an encoder, a head, a parser and an objective."""
+"""The base of the task models: a `Model` with an encoder, a head, a preprocessor and an objective."""
 
 import inspect
 import json
@@ -16,7 +16,7 @@ from tensorpiece.checkpoints.writing import Contents, writing_adapter, writing_c
 from tensorpiece.common import configs, exporting, internals, variables
 from tensorpiece.common.arguments import one_of, refuse_unknown
 from tensorpiece.common.files import Location
-from tensorpiece.common.graph import plain_python
+from tensorpiece.common.graph import no_autograph
 from tensorpiece.common.layer import TakesText
 from tensorpiece.common.strings import declares_texts_per_row
 from tensorpiece.common.types import Store, TextLike
@@ -35,20 +35,20 @@ from tensorpiece.networks.weight_store import Reader, Weights
 from tensorpiece.tasks import losses, metrics
 from tensorpiece.tasks.inference import Served, in_slices, rows_that_fit
 from tensorpiece.tasks.objective import Objective
-from tensorpiece.tasks.parser import TaskParser
+from tensorpiece.tasks.preprocessor import TaskPreprocessor
 from tensorpiece.tasks.serving import Request, Server
 from tensorpiece.tokenizer.layer import Tokenizer
 from tensorpiece.tokenizer.outputs import TOKEN_OUTPUTS
 
 
 class TaskModel(TakesText, internals.SavesPlainVariables, Model):
-    """A subclass makes its `_parser`, its `_objective` and its head. It gives `_outputs` for ids, and `_serve`."""
+    """A subclass makes its `_task_preprocessor`, its `_objective` and its head, and has `_outputs` and `_serve`."""
 
     task: ClassVar[str] = ""
     input_names: ClassVar[tuple[str, ...]] = ("text",)
-    _is_portable: ClassVar[bool] = False  # Whether its parser and its `_serve` take `TextBytes`.
+    _is_portable: ClassVar[bool] = False  # Whether its preprocessor and its `_serve` take `TextBytes`.
     _declares_inputs = True
-    _parser: TaskParser
+    _task_preprocessor: TaskPreprocessor
     _objective = Objective()
     _head: Head
     _head_weights: Weights
@@ -89,7 +89,7 @@ class TaskModel(TakesText, internals.SavesPlainVariables, Model):
 
     # Calling
 
-    @plain_python
+    @no_autograph
     def __call__(self, inputs: Any = None, text_pair: TextLike | None = None, **kwargs: Any) -> Any:
         """Runs the network and the head. For answers, use `infer`.
 
@@ -102,22 +102,24 @@ class TaskModel(TakesText, internals.SavesPlainVariables, Model):
             The logits or the vectors that the model's class describes.
         """
         kwargs.pop("mask", None)
-        parser = self._parser
+        preprocessor = self._task_preprocessor
         if inputs is None:
             names = [name for name in kwargs if name not in ("training", "keeps_row_axis")]
-            refuse_unread_inputs(names, parser.id_keys, type(self).__name__)
-            refuse_unknown(names, (*parser.all_text_keys, *parser.id_keys, *TOKEN_OUTPUTS))
+            refuse_unread_inputs(names, preprocessor.id_keys, type(self).__name__)
+            refuse_unknown(names, (*preprocessor.all_text_keys, *preprocessor.id_keys, *TOKEN_OUTPUTS))
             inputs = {name: kwargs.pop(name) for name in names}
             if text_pair is not None:
-                inputs[parser.all_text_keys[-1] if len(parser.all_text_keys) > 1 else "text_pair"] = text_pair
+                inputs[preprocessor.all_text_keys[-1] if len(preprocessor.all_text_keys) > 1 else "text_pair"] = (
+                    text_pair
+                )
         elif text_pair is not None:
             inputs = (inputs, text_pair)
-        named = parser.call_inputs(inputs)
-        if isinstance(named, Mapping) and declares_texts_per_row(named.get(parser.text_keys[0])):
+        named = preprocessor.call_inputs(inputs)
+        if isinstance(named, Mapping) and declares_texts_per_row(named.get(preprocessor.text_keys[0])):
             kwargs["keeps_row_axis"] = True
         return super().__call__(named, **kwargs)
 
-    @plain_python
+    @no_autograph
     def call(self, inputs: Any, training: bool | None = None, keeps_row_axis: bool = False) -> Any:
         """Keras runs this in a call, once the arguments are tensors."""
         tokens = self._tokenize(inputs, keeps_row_axis)
@@ -133,9 +135,9 @@ class TaskModel(TakesText, internals.SavesPlainVariables, Model):
 
     def _tokenize(self, named: Mapping[str, Tensor], keeps_row_axis: bool = False) -> Tokens:
         if not keeps_row_axis:
-            return self._parser.tokens(named)
+            return self._task_preprocessor.tokens(named)
         # A tokenizer reads `[rows, 1]` as a column of texts, and keeps all axes of `[1, rows, 1]`.
-        tokens = self._parser.tokens({name: texts[None] for name, texts in named.items()})
+        tokens = self._task_preprocessor.tokens({name: texts[None] for name, texts in named.items()})
         return {name: values[0] for name, values in tokens.items()}
 
     def _outputs(self, tokens: Tokens, mode: Mode) -> Tensor:
@@ -184,8 +186,10 @@ class TaskModel(TakesText, internals.SavesPlainVariables, Model):
 
     # What `Model` asks of a subclass
 
-    def _preprocessor(self) -> TaskParser:
-        return self._parser.for_objective(bool(self._untracked.batch_metrics), not losses.is_sparse(self.loss))
+    def _preprocessor(self) -> TaskPreprocessor:
+        return self._task_preprocessor.for_objective(
+            bool(self._untracked.batch_metrics), not losses.is_sparse(self.loss)
+        )
 
     def _input_signature(self) -> dict[str, tf.TensorSpec]:
         return {name: tf.TensorSpec([None], tf.string, name) for name in self.input_names}
@@ -341,13 +345,13 @@ class TaskModel(TakesText, internals.SavesPlainVariables, Model):
 
     def save_own_variables(self, store: Store) -> None:
         """Writes its part of a weight file."""
-        variables.save_by_name(self._head_weights.by_name(), store, self._meaning())
+        variables.save_by_name(self._head_weights.by_name(), store, self._weight_metadata())
 
     def load_own_variables(self, store: Store) -> None:
         """Reads its part of a weight file."""
-        variables.load_by_name(self, self._head_weights.by_name(), store, self._meaning())
+        variables.load_by_name(self, self._head_weights.by_name(), store, self._weight_metadata())
 
-    def _meaning(self) -> Json:
+    def _weight_metadata(self) -> Json:
         """The settings under which the same weights would give other answers."""
         return {}
 

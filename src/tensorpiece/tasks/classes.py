@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tensorpiece.common.arguments import integer
-from tensorpiece.common.columns import Column, flat_values, required
+from tensorpiece.common.columns import Column, assert_none, flat_values
 from tensorpiece.common.rows import gather, shaped_like
 from tensorpiece.tokenizer.options import IGNORED_LABEL
 
@@ -26,7 +26,7 @@ def are_placeholders(names: Iterable[str]) -> bool:
     return all(re.fullmatch(rf"(label|class)?_?{place}", name, re.IGNORECASE) for place, name in enumerate(names))
 
 
-def labels_as_meaning(names: list[str]) -> dict[str, list[str]]:
+def labels_as_metadata(names: list[str]) -> dict[str, list[str]]:
     """For a file of weights. Placeholders say nothing of what a head's outputs mean."""
     return {} if names == default_names(len(names)) else {"labels": names}
 
@@ -76,7 +76,7 @@ class LabelSet:
         ids = tf.cast(flat_values(column), tf.int32)
         is_ignored = tf.equal(ids, IGNORED_LABEL)
         problem = f"The column `{column_name}` has examples with no class, as test splits do. Drop them. Their labels:"
-        ids = required(ids, ids[((ids < 0) | (ids >= len(own))) & ~is_ignored][:3], problem)
+        ids = assert_none(ids, ids[((ids < 0) | (ids >= len(own))) & ~is_ignored][:3], problem)
         return shaped_like(column, gather([*own, _IGNORED_NAME], tf.where(is_ignored, len(own), ids)))
 
     def _matched(self, class_names: list[str]) -> list[str] | None:
@@ -108,7 +108,9 @@ class LabelSet:
         if not self.are_integers:
             problem += ", nor a number below that"
         unknown = values[~(is_known | (is_blank & may_be_blank))][:3]
-        return shaped_like(labels, required(ids, unknown, f"{problem}. The names are {self.names!r:.300}. Received:"))
+        return shaped_like(
+            labels, assert_none(ids, unknown, f"{problem}. The names are {self.names!r:.300}. Received:")
+        )
 
     def is_ignored(self, labels: tf.Tensor) -> tf.Tensor:
         """Which labels say -100, as a number or through a `ClassLabel`. A blank name doesn't."""

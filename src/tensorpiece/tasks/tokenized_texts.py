@@ -4,7 +4,6 @@ from typing import Unpack
 
 import tensorflow as tf
 
-from tensorpiece.tokenizer.keywords import TokenizerOptions
 from tensorpiece.common.rows import (
     Rows,
     flatten,
@@ -17,6 +16,7 @@ from tensorpiece.common.rows import (
     totals_before,
     true_indices,
 )
+from tensorpiece.tokenizer.keywords import TokenizerOptions
 from tensorpiece.tokenizer.layer import Tokenizer
 from tensorpiece.tokenizer.portable.code_table import within
 from tensorpiece.tokenizer.portable.stream import is_edge

@@ -14,7 +14,7 @@ from tensorpiece.common import exporting
 from tensorpiece.common.arguments import one_of, pop_arguments, refuse_unknown
 from tensorpiece.common.conversion import as_tensor
 from tensorpiece.common.files import Location
-from tensorpiece.common.graph import plain_python
+from tensorpiece.common.graph import no_autograph
 from tensorpiece.common.layer import KERAS_CALL_ARGUMENTS, LAYER_ARGUMENTS, chosen_output
 from tensorpiece.common.staging import staged
 from tensorpiece.common.strings import as_strings, declares_texts_per_row
@@ -185,7 +185,7 @@ class Tokenizer(SpecLayer):
         loaded.warn()
         return cls(Definition(loaded.spec, options), **layer_arguments)
 
-    @plain_python
+    @no_autograph
     def __call__(
         self,
         text: TextLike | None = None,
@@ -264,7 +264,7 @@ class Tokenizer(SpecLayer):
         text = as_strings("text", text, resolved.is_split_into_words)
         return super().__call__(text, **given, **call_arguments, **given_options)
 
-    @plain_python
+    @no_autograph
     def call(
         self,
         text: AnyTensor,
@@ -305,7 +305,7 @@ class Tokenizer(SpecLayer):
         inputs = {"text": text, "text_pair": text_pair, "text_target": text_target}
         return options, {name: value for name, value in inputs.items() if value is not None}
 
-    @plain_python
+    @no_autograph
     def decode(self, ids: NumberLike, skip_special_tokens: bool = False) -> tf.Tensor:
         """Turns ids into strings, inside the graph.
 
@@ -328,7 +328,7 @@ class Tokenizer(SpecLayer):
         """Returns a dict from each token to its id, added tokens included."""
         return dict(self._runner.token_table.ids)
 
-    @plain_python
+    @no_autograph
     def convert_ids_to_tokens(self, ids: NumberLike) -> Any:
         """Looks up each id's token.
 
@@ -341,7 +341,7 @@ class Tokenizer(SpecLayer):
         """
         return self._runner.token_table.to_tokens(ids)
 
-    @plain_python
+    @no_autograph
     def convert_tokens_to_ids(self, tokens: Any) -> Any:
         """Looks up each token's id.
 

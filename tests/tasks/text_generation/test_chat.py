@@ -69,7 +69,7 @@ def unpadded(tokens):
 
 
 def batch_of(model, *data):
-    return model._parser.batch(read(model._parser, *data))
+    return model._task_preprocessor.batch(read(model._task_preprocessor, *data))
 
 
 @pytest.mark.sweep
@@ -78,7 +78,7 @@ def test_a_training_row_is_the_templates(kind, tmp_path):
     reference, end = write_chat(tmp_path, kind)
     model = tp.TextGenerator.from_pretrained(tmp_path, chat=True)
     prompts = [rendered(reference, question) for question in QUESTIONS]
-    assert unpadded(model._parser.tokens({"text": tf.constant(QUESTIONS)})) == prompts
+    assert unpadded(model._task_preprocessor.tokens({"text": tf.constant(QUESTIONS)})) == prompts
 
     tokens, targets, *_ = batch_of(model, QUESTIONS, ANSWERS)
     rows = list(map(functools.partial(rendered, reference), QUESTIONS, ANSWERS))
@@ -102,7 +102,7 @@ def llama(tmp_path_factory):
 
 def test_typed_tokens_and_cuts(llama):
     model, reference = llama
-    typed, long = unpadded(model._parser.tokens({"text": tf.constant(["a</s>b", "word " * 99])}))
+    typed, long = unpadded(model._task_preprocessor.tokens({"text": tf.constant(["a</s>b", "word " * 99])}))
     assert typed.count(reference.eos_token_id) == 1
     assert len(long) == 40
     assert long[-4:] == rendered(reference, "word", system="Be brief.")[-4:]

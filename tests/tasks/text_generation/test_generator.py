@@ -213,13 +213,15 @@ def test_a_cut_that_is_asked_for():
     assert len(fitting) == 7
     for family, wanted in (("t5", [0, 5, 6, 7]), ("gpt2", [5, 6, 7, 8])):
         cutting = generator(family, max_target_length=4)
-        targets = cutting._parser.batch(read(cutting._parser, ["z"], ["a b c d e"])).targets.numpy()
+        targets = cutting._task_preprocessor.batch(
+            read(cutting._task_preprocessor, ["z"], ["a b c d e"])
+        ).targets.numpy()
         assert targets[targets >= 0].tolist() == wanted
 
 
 def test_t5_reads_a_long_source_up_to_its_limit():
     model = generator("t5")
-    assert model._parser.tokens({"text": tf.constant(["a " * 600])})["input_ids"].shape == (1, 602)
+    assert model._task_preprocessor.tokens({"text": tf.constant(["a " * 600])})["input_ids"].shape == (1, 602)
     with pytest.raises(ValueError, match=r"max_source_length.*\[0, 4102, 4096\]"):
         model("a " * 4100)
 
@@ -260,11 +262,11 @@ def test_lora_leaves_an_untied_output_layer_frozen():
 
 
 def test_a_target_that_is_not_read_is_refused():
-    parser = generator("gpt2")._parser
+    preprocessor = generator("gpt2")._task_preprocessor
     for key in ("reply", "label", "Summary"):
         with pytest.raises(ValueError, match=f"doesn't read the key '{key}'"):
-            read(parser, {"text": ["a"], key: ["b"]})
-    assert read(parser, {"text": ["a"], "url": ["b"], "title": ["c"], "label": [1]}).labels == {}
+            read(preprocessor, {"text": ["a"], key: ["b"]})
+    assert read(preprocessor, {"text": ["a"], "url": ["b"], "title": ["c"], "label": [1]}).labels == {}
 
 
 def test_settings_that_are_refused(tmp_path):

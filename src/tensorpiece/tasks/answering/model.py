@@ -17,7 +17,7 @@ from tensorpiece.networks.heads import ANSWER
 from tensorpiece.networks.weight_store import Reader
 from tensorpiece.tasks import stored_heads
 from tensorpiece.tasks.answering.objective import answering_objective
-from tensorpiece.tasks.answering.parser import AnsweringParser
+from tensorpiece.tasks.answering.preprocessor import AnsweringPreprocessor
 from tensorpiece.tasks.answering.spans import IMPOSSIBLE, best_spans, best_windows, characters_of, word_bounds
 from tensorpiece.tasks.base import TaskModel
 from tensorpiece.tasks.infer_inputs import texts_to_infer
@@ -43,7 +43,7 @@ class QuestionAnswerer(TaskModel):
 
     def __init__(self, encoder: Encoder, read: Reader | None = None, **kwargs: Any) -> None:
         super().__init__(encoder, **kwargs)
-        self._parser = AnsweringParser(type(self).__name__, encoder)
+        self._task_preprocessor = AnsweringPreprocessor(type(self).__name__, encoder)
         self._add_head(2, read)
 
     @classmethod
@@ -86,7 +86,7 @@ class QuestionAnswerer(TaskModel):
             A dict of NumPy arrays, or of tensors inside a graph. `answer`, `start`, `end` and `score` are `[batch]`.
             `start` and `end` count the context's characters. For a single text there is no batch axis.
         """
-        texts = texts_to_infer(self._parser, question=question, context=context)
+        texts = texts_to_infer(self._task_preprocessor, question=question, context=context)
         return self._server.infer(self._asking(handle_impossible_answer, jit_compile), texts, batch_size)
 
     def export(  # type: ignore[override]

@@ -14,7 +14,7 @@ from tensorpiece.common.internals import mark_higher_as_better
 from tensorpiece.common.rows import gather, previous, true_indices
 from tensorpiece.networks.backbone import Tokens
 from tensorpiece.networks.tensors import Tensor
-from tensorpiece.tasks.answering.parser import ANSWER_SEPARATOR
+from tensorpiece.tasks.answering.preprocessor import ANSWER_SEPARATOR
 from tensorpiece.tasks.answering.spans import IMPOSSIBLE, best_spans, best_windows, characters_of
 from tensorpiece.tasks.metrics import BatchMetric
 from tensorpiece.tasks.objective import Objective, Terms

@@ -27,9 +27,9 @@ from tensorpiece.networks.tensors import Tensor
 from tensorpiece.networks.weight_store import Reader
 from tensorpiece.tasks import stored_heads
 from tensorpiece.tasks.base import TaskModel
-from tensorpiece.tasks.classes import LabelSet, labels_as_meaning
+from tensorpiece.tasks.classes import LabelSet, labels_as_metadata
 from tensorpiece.tasks.classification.objective import classification_objective
-from tensorpiece.tasks.classification.parser import MULTI, REGRESSION, SINGLE, ClassificationParser
+from tensorpiece.tasks.classification.preprocessor import MULTI, REGRESSION, SINGLE, ClassificationPreprocessor
 from tensorpiece.tasks.infer_inputs import texts_to_infer
 from tensorpiece.tasks.inference import Answers, Served
 from tensorpiece.tasks.serving import Request, network_outputs
@@ -52,7 +52,7 @@ class TextClassifier(TaskModel):
 
     task = SEQUENCE
     _is_portable = True
-    _parser: ClassificationParser
+    _task_preprocessor: ClassificationPreprocessor
 
     def __init__(
         self,
@@ -71,7 +71,9 @@ class TextClassifier(TaskModel):
         self._cross_encoder = None if cross_encoder is None else CrossEncoder(**cross_encoder)
         prompt = self._cross_encoder.prompt if self._cross_encoder else ""
         classes = LabelSet(labels, integer_labels)
-        self._parser = ClassificationParser(type(self).__name__, encoder, classes, self._problem, prompt)
+        self._task_preprocessor = ClassificationPreprocessor(
+            type(self).__name__, encoder, classes, self._problem, prompt
+        )
         self._objective = classification_objective(self._problem, len(labels))
         self._add_head(len(labels), read)
 
@@ -121,7 +123,7 @@ class TextClassifier(TaskModel):
     @property
     def labels(self) -> list[str]:
         """The names of the labels, in the order of the logits."""
-        return list(self._parser.classes.names)
+        return list(self._task_preprocessor.classes.names)
 
     def infer(
         self,
@@ -146,7 +148,7 @@ class TextClassifier(TaskModel):
             `[batch, labels]`. The score is the top label's probability, or under regression the number itself. For a
             single text there is no batch axis.
         """
-        texts = texts_to_infer(self._parser, text=text, text_pair=text_pair)
+        texts = texts_to_infer(self._task_preprocessor, text=text, text_pair=text_pair)
         request = self._request(texts.columns, jit_compile, top_k=optional_integer("top_k", top_k))
         return self._server.infer(request, texts, batch_size)
 
@@ -203,12 +205,12 @@ class TextClassifier(TaskModel):
         return self._head(pooled, self._backbone.dropout(mode))
 
     def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
-        logits = network_outputs(self._outputs, self._parser.tokens(inputs, ragged=True), request)
+        logits = network_outputs(self._outputs, self._task_preprocessor.tokens(inputs, ragged=True), request)
         if self._cross_encoder and self._cross_encoder.activation:
             scores = ACTIVATIONS[self._cross_encoder.activation](logits)
         else:
             scores = {SINGLE: ops.softmax, MULTI: ops.sigmoid, REGRESSION: tf.identity}[self._problem](logits)
-        classes = self._parser.classes
+        classes = self._task_preprocessor.classes
         ids = {"label": tf.argmax(logits, 1, tf.int32)}
         answers = {"score": tf.reduce_max(scores, 1), "logits": logits}
         if top_k := dict(request.static)["top_k"]:
@@ -218,19 +220,19 @@ class TextClassifier(TaskModel):
             return {_NAMES_OF_IDS[name]: each for name, each in ids.items()} | answers
         return {name: classes.named(each) for name, each in ids.items()} | answers
 
-    def _meaning(self) -> Json:
-        return labels_as_meaning(self.labels)
+    def _weight_metadata(self) -> Json:
+        return labels_as_metadata(self.labels)
 
     def _settings(self) -> Json:
         return {
             "labels": self.labels,
-            "integer_labels": self._parser.classes.are_integers,
+            "integer_labels": self._task_preprocessor.classes.are_integers,
             "problem_type": self._stated_problem,
             "cross_encoder": self._cross_encoder and dataclasses.asdict(self._cross_encoder),
         }
 
     def _head_config(self) -> Json:
-        config = stored_heads.label_config(self.labels, self._parser.classes.are_integers)
+        config = stored_heads.label_config(self.labels, self._task_preprocessor.classes.are_integers)
         # transformers refuses to call one label a choice among labels.
         if self._stated_problem and (self._stated_problem, len(self.labels)) != (SINGLE, 1):
             config["problem_type"] = self._stated_problem

@@ -8,7 +8,7 @@ from keras import ops
 
 from tensorpiece.common.internals import mark_higher_as_better
 from tensorpiece.networks.tensors import Tensor
-from tensorpiece.tasks.classification.parser import MULTI, REGRESSION
+from tensorpiece.tasks.classification.preprocessor import MULTI, REGRESSION
 from tensorpiece.tasks.losses import OutputKind
 from tensorpiece.tasks.metrics import SCORES, Named, flat_batch, score_of
 from tensorpiece.tasks.objective import Objective

@@ -35,7 +35,7 @@ from tensorpiece.networks.weight_store import Reader
 from tensorpiece.tasks import losses, stored_heads
 from tensorpiece.tasks.base import TaskModel
 from tensorpiece.tasks.embedding.objective import CoSENT, EmbeddingObjective, are_scores, cosines_of, unit
-from tensorpiece.tasks.embedding.parser import EmbeddingParser
+from tensorpiece.tasks.embedding.preprocessor import EmbeddingPreprocessor
 from tensorpiece.tasks.infer_inputs import texts_to_infer
 from tensorpiece.tasks.inference import Answers, Served
 from tensorpiece.tasks.serving import Request, network_outputs
@@ -60,7 +60,7 @@ class TextEmbedder(TaskModel):
     """
 
     _is_portable = True
-    _parser: EmbeddingParser
+    _task_preprocessor: EmbeddingPreprocessor
     _objective = EmbeddingObjective()
 
     def __init__(
@@ -74,7 +74,9 @@ class TextEmbedder(TaskModel):
             one_of("pooling", mode, POOLINGS)
         if self._recipe.lowercase and "A" in definition_of(self.tokenizer).spec.longest_form("A"):
             raise ValueError("tensorpiece doesn't implement sentence-transformers' do_lower_case on a cased tokenizer.")
-        self._parser = EmbeddingParser(type(self).__name__, encoder, self._prompt(), self._recipe.pools_prompt)
+        self._task_preprocessor = EmbeddingPreprocessor(
+            type(self).__name__, encoder, self._prompt(), self._recipe.pools_prompt
+        )
         network = self._backbone.network
         if network.pooler is not None:  # It is only kept for `save_pretrained`.
             for variable in network.pooler.variables.values():
@@ -173,7 +175,7 @@ class TextEmbedder(TaskModel):
             A dict of NumPy arrays, or of tensors inside a graph. `embedding` is `[batch, width]`. For a single text
             there is no batch axis.
         """
-        texts = texts_to_infer(self._parser, text=text)
+        texts = texts_to_infer(self._task_preprocessor, text=text)
         settings = self._prompt_setting(prompt_name, prompt)
         return self._server.infer(self._request(self.input_names, jit_compile), texts, batch_size, settings)
 
@@ -250,7 +252,7 @@ class TextEmbedder(TaskModel):
 
     def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
         prompt = settings.get("prompt", dict(request.static).get("prompt"))
-        tokens = self._parser.tokens(inputs, ragged=True, prompt=prompt)
+        tokens = self._task_preprocessor.tokens(inputs, ragged=True, prompt=prompt)
         return {"embedding": network_outputs(self._outputs, tokens, request)}
 
     def compute_loss(
@@ -261,7 +263,7 @@ class TextEmbedder(TaskModel):
             return CoSENT()(*of_all_replicas((y, cosines_of(y_pred))))
         return super().compute_loss(x, y, y_pred, sample_weight, training)
 
-    def _meaning(self) -> Json:
+    def _weight_metadata(self) -> Json:
         return {"pooling": list(self._recipe.pooling)}
 
     def _contents(self) -> Contents:

@@ -18,7 +18,7 @@ from tensorpiece.networks.weight_store import Reader
 from tensorpiece.tasks import stored_heads
 from tensorpiece.tasks.base import TaskModel
 from tensorpiece.tasks.fill_mask.masks import mask_windows
-from tensorpiece.tasks.fill_mask.parser import MaskingParser
+from tensorpiece.tasks.fill_mask.preprocessor import MaskingPreprocessor
 from tensorpiece.tasks.infer_inputs import texts_to_infer
 from tensorpiece.tasks.inference import Answers, Served, in_batches, in_slices
 from tensorpiece.tasks.serving import Request, float_outputs, without_nan
@@ -42,7 +42,7 @@ class MaskedLM(TaskModel):
         super().__init__(encoder, **kwargs)
         if self.tokenizer.mask_token_id is None:
             raise ValueError("This tokenizer has no mask token. Name one with `mask_token=...` when loading it.")
-        self._parser = MaskingParser(type(self).__name__, encoder)
+        self._task_preprocessor = MaskingPreprocessor(type(self).__name__, encoder)
         self._add_head(None, read)
 
     @classmethod
@@ -77,7 +77,9 @@ class MaskedLM(TaskModel):
             text's number of masks. Where there is no mask, they are -1, `""` and 0. For a single text there is no batch
             axis.
         """
-        return self._server.infer(self._filling(jit_compile), texts_to_infer(self._parser, text=text), batch_size)
+        return self._server.infer(
+            self._filling(jit_compile), texts_to_infer(self._task_preprocessor, text=text), batch_size
+        )
 
     def export(  # type: ignore[override]
         self,

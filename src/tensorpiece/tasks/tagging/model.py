@@ -21,12 +21,12 @@ from tensorpiece.networks.heads import TOKEN
 from tensorpiece.networks.weight_store import Reader
 from tensorpiece.tasks import stored_heads
 from tensorpiece.tasks.base import TaskModel
-from tensorpiece.tasks.classes import LabelSet, labels_as_meaning
+from tensorpiece.tasks.classes import LabelSet, labels_as_metadata
 from tensorpiece.tasks.infer_inputs import InferInputs, texts_to_infer
 from tensorpiece.tasks.inference import Answers, Served, in_batches
 from tensorpiece.tasks.serving import Request, float_outputs
 from tensorpiece.tasks.tagging.objective import tagging_objective
-from tensorpiece.tasks.tagging.parser import Pieces, TaggingParser, checked_words, read_words
+from tensorpiece.tasks.tagging.preprocessor import Pieces, TaggingPreprocessor, checked_words, read_words
 from tensorpiece.tasks.tokenized_texts import TokenizedTexts
 from tensorpiece.tasks.windows import entity_windows
 from tensorpiece.tokenizer.layer import recorded_options
@@ -43,7 +43,7 @@ class TokenClassifier(TaskModel):
 
     task = TOKEN
     _is_portable = True
-    _parser: TaggingParser
+    _task_preprocessor: TaggingPreprocessor
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class TokenClassifier(TaskModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(encoder, **kwargs)
-        self._parser = TaggingParser(type(self).__name__, encoder, LabelSet(labels, integer_labels))
+        self._task_preprocessor = TaggingPreprocessor(type(self).__name__, encoder, LabelSet(labels, integer_labels))
         self._objective = tagging_objective(list(labels))
         self._add_head(len(labels), read)
 
@@ -87,7 +87,7 @@ class TokenClassifier(TaskModel):
     @property
     def labels(self) -> list[str]:
         """The names of the labels, in the order of the logits."""
-        return list(self._parser.classes.names)
+        return list(self._task_preprocessor.classes.names)
 
     def infer(
         self,
@@ -114,7 +114,7 @@ class TokenClassifier(TaskModel):
             isinstance(text, Mapping | tf.data.Dataset) or hasattr(text, "columns") or hasattr(text, "column_names")
         )
         if not one_of("is_split_into_words", is_split_into_words, (True, False)) or is_table:
-            texts = texts_to_infer(self._parser, text=text)
+            texts = texts_to_infer(self._task_preprocessor, text=text)
         else:
             words = as_strings("text", text, as_words=True)
             is_single = words.shape.rank == 1 and words.shape[0] != 0
@@ -165,7 +165,7 @@ class TokenClassifier(TaskModel):
             self.tokenizer, is_split_into_words=is_split_into_words, int8=self._backbone.is_int8
         )
         if destination.is_converted:
-            metadata["labels"] = json.dumps(self._parser.scheme.entity_names)
+            metadata["labels"] = json.dumps(self._task_preprocessor.scheme.entity_names)
         self._server.export(destination, request, metadata=metadata)
 
     def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
@@ -192,7 +192,7 @@ class TokenClassifier(TaskModel):
         self, tokenized: TokenizedTexts, first_tokens: tf.Tensor, probabilities: tf.Tensor, request: Request
     ) -> Served:
         """From `[words, tags]` probabilities. The outputs are `[texts, entities]`."""
-        scheme = self._parser.scheme
+        scheme = self._task_preprocessor.scheme
         tags = tf.argmax(probabilities, 1, tf.int32)
         rows = gather(tokenized.rows, first_tokens)
         word_starts, word_ends = (gather(bounds, first_tokens) for bounds in tokenized.word_bounds())
@@ -229,18 +229,18 @@ class TokenClassifier(TaskModel):
 
     def _word_tags(self, words: tf.Tensor, pieces: Pieces, piece_tags: tf.Tensor) -> tf.Tensor:
         """A tag for each of `[texts, words]`. A word with no token is outside any entity, and padding gets ""."""
-        tags = self._parser.scheme.of_words(piece_tags[pieces.is_first], piece_tags[pieces.is_last])
+        tags = self._task_preprocessor.scheme.of_words(piece_tags[pieces.is_first], piece_tags[pieces.is_last])
         untagged = tf.where(tf.equal(tf.reshape(words, [-1]), ""), "", "O" if "O" in self.labels else "")
         places = pieces.words[pieces.is_first][:, None]
         return tf.reshape(
-            tf.tensor_scatter_nd_update(untagged, places, self._parser.classes.named(tags)), tf.shape(words)
+            tf.tensor_scatter_nd_update(untagged, places, self._task_preprocessor.classes.named(tags)), tf.shape(words)
         )
 
-    def _meaning(self) -> Json:
-        return labels_as_meaning(self.labels)
+    def _weight_metadata(self) -> Json:
+        return labels_as_metadata(self.labels)
 
     def _settings(self) -> Json:
-        return {"labels": self.labels, "integer_labels": self._parser.classes.are_integers}
+        return {"labels": self.labels, "integer_labels": self._task_preprocessor.classes.are_integers}
 
     def _head_config(self) -> Json:
-        return stored_heads.label_config(self.labels, self._parser.classes.are_integers)
+        return stored_heads.label_config(self.labels, self._task_preprocessor.classes.are_integers)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 import tensorflow as tf
 
 from tensorpiece.common.arguments import optional_integer
-from tensorpiece.common.columns import required
+from tensorpiece.common.columns import assert_none
 from tensorpiece.networks.network import NO_LIMIT, Network
 from tensorpiece.tasks.text_generation.ragged_ids import lengths_in
 
@@ -69,4 +69,4 @@ def fitting(ids: tf.RaggedTensor, most: tf.Tensor | int, rows: tf.Tensor, what: 
 def if_fitting(value: T, lengths: tf.Tensor, most: tf.Tensor | int, rows: tf.Tensor, what: str, advice: str) -> T:
     found = tf.stack([tf.cast(rows, tf.int32), lengths, most + tf.zeros_like(lengths)], 1)
     problem = f"A {what} doesn't fit the model. {advice} Its row, its tokens and the most that fit:"
-    return required(value, tf.reshape(found[lengths > most][:1], [-1]), problem)
+    return assert_none(value, tf.reshape(found[lengths > most][:1], [-1]), problem)

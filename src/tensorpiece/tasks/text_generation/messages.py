@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tensorpiece.common.columns import Column, required
+from tensorpiece.common.columns import Column, assert_none
 from tensorpiece.common.conversion import as_tensor
 from tensorpiece.common.rows import flatten, gather
 from tensorpiece.tokenizer.loading.chat import Chat
@@ -42,11 +42,11 @@ def question_and_answer(
     is_one_turn = tf.strings.regex_full_match(roles, "(system )?user( assistant)" + ("" if needs_answer else "?"))
     problem = "tensorpiece reads one user turn and its answer, and no chat of more turns. These examples have the turns"
     contents, splits = flatten(inputs["contents"])
-    splits = required(splits, roles[~is_one_turn][:1], problem)
+    splits = assert_none(splits, roles[~is_one_turn][:1], problem)
 
     has_system = tf.strings.regex_full_match(roles, "system .*")
     systems = gather(contents, splits[:-1])[has_system]
     others = systems if chat.system is None else systems[tf.not_equal(systems, chat.system)]
     problem = "A model has one system message for all examples. Load it with `system=` set to theirs, or drop this one:"
-    starts = required(splits[:-1] + tf.cast(has_system, tf.int32), others[:1], problem)
+    starts = assert_none(splits[:-1] + tf.cast(has_system, tf.int32), others[:1], problem)
     return gather(contents, starts), gather(contents, splits[1:] - 1)

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tensorpiece.checkpoints.pretrained import Pretrained
 from tensorpiece.common import exporting
 from tensorpiece.common.arguments import one_of, pop_arguments
-from tensorpiece.common.columns import required
+from tensorpiece.common.columns import assert_none
 from tensorpiece.common.files import Location
 from tensorpiece.common.types import TextLike
 from tensorpiece.encoder.keywords import NetworkKeywords
@@ -38,7 +38,7 @@ from tensorpiece.tasks.inference import Answers, Served
 from tensorpiece.tasks.serving import Request, compiling
 from tensorpiece.tasks.text_generation.generating import Generator, PromptRows
 from tensorpiece.tasks.text_generation.lengths import Lengths, LengthSettings, asked_lengths
-from tensorpiece.tasks.text_generation.parser import GenerationParser, SpecialTokens
+from tensorpiece.tasks.text_generation.preprocessor import GenerationPreprocessor, SpecialTokens
 from tensorpiece.tasks.text_generation.ragged_ids import lengths_in
 from tensorpiece.tasks.text_generation.request_settings import generate_signature
 from tensorpiece.tasks.text_generation.shapes import Shapes
@@ -60,7 +60,7 @@ class TextGenerator(TaskModel):
     """
 
     task = GENERATION
-    _parser: GenerationParser
+    _task_preprocessor: GenerationPreprocessor
 
     def __init__(
         self, encoder: Encoder, chat: Mapping[str, Any] | None = None, read: Reader | None = None, **kwargs: Any
@@ -72,7 +72,7 @@ class TextGenerator(TaskModel):
         self._lengths = Lengths(settings, self._backbone.network, self.tokenizer.max_length or 0)
         self._untracked.chat = None if chat is None else Chat.from_json(chat)
         self._special = self._special_tokens()
-        self._parser = GenerationParser(
+        self._task_preprocessor = GenerationPreprocessor(
             type(self).__name__, encoder, self._special, self._untracked.chat, self._lengths
         )
         self._shapes = Shapes(self._decoder.has_encoder, self._lengths.source)
@@ -144,7 +144,7 @@ class TextGenerator(TaskModel):
         Raises:
             ValueError: If a setting that would change the text isn't implemented. The error names it.
         """
-        texts = texts_to_infer(self._parser, text=text)
+        texts = texts_to_infer(self._task_preprocessor, text=text)
         request, numbers = self._generating(jit_compile, settings)
         search: Any = dict(request.static)["search"]
         if tf.executing_eagerly() and search.do_sample and numbers["seed"] == generation.NO_SEED:
@@ -283,7 +283,7 @@ class TextGenerator(TaskModel):
         lengths = tf.ones_like(texts, tf.int32) if self._decoder.has_encoder else lengths_in(ids)
         limits = tf.where(new_tokens > 0, new_tokens, settings["max_length"] - lengths)
         problem = "A prompt is as long as the checkpoint's max_length. Pass `max_new_tokens`. Its row and its tokens:"
-        limits = required(limits, tf.stack([settings["rows"], lengths], 1)[limits < 1][:1], problem)
+        limits = assert_none(limits, tf.stack([settings["rows"], lengths], 1)[limits < 1][:1], problem)
         limits = tf.minimum(limits, self._lengths.positions - (0 if self._decoder.has_encoder else lengths))
         minimums = tf.maximum(settings["min_new_tokens"], settings["min_length"] - lengths)
         if search.do_sample:
@@ -294,7 +294,7 @@ class TextGenerator(TaskModel):
         return PromptRows(ids, limits, minimums, draws, of_rows["temperature"], of_rows["top_p"])
 
     def _prompt_ids(self, texts: tf.Tensor, new_tokens: tf.Tensor, rows: tf.Tensor) -> tf.RaggedTensor:
-        prompts = self._parser.prompts
+        prompts = self._task_preprocessor.prompts
         positions = self._lengths.positions
         text_ids = prompts.text_ids(texts)
         most = self._lengths.source if self._decoder.has_encoder else min(self._lengths.source, positions - 1)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tensorpiece.common.columns import required
+from tensorpiece.common.columns import assert_none
 from tensorpiece.common.rows import flatten
 from tensorpiece.tasks.text_generation.chat_template import ChatTemplate
 from tensorpiece.tasks.text_generation.lengths import Lengths, fitting, if_fitting
@@ -100,7 +100,7 @@ class Pairs:
                 answers, f"(?s).*({'|'.join(map(patterns.literal, rewrites))}).*"
             )
             problem = f"This chat template takes apart an answer that has one of {rewrites}. Drop that from the row"
-            answers = required(answers, rows[is_rewritten][:1], problem)
+            answers = assert_none(answers, rows[is_rewritten][:1], problem)
         whole = self._template(questions, answers)
 
         width = tf.reduce_max(tf.pad(lengths_in(prompts), [[0, 1]]))

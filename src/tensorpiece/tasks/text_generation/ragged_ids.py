@@ -1,15 +1,14 @@
 """Joins and cuts ragged rows of ids. `tf.concat` and `tf.ragged.boolean_mask` would take ten times as many ops."""
 
 from collections.abc import Sequence
-
 from typing import Unpack
 
 import tensorflow as tf
 
-from tensorpiece.tokenizer.keywords import TokenizerOptions
 from tensorpiece.common.columns import Column
 from tensorpiece.common.rows import Rows, flatten, gather, lengths_of, row_ids, select, spans, to_ragged
 from tensorpiece.tasks.tokenized_texts import WHOLE_TEXTS
+from tensorpiece.tokenizer.keywords import TokenizerOptions
 from tensorpiece.tokenizer.layer import Tokenizer
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tensorpiece.common import exporting
-from tensorpiece.common.columns import required
+from tensorpiece.common.columns import assert_none
 from tensorpiece.common.graph import checked
 from tensorpiece.generation.settings import ROW_SETTINGS
 from tensorpiece.tasks.inference import Served
@@ -42,4 +42,4 @@ def _valid(name: str, values: tf.Tensor, most: int) -> tf.Tensor:
         "top_p": (lambda: (values >= 0) & (values <= 1), "from 0 to 1"),
     }
     is_valid, rule = rules[name]
-    return required(values, tf.where(~is_valid())[:1, 0], f"`{name}` must be {rule}. It isn't in the row")
+    return assert_none(values, tf.where(~is_valid())[:1, 0], f"`{name}` must be {rule}. It isn't in the row")

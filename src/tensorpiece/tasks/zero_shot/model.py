@@ -23,11 +23,11 @@ from tensorpiece.tasks import stored_heads
 from tensorpiece.tasks.base import TaskModel
 from tensorpiece.tasks.classes import label_names
 from tensorpiece.tasks.classification.objective import classification_objective
-from tensorpiece.tasks.classification.parser import MULTI, SINGLE
+from tensorpiece.tasks.classification.preprocessor import MULTI, SINGLE
 from tensorpiece.tasks.infer_inputs import texts_to_infer
 from tensorpiece.tasks.inference import Answers, Served, in_slices, rows_that_fit
 from tensorpiece.tasks.serving import Request, float_outputs
-from tensorpiece.tasks.zero_shot.parser import HypothesisParser
+from tensorpiece.tasks.zero_shot.preprocessor import HypothesisPreprocessor
 from tensorpiece.tokenizer.sequence.truncation import Span
 
 
@@ -40,7 +40,7 @@ class ZeroShotClassifier(TaskModel):
     """
 
     task = SEQUENCE
-    _parser: HypothesisParser
+    _task_preprocessor: HypothesisPreprocessor
 
     def __init__(
         self,
@@ -58,7 +58,9 @@ class ZeroShotClassifier(TaskModel):
         self._nli_labels = tuple(nli_labels)
         self._entailment = next(number for number, name in enumerate(nli_labels) if _is_entailment(name))
         self._problem = MULTI if multi_label or len(labels) == 1 else SINGLE
-        self._parser = HypothesisParser(type(self).__name__, encoder, list(labels), hypothesis_template, self._problem)
+        self._task_preprocessor = HypothesisPreprocessor(
+            type(self).__name__, encoder, list(labels), hypothesis_template, self._problem
+        )
         self._objective = classification_objective(self._problem, len(labels))
         self._add_head(len(nli_labels), read)
 
@@ -123,7 +125,7 @@ class ZeroShotClassifier(TaskModel):
     @property
     def labels(self) -> list[str]:
         """The names of the labels, in the order of the logits."""
-        return list(self._parser.classes.names)
+        return list(self._task_preprocessor.classes.names)
 
     def infer(self, text: TextLike, *, batch_size: int = BATCH_SIZE, jit_compile: bool | None = None) -> Answers:
         """Classifies texts, in their order.
@@ -137,7 +139,7 @@ class ZeroShotClassifier(TaskModel):
             A dict of NumPy arrays, or of tensors inside a graph. `label` and `score` are `[batch]`. `labels` and
             `scores` are `[batch, labels]`, with the best first. For a single text there is no batch axis.
         """
-        texts = texts_to_infer(self._parser, text=text)
+        texts = texts_to_infer(self._task_preprocessor, text=text)
         return self._server.infer(self._request(self.input_names, jit_compile), texts, batch_size)
 
     def export(  # type: ignore[override]
@@ -180,23 +182,23 @@ class ZeroShotClassifier(TaskModel):
         return logits[:, self._entailment] - logits[:, -1 if self._entailment == 0 else 0]
 
     def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
-        ids, sides = self._parser.pairs(inputs["text"])
+        ids, sides = self._task_preprocessor.pairs(inputs["text"])
         lengths = sides[0].lengths + sides[1].lengths
 
         def judge(start: tf.Tensor, stop: tf.Tensor) -> tf.Tensor:
             """The pairs are laid out here, since all of them would hold each text once for each label."""
             some = [Span(side.starts[start:stop], side.lengths[start:stop]) for side in sides]
-            return float_outputs(self._outputs, self._parser.padded_pairs(ids, some), request)
+            return float_outputs(self._outputs, self._task_preprocessor.padded_pairs(ids, some), request)
 
         logits = in_slices(judge, tf.size(lengths), lambda start: rows_that_fit(lengths, start))
         logits = tf.reshape(logits, [-1, len(self.labels)])
         scores = ops.sigmoid(logits) if self._problem == MULTI else tf.nn.softmax(logits)
         order = tf.math.top_k(logits, len(self.labels)).indices
-        labels = self._parser.classes.named(order)
+        labels = self._task_preprocessor.classes.named(order)
         scores = tf.gather(scores, order, batch_dims=1)
         return {"label": labels[:, 0], "score": scores[:, 0], "labels": labels, "scores": scores}
 
-    def _meaning(self) -> Json:
+    def _weight_metadata(self) -> Json:
         return {"labels": list(self._nli_labels)}  # Those of the head. The others only make the hypotheses.
 
     def _hypothesis_settings(self) -> Json:

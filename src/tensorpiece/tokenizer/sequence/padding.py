@@ -8,7 +8,7 @@ import tensorflow as tf
 from tensorpiece.common.arguments import one_of, optional_integer
 from tensorpiece.common.conversion import as_tensor, widened
 from tensorpiece.common.converting import is_converting
-from tensorpiece.common.graph import checked, plain_python
+from tensorpiece.common.graph import checked, no_autograph
 from tensorpiece.common.rows import flatten, gather, lengths_of
 from tensorpiece.tokenizer.options import SIDES
 
@@ -76,7 +76,7 @@ def as_fill(value: Any, dtype: tf.DType) -> tf.Tensor:
         raise ValueError(f"Can't pad {dtype.name} values with {value!r}. Give a fill of that type.") from error
 
 
-@plain_python
+@no_autograph
 def pad(
     ragged: Any,
     value: Any = 0,

@@ -8,13 +8,13 @@ from tensorpiece.common.columns import Column
 from tensorpiece.encoder.inputs import NETWORK_INPUTS
 from tensorpiece.encoder.layer import Encoder, backbone_of
 from tensorpiece.model.preprocessor import Examples, Nest, ReadOptions
-from tensorpiece.tasks.parser import Batch, TaskParser, per_token, token_weights, vocabulary_labels
+from tensorpiece.tasks.preprocessor import Batch, TaskPreprocessor, per_token, token_weights, vocabulary_labels
 from tensorpiece.tasks.tokenized_texts import token_ids
 from tensorpiece.tasks.windows import consecutive_windows
 from tensorpiece.tokenizer.options import IGNORED_LABEL
 
 
-class MaskingParser(TaskParser):
+class MaskingPreprocessor(TaskPreprocessor):
     splits_texts = True
     description = "plain texts, the key 'text', or ids with or without 'labels'"
     id_keys = (*NETWORK_INPUTS, "special_tokens_mask")

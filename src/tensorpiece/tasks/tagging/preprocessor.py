@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tensorpiece.common.columns import Column, required
+from tensorpiece.common.columns import Column, assert_none
 from tensorpiece.common.rows import flatten, gather, join_rows, lengths_of, previous, row_ids, to_ragged, true_indices
 from tensorpiece.encoder.layer import Encoder
 from tensorpiece.model.preprocessor import Examples, Nest, ReadOptions
 from tensorpiece.networks.backbone import Tokens
 from tensorpiece.tasks.classes import LabelSet
-from tensorpiece.tasks.parser import Batch, TaskParser, per_token, token_weights
+from tensorpiece.tasks.preprocessor import Batch, TaskPreprocessor, per_token, token_weights
 from tensorpiece.tasks.tagging.tag_schemes import TagScheme
 from tensorpiece.tasks.tokenized_texts import TokenizedTexts
 from tensorpiece.tasks.windows import entity_windows
@@ -60,7 +60,7 @@ def checked_words(words: Column) -> Column:
     return words
 
 
-class TaggingParser(TaskParser):
+class TaggingPreprocessor(TaskPreprocessor):
     splits_texts = True
     description = "`(words, tags)` as two lists a sentence, or the keys 'words' or 'tokens', and 'tags' or 'ner_tags'"
     label_keys = ("tags", "ner_tags", "labels", "label")
@@ -106,11 +106,11 @@ class TaggingParser(TaskParser):
         tags, tag_splits = flatten(given)
         counts = tf.stack([lengths_of(splits), lengths_of(tag_splits)], 1)
         problem = "A sentence needs one tag for each word. Its words and tags:"
-        tags = required(tags, counts[counts[:, 0] != counts[:, 1]][:1], problem)
+        tags = assert_none(tags, counts[counts[:, 0] != counts[:, 1]][:1], problem)
         ids = self.classes.ids(tags, may_be_blank=True)
         # A padded batch has "" for both the word and the tag.
         is_untagged = (ids < 0) & ~self.classes.is_ignored(tags) & tf.not_equal(words, "")
-        return to_ragged(required(ids, words[is_untagged][:3], "These words have no tag:"), splits)
+        return to_ragged(assert_none(ids, words[is_untagged][:3], "These words have no tag:"), splits)
 
     def batch(self, examples: Examples) -> Batch:
         if "input_ids" in examples.inputs:

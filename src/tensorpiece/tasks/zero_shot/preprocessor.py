@@ -9,14 +9,14 @@ from tensorpiece.common.rows import flatten, gather, lengths_of
 from tensorpiece.encoder.layer import Encoder
 from tensorpiece.networks.backbone import Tokens
 from tensorpiece.tasks.classes import LabelSet
-from tensorpiece.tasks.classification.parser import ClassificationParser
+from tensorpiece.tasks.classification.preprocessor import ClassificationPreprocessor
 from tensorpiece.tasks.tokenized_texts import WHOLE_TEXTS
 from tensorpiece.tasks.windows import encoder_rows, padded_inputs, room_in
 from tensorpiece.tokenizer.sequence.truncation import Span, truncate
 from tensorpiece.tokenizer.spec_layer import definition_of
 
 
-class HypothesisParser(ClassificationParser):
+class HypothesisPreprocessor(ClassificationPreprocessor):
     """Reads examples as a classifier does, and pairs each text with a hypothesis for each label."""
 
     description = "`(text, label)`, or the keys 'text' and 'label'"

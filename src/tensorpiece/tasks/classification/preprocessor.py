@@ -5,13 +5,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from tensorpiece.common.columns import Column, finite, flat_values, required, without_column_axis
+from tensorpiece.common.columns import Column, assert_none, finite, flat_values, without_column_axis
 from tensorpiece.common.rows import flatten, row_ids
 from tensorpiece.encoder.layer import Encoder
 from tensorpiece.model.preprocessor import ClassWeight, Examples, Nest, ReadOptions, weights_by_class
 from tensorpiece.networks.backbone import Tokens
 from tensorpiece.tasks.classes import LabelSet, are_placeholders
-from tensorpiece.tasks.parser import Batch, TaskParser
+from tensorpiece.tasks.preprocessor import Batch, TaskPreprocessor
 from tensorpiece.tokenizer.portable.text_bytes import after_prompt
 
 SINGLE = "single_label_classification"
@@ -22,7 +22,7 @@ _PAIR_OR_LABEL = "the pair or the label"
 _LABEL_OR_PAIR = "the label or the pair"
 
 
-class ClassificationParser(TaskParser):
+class ClassificationPreprocessor(TaskPreprocessor):
     description = "`(text, label)`, `((text, text_pair), label)`, or the keys 'text', 'text_pair' and 'label'"
     optional_text_keys: tuple[str, ...] = ("text_pair",)
     label_keys = ("label", "labels")
@@ -102,7 +102,7 @@ class ClassificationParser(TaskParser):
             "In a dataset, `(text, other)` is a text and its label. For pairs, make the elements "
             "`dict(text=..., text_pair=...)`. These are no labels:"
         )
-        return required(texts, flat_values(second)[~self._are_labels(second)][:3], problem)
+        return assert_none(texts, flat_values(second)[~self._are_labels(second)][:3], problem)
 
     def _targets(self, given: Column) -> tf.Tensor:
         if self._problem == SINGLE:
@@ -157,7 +157,7 @@ class ClassificationParser(TaskParser):
             raise ValueError(f"{problem} the shape {labels.shape}.")
         values, splits = flatten(labels)
         widths = splits[1:] - splits[:-1]
-        values = required(values, widths[widths != len(self.classes)][:1], problem)
+        values = assert_none(values, widths[widths != len(self.classes)][:1], problem)
         return tf.reshape(tf.cast(values, tf.float32), [-1, len(self.classes)])
 
     def _multi_hot(self, labels: Column) -> tf.Tensor:
@@ -174,9 +174,9 @@ class ClassificationParser(TaskParser):
         if labels.dtype == tf.string:
             return tf.minimum(counts, 1)
         problem = "Ragged labels list each label's number once. Make rows of 0 and 1 a dense tensor. Repeated:"
-        return required(counts, tf.where(counts > 1)[:3, 1], problem)
+        return assert_none(counts, tf.where(counts > 1)[:3, 1], problem)
 
 
 def _probabilities(labels: tf.Tensor, problem: str) -> tf.Tensor:
     labels = tf.cast(labels, tf.float32)
-    return required(labels, labels[~((labels >= 0) & (labels <= 1))][:3], problem)
+    return assert_none(labels, labels[~((labels >= 0) & (labels <= 1))][:3], problem)

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tensorpiece.batching.collation import shifted_right
-from tensorpiece.common.columns import Column, required
+from tensorpiece.common.columns import Column, assert_none
 from tensorpiece.common.rows import flatten, gather
 from tensorpiece.encoder.layer import Encoder, backbone_of
 from tensorpiece.generation.problem import is_among
 from tensorpiece.model.preprocessor import Examples, Nest, ReadOptions
 from tensorpiece.networks.backbone import Tokens
-from tensorpiece.tasks.parser import Batch, ElementParts, TaskParser, vocabulary_labels
+from tensorpiece.tasks.preprocessor import Batch, ElementParts, TaskPreprocessor, vocabulary_labels
 from tensorpiece.tasks.text_generation import messages
 from tensorpiece.tasks.text_generation.lengths import Lengths, if_fitting
 from tensorpiece.tasks.text_generation.pairs import Pairs
@@ -40,7 +40,7 @@ class SpecialTokens(NamedTuple):
     generation_start: int | None = None  # What the decoder starts from when it generates.
 
 
-class GenerationParser(TaskParser):
+class GenerationPreprocessor(TaskPreprocessor):
     splits_texts = True
     description = "`(source, target)`, the keys 'source' and 'target', ids with 'labels', or for a decoder plain texts"
     optional_text_keys = ("target",)
@@ -144,7 +144,9 @@ class GenerationParser(TaskParser):
             return _next_token_batch(tokens, tokens["input_ids"])
         if "document_ids" in tokens:
             problem = "Beside 'document_ids', each label must be its own token's id or -100. Rows where it isn't:"
-            targets = required(_dense(labels, IGNORED_LABEL), tf.where(~examples.labels["is_aligned"])[:1, 0], problem)
+            targets = assert_none(
+                _dense(labels, IGNORED_LABEL), tf.where(~examples.labels["is_aligned"])[:1, 0], problem
+            )
             return _next_token_batch(tokens, targets)
 
         def joined() -> tuple[Tokens, tf.Tensor]:
@@ -214,7 +216,7 @@ class GenerationParser(TaskParser):
         if labels is not None:
             firsts = tf.boolean_mask(ids, (mask > 0) & tf.equal(tf.cumsum(mask, 1), 1))
             problem = f"This model generates from decoder_start_token_id={start}, and 'decoder_input_ids' start with"
-            ids = required(ids, firsts[tf.not_equal(firsts, start)][:1], problem)
+            ids = assert_none(ids, firsts[tf.not_equal(firsts, start)][:1], problem)
         return {"decoder_input_ids": ids, "decoder_attention_mask": mask}
 
     def _pair_batch(self, sources: tf.Tensor, targets: tf.Tensor, rows: tf.Tensor) -> Batch:
@@ -259,7 +261,7 @@ def _are_aligned(features: Mapping[str, Column], labels: Column) -> tf.Tensor:
     are_shifted = is_as_wide & tf.reduce_any(counts) & tf.reduce_all(tf.equal(ids[:, 1:], labels[:, :-1]) | ~counts)
     problem = "These labels are the ids shifted by one. The model shifts them itself, so pass them unshifted. Rows:"
     flags = tf.fill(tf.shape(ids)[:1], are_aligned)
-    return required(flags, tf.where(~flags & are_shifted)[:1, 0], problem)
+    return assert_none(flags, tf.where(~flags & are_shifted)[:1, 0], problem)
 
 
 def _one_after_the_other(

@@ -10,8 +10,8 @@ import keras
 import tensorflow as tf
 
 from tensorpiece.batching.elements import encodings, leaves, map_elements
-from tensorpiece.common.columns import Column, flat_values, required, without_column_axis
-from tensorpiece.common.graph import plain_python
+from tensorpiece.common.columns import Column, assert_none, flat_values, without_column_axis
+from tensorpiece.common.graph import no_autograph
 from tensorpiece.common.rows import flatten, lengths_of
 from tensorpiece.common.strings import as_strings
 from tensorpiece.encoder.inputs import NETWORK_INPUTS, dense_tokens, refuse_unread_inputs
@@ -65,7 +65,7 @@ class Batch(NamedTuple):
     weights: tf.Tensor | None = None  # For each example, or for each target.
 
 
-class TaskParser(Preprocessor):
+class TaskPreprocessor(Preprocessor):
     """A task sets the keys that it reads, and gives `check` and `batch`. For more forms of data it overrides others."""
 
     description: str  # What the task trains on, for errors.
@@ -327,8 +327,8 @@ class TaskParser(Preprocessor):
             steps = map_elements(group, lambda row: row[1])
             return steps.padded_batch(size, padding_values=tf.nest.pack_sequence_as(spec, fills))
 
-        size_of_row = plain_python(lambda size, *_: size)
-        steps = rows.group_by_window(size_of_row, plain_python(padded), window_size_func=size_of_row)
+        size_of_row = no_autograph(lambda size, *_: size)
+        steps = rows.group_by_window(size_of_row, no_autograph(padded), window_size_func=size_of_row)
         if count is None or batches.batch_size is None:
             return steps
         return steps.apply(tf.data.experimental.assert_cardinality(math.ceil(count / batches.batch_size)))
@@ -340,7 +340,7 @@ def per_token(values: Column, features: Mapping[str, Column], fill: float | str,
     if values.shape.rank != 2:
         raise ValueError(f"With `input_ids`, `{name}` needs an entry for each token. Its shape: {values.shape}")
     counts = tf.stack([lengths_of(flatten(each)[1]) for each in (ids, values)], 1)
-    values = required(
+    values = assert_none(
         values,
         counts[counts[:, 0] != counts[:, 1]][:1],
         f"`{name}` needs an entry for each token. A row's tokens and entries:",
@@ -362,7 +362,7 @@ def vocabulary_labels(labels: Column, rows: int) -> Column:
         raise ValueError(f"With `input_ids`, the labels must be ids too. Received {labels.dtype.name}.")
     values = tf.cast(flat_values(labels), tf.int64)
     outside = values[((values < 0) | (values >= rows)) & tf.not_equal(values, IGNORED_LABEL)]
-    return required(tf.cast(labels, tf.int32), outside[:3], f"A label is neither -100 nor one of the {rows} ids:")
+    return assert_none(tf.cast(labels, tf.int32), outside[:3], f"A label is neither -100 nor one of the {rows} ids:")
 
 
 def _same(given: dict[str, Column], of_table: dict[str, Column], what: str, argument: str) -> dict[str, Column]:
@@ -376,5 +376,5 @@ def _same(given: dict[str, Column], of_table: dict[str, Column], what: str, argu
         size = tf.minimum(tf.size(first), tf.size(second))
         differences = tf.reduce_sum(tf.cast(tf.not_equal(first[:size], second[:size]), tf.int32), keepdims=True)
         differences += abs(tf.size(first) - tf.size(second))
-        same[name] = required(column, differences[differences > 0], problem)
+        same[name] = assert_none(column, differences[differences > 0], problem)
     return same

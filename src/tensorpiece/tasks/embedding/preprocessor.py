@@ -12,7 +12,7 @@ from tensorpiece.encoder.inputs import NETWORK_INPUTS
 from tensorpiece.encoder.layer import Encoder
 from tensorpiece.model.preprocessor import WEIGHT_KEY, Examples, Nest, ReadOptions
 from tensorpiece.networks.backbone import Tokens
-from tensorpiece.tasks.parser import Batch, ElementParts, TaskParser
+from tensorpiece.tasks.preprocessor import Batch, ElementParts, TaskPreprocessor
 from tensorpiece.tokenizer.portable.text_bytes import after_prompt
 from tensorpiece.tokenizer.spec_layer import definition_of
 
@@ -20,7 +20,7 @@ _PAIR_KEYS = (("text", "text_pair"), ("anchor", "positive"))
 _NEGATIVE_KEY = re.compile(r"negatives?|negative_\d+")
 
 
-class EmbeddingParser(TaskParser):
+class EmbeddingPreprocessor(TaskPreprocessor):
     """In training, the inputs are the sides of each example: its anchor, its positive, and any negatives."""
 
     description = (

@@ -6,11 +6,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from tensorpiece.common.columns import Column, flat_values, required
+from tensorpiece.common.columns import Column, assert_none, flat_values
 from tensorpiece.common.rows import gather, shaped_like
 from tensorpiece.model.preprocessor import Examples, Nest, ReadOptions
 from tensorpiece.tasks.answering.spans import for_answer_metrics
-from tensorpiece.tasks.parser import Batch, ElementParts, TaskParser
+from tensorpiece.tasks.preprocessor import Batch, ElementParts, TaskPreprocessor
 from tensorpiece.tasks.tokenized_texts import TokenizedTexts
 from tensorpiece.tasks.windows import Windows, question_windows
 from tensorpiece.tokenizer.options import IGNORED_LABEL
@@ -21,7 +21,7 @@ _POSITIONS = ("start_positions", "end_positions")
 ANSWER_SEPARATOR = "\0"
 
 
-class AnsweringParser(TaskParser):
+class AnsweringPreprocessor(TaskPreprocessor):
     splits_texts = True
     description = (
         "`(question, context, answer, answer_start)`, or those keys, or SQuAD's 'answers' in place of the last two, "
@@ -113,11 +113,11 @@ class AnsweringParser(TaskParser):
         problem = "An answer is not at its start in its context. Count characters from 0."
         if labels["first"].dtype != tf.string:
             problem += " The labels are the answer's text and its start, and not its start and its end."
-        starts = required(starts, answers[~is_there][:3], f"{problem} The answer:")
+        starts = assert_none(starts, answers[~is_there][:3], f"{problem} The answer:")
         if "is_impossible" in labels:
             disagrees = tf.not_equal(tf.cast(labels["is_impossible"], tf.bool), tf.equal(lengths, 0))
             problem = "'is_impossible' must be true exactly where the answer is empty. It isn't for the questions"
-            starts = required(starts, inputs["question"][disagrees][:3], problem)
+            starts = assert_none(starts, inputs["question"][disagrees][:3], problem)
         accepted = texts if texts.shape.rank == 1 else tf.strings.reduce_join(texts, 1, separator=ANSWER_SEPARATOR)
         return {"start": starts, "length": lengths, "accepted": accepted}
 
@@ -139,7 +139,7 @@ class AnsweringParser(TaskParser):
             "token. Raise `max_length`, or mend or drop the example. Its row and its answer's tokens:"
         )
         found = tf.stack([tf.cast(examples.rows, tf.int32), answers.lengths], 1)
-        targets = required(targets, tf.reshape(found[(examples.labels["length"] > 0) & ~is_held][:1], [-1]), problem)
+        targets = assert_none(targets, tf.reshape(found[(examples.labels["length"] > 0) & ~is_held][:1], [-1]), problem)
         tokens = windows.features(self.tokenizer)
         if self.for_batch_metrics:
             tokens |= for_answer_metrics(tokenized, windows, contexts, examples.labels["accepted"])
@@ -184,7 +184,7 @@ def _whole(positions: tf.Tensor) -> tf.Tensor:
         raise ValueError("An answer's start must be a number. Received strings.")
     exact = tf.cast(positions, tf.float64)
     broken = positions[tf.not_equal(exact, tf.round(exact))][:3]
-    return required(
+    return assert_none(
         tf.cast(tf.clip_by_value(exact, -1, 2**30), tf.int32), broken, "A position is missing or not whole:"
     )
 
@@ -192,7 +192,9 @@ def _whole(positions: tf.Tensor) -> tf.Tensor:
 def _as_text(answers: Column) -> Column:
     """1843 and 1843.0 -> "1843", and 3.5 -> "3.5"."""
     values = tf.cast(flat_values(answers), tf.float64)
-    values = required(values, values[~tf.math.is_finite(values)][:3], 'An answer is missing. For "no answer", give "":')
+    values = assert_none(
+        values, values[~tf.math.is_finite(values)][:3], 'An answer is missing. For "no answer", give "":'
+    )
     digits = 6 if answers.dtype == tf.float32 else 15
     fractions = tf.strings.as_string(values, precision=digits, shortest=True)
     texts = tf.where(tf.equal(values, tf.round(values)), tf.strings.as_string(tf.cast(values, tf.int64)), fractions)
