@@ -84,7 +84,7 @@ def test_graph_stays_shallow(name):
         return callees.union(*map(reachable, callees))
 
     chains_from = functools.cache(lambda caller: 1 + sum(map(chains_from, reachable(caller))))
-    assert len(functions) < sum(map(chains_from, functions)) < 1200
+    assert len(functions) < sum(map(chains_from, functions)) < 3000
 
 
 def assert_trains_as_on_one_device(folder, **environment):

@@ -87,7 +87,7 @@ def test_everything_public_is_documented():
             function = member.__init__ if is_constructor else member
             arguments = set(inspect.signature(function).parameters) - {"self"}
             missing += [f"{name}({each})" for each in arguments if not re.search(rf"\b{each}: ", member.__doc__ or "")]
-    assert missing == []
+    assert not missing, ", ".join(missing)
 
 
 def test_the_reference_has_everything_public():

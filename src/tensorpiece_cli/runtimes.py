@@ -38,7 +38,7 @@ def _in_session(folder: str) -> Runtime:
         signatures = tf.compat.v1.saved_model.load(session, ["serve"], folder).signature_def
     if "serving_default" not in signatures:
         raise ValueError(f"{folder} has no signature `serving_default`. Write it with `export`.")
-    signature = signatures["serving_default"]
+    signature = signatures["tensors" if "tensors" in signatures else "serving_default"]
     fetches = {name: output.name for name, output in signature.outputs.items()}
 
     def run(inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

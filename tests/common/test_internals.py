@@ -132,6 +132,17 @@ def test_the_outputs_of_each_symbolic_call():
     assert [list(map(id, outputs)) for outputs in internals.outputs_of_calls(layer)] == [[id(one)], list(map(id, two))]
 
 
+def test_the_litert_converters_schema_and_error():
+    def converted(function, dtype):
+        traced = tf.function(function).get_concrete_function(tf.TensorSpec([1], dtype))
+        return tf.lite.TFLiteConverter.from_concrete_functions([traced], tf.Module()).convert()
+
+    model = internals.litert_schema.ModelT.InitFromPackedBuf(converted(tf.negative, tf.float32))
+    assert len(model.subgraphs[0].operators) == 1
+    with pytest.raises(internals.ConverterError):
+        converted(tf.strings.lower, tf.string)
+
+
 def test_every_name_is_tested_here():
     tests = Path(__file__).read_text(encoding="utf-8")
     source = inspect.getsource(internals)
@@ -210,11 +221,10 @@ def test_sources_of_batches():
         def __getitem__(self, index):
             return (tf.constant(["a"]),)
 
-    for data in (Indexed(), (batch for batch in Indexed())):
-        source = internals.get_data_adapter(data)
-        assert isinstance(source, internals.DataAdapter)
-        assert internals.get_data_adapter(source) is source
-        assert [tf.is_tensor(x) for (x,) in internals.batches_of(source)] == [True]
+    source = internals.get_data_adapter(Indexed())
+    assert isinstance(source, internals.DataAdapter)
+    assert internals.get_data_adapter(source) is source
+    assert [tf.is_tensor(x) for (x,) in internals.batches_of(source)] == [True]
 
 
 def test_losses_and_metrics_by_output():

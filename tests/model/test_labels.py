@@ -188,7 +188,8 @@ def test_rows_with_another_number_of_labels(side):
             model.test_on_batch(TEXTS, labels)
     with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match="Each label needs one sample weight"):
         model.test_on_batch(TEXTS, TAGS, [[1.0] * 4, [1.0], [1.0]])
-    with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match="Pass the labels unpadded"):
+    model.compile(loss=LOSS)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="Pass the labels unpadded"):
         model.evaluate(TEXTS, tp.pad(TAGS, -100)[0], batch_size=1, verbose=0)
 
 

@@ -15,6 +15,7 @@ U = TypeVar("U")
 
 _MOST_EMBEDDED = 2**14
 _PASSED_OVER: weakref.WeakKeyDictionary[tf.Graph, list[tf.Tensor]] = weakref.WeakKeyDictionary()
+_NEVER_INLINED: weakref.WeakSet[tf.Graph] = weakref.WeakSet()
 
 
 def constant(value: Any, dtype: tf.DType | None = None) -> tf.Tensor:
@@ -50,9 +51,10 @@ def loop(condition: Callable[[T], tf.Tensor], body: Callable[[T], T], state: T, 
 
     `shapes` has a `TensorShape` for each tensor of `state`. By default only the first axis may change its size.
     """
-    if is_converting():  # No `Session` will run it.
+    # No `Session` runs a converted graph, and a function that is never inlined is already what `_loop` would make.
+    if is_converting() or tf.compat.v1.get_default_graph() in _NEVER_INLINED:
         shapes = tf.nest.map_structure(_with_any_length, state) if shapes is None else shapes
-        return tf.while_loop(condition, lambda each: [body(each)], [state], [shapes])[0]
+        return tf.while_loop(condition, lambda each: [body(each)], [state], [shapes], parallel_iterations=1)[0]
     return _loop(condition, lambda state: (body(state), ()), state, shapes, parallel_iterations=1)[0]
 
 
@@ -88,8 +90,12 @@ def _loop(
     if is_converting():
         return _loop_without_arrays(condition, step, state, shapes)
 
+    stands_alone = calls_what_is_never_inlined(step)
+    # A tokenizer's body is quick to trace again, which saves a level of nesting: see `branch`.
+    traced_body = body if stands_alone and not step.variables else step
+
     def turn(state: T, number: tf.Tensor, arrays: list[tf.TensorArray]) -> tuple[T, tf.Tensor, list[tf.TensorArray]]:
-        state, outputs = step(state)
+        state, outputs = traced_body(state)
         arrays = [array.write(number, each) for array, each in zip(arrays, tf.nest.flatten(outputs), strict=True)]
         return state, number + 1, arrays
 
@@ -104,7 +110,7 @@ def _loop(
         )
         return last, tf.nest.pack_sequence_as(outputs_like, [array.concat() for array in arrays])
 
-    if not tf.executing_eagerly() and not calls_what_is_never_inlined(step):
+    if not tf.executing_eagerly() and not stands_alone:
         return run()
     return tf.function(run, autograph=False, experimental_attributes=NOT_INLINED).get_concrete_function()()
 
@@ -149,6 +155,8 @@ def traced(function: Callable[..., Any], *types: Any, inline: bool = True) -> tf
 
 def _function(function: Callable[..., Any], inline: bool) -> tf.types.experimental.PolymorphicFunction:
     def on_cpu(*tensors: Any) -> Any:
+        if not inline:
+            _NEVER_INLINED.add(tf.compat.v1.get_default_graph())
         with tf.device("CPU"):
             return function(*tensors)
 

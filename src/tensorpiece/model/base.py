@@ -269,7 +269,7 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
             dataset = preprocessor.training_batches(batches, class_weight, training=mode == "fit")
         if not self._declares_inputs:  # In a dataset's spec, the lengths that vary are open.
             self._seen_inputs.note(keras.utils.unpack_x_y_sample_weight(dataset.element_spec)[0], is_call=False)
-        return datasets.Steps(dataset, batches.source, self.distribute_strategy.num_replicas_in_sync)
+        return datasets.Steps(dataset, batches.source, self.distribute_strategy)
 
     def __build_and_check(self, preprocessor: NestPreprocessor, batches: Batches) -> None:
         """For a model on text. A dataset gets made-up rows, since it may be unable to give its first ones twice."""
@@ -337,7 +337,7 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
         elif share:
             data, validation = datasets.held_out(datasets.read(preprocessor, *data), share)
 
-        seed = _SEED_OF_WORKERS if steps.has_several_workers(self.distribute_strategy) else None
+        seed = _SEED_OF_WORKERS if gradients.has_several_workers(self.distribute_strategy) else None
         shuffle = bool(given.pop("shuffle", True))
         batches = datasets.read_batches(preprocessor, data, batch_size, given.get("steps_per_epoch"), shuffle, seed)
         planned = {"steps_per_epoch": self.__steps(batches, "fit", given.pop("class_weight", None))}

@@ -13,6 +13,7 @@ from tensorpiece.batching.elements import map_elements
 from tensorpiece.common import internals
 from tensorpiece.common.arguments import optional_integer
 from tensorpiece.common.graph import no_autograph
+from tensorpiece.model.gradients import has_several_workers
 from tensorpiece.model.preprocessor import WEIGHT_KEY, Batches, Data, Examples, Nest, Preprocessor, ReadOptions
 from tensorpiece.model.reading import RULE, has_ragged_tensors, read_columns
 
@@ -307,12 +308,22 @@ def validation_parts(data: Data) -> tuple[Data, Data, Data]:
 class Steps(internals.DataAdapter):
     """What each step takes, in the form in which Keras's loops take data as it is."""
 
-    def __init__(self, dataset: tf.data.Dataset, source: internals.DataAdapter | None, replicas: int) -> None:
-        if replicas > 1:
+    def __init__(
+        self, dataset: tf.data.Dataset, source: internals.DataAdapter | None, strategy: tf.distribute.Strategy
+    ) -> None:
+        if strategy.num_replicas_in_sync > 1:
             # A strategy that can find the batch size joins a short batch to the next, whose width is another.
             is_tuple = type(dataset.element_spec) is tuple
             whole = no_autograph(lambda *parts: tf.data.Dataset.from_tensors(parts if is_tuple else parts[0]))
             dataset = _as_long_as(dataset, dataset.flat_map(whole))
+            # A strategy's rewrite would have tf.data optimize each of a tokenizer's functions many times over.
+            options = tf.data.Options()
+            if has_several_workers(strategy):
+                options.experimental_optimization.apply_default_optimizations = False
+                options.autotune.enabled = False
+            else:
+                options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+            dataset = dataset.with_options(options)
         self._dataset = dataset
         self._source = source
 

@@ -71,3 +71,8 @@ def of_all_replicas(nest: Nest) -> Nest:
         lambda each: None if each is None else tf.ensure_shape(context.all_gather(each, 0), [None, *each.shape[1:]]),
         nest,
     )
+
+
+def has_several_workers(strategy: tf.distribute.Strategy) -> bool:
+    is_collective = isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)
+    return is_collective and strategy.num_replicas_in_sync > len(strategy.extended.worker_devices)

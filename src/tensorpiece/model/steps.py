@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tensorpiece.common import internals
 from tensorpiece.common.graph import no_autograph
+from tensorpiece.model.gradients import has_several_workers
 from tensorpiece.model.labels import with_masks
 from tensorpiece.model.objective import is_from_keras
 from tensorpiece.model.preprocessor import Nest
@@ -33,11 +34,6 @@ def has_rows_of_texts(spec: Nest) -> bool:
         getattr(each, "dtype", None) == tf.string and each.shape.rank == 2 and each.shape[1] is None
         for each in tf.nest.flatten(spec)
     )
-
-
-def has_several_workers(strategy: tf.distribute.Strategy) -> bool:
-    is_collective = isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)
-    return is_collective and strategy.num_replicas_in_sync > len(strategy.extended.worker_devices)
 
 
 def weights_of(model: keras.Model) -> Hashable:
