@@ -31,7 +31,8 @@ def public_members():
     found = {name: getattr(tp, name) for name in tp.__all__}
     for kind in filter(inspect.isclass, list(found.values())):
         for owner in kind.__mro__:
-            if owner.__name__ in (*tp.__all__, "TaskModel", "TextNetwork", "BaseCollator", "SpecLayer"):
+            is_shown = owner.__name__ in (*tp.__all__, "TaskModel", "TextNetwork", "BaseCollator", "SpecLayer")
+            if is_shown and owner.__module__.startswith("tensorpiece"):
                 for name, value in vars(owner).items():
                     is_public = name == "__call__" or not name.startswith("_")
                     if is_public and (inspect.isroutine(value) or isinstance(value, property)):

@@ -176,11 +176,11 @@ class TFBertTokenizer(SpecLayer):
         """Whether texts are lowercased."""
         return "A" not in self._spec.longest_form("A")
 
-    padding = property(lambda self: self._options.padding)
-    truncation = property(lambda self: bool(self._options.truncation))
-    pad_to_multiple_of = property(lambda self: self._options.pad_to_multiple_of)
-    return_token_type_ids = property(lambda self: self._options.return_token_type_ids)
-    return_attention_mask = property(lambda self: self._options.return_attention_mask)
+    padding = property(lambda self: self._options.padding, doc="As it was constructed.")
+    truncation = property(lambda self: bool(self._options.truncation), doc="As it was constructed.")
+    pad_to_multiple_of = property(lambda self: self._options.pad_to_multiple_of, doc="As it was constructed.")
+    return_token_type_ids = property(lambda self: self._options.return_token_type_ids, doc="As it was constructed.")
+    return_attention_mask = property(lambda self: self._options.return_attention_mask, doc="As it was constructed.")
 
     @no_autograph
     def __call__(
