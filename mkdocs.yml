@@ -11,6 +11,8 @@ theme:
   font: false
   features: [navigation.sections, navigation.footer, content.code.copy, search.highlight]
 
+extra_css: [wide.css]
+
 validation:
   omitted_files: warn
   absolute_links: warn
