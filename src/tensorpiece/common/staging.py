@@ -170,7 +170,7 @@ def _move(source: str, target: str) -> None:
 def _copy(source: str, target: str) -> None:
     tf.io.gfile.makedirs(posixpath.dirname(target))
     if not is_address(target):
-        with contextlib.suppress(OSError):  # A link takes no room, but not every file system has them.
+        with contextlib.suppress(OSError):  # A hard link takes no room, but some file systems lack them.
             os.link(source, target, follow_symlinks=False)
             return
     tf.io.gfile.copy(source, target)

@@ -50,7 +50,7 @@ def _from_python(name: str, value: Any) -> tf.Tensor | tf.RaggedTensor:
     try:
         with tf.device("CPU"):
             strings = as_tensor(value, if_empty=tf.string)
-            # NumPy makes floats of no texts.
+            # NumPy gives an empty list the type float.
             return tf.as_string(strings) if 0 in np.array(strings.shape) and strings.dtype != tf.string else strings
     except UnconvertibleError as error:
         raise TypeError(

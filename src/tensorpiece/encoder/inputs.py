@@ -48,7 +48,7 @@ def network_inputs(features: Mapping[str, Any], read: tuple[str, ...], layer_nam
         if (mask := get_keras_mask(inputs["inputs_embeds"])) is not None:
             inputs.setdefault("attention_mask", mask)
     elif "input_ids" not in inputs:
-        return as_features(features, layer_name)  # It raises.
+        return as_features(features, layer_name)  # The call raises an error that names the key.
     return as_column(layer_name, inputs) if keras.backend.backend() == "tensorflow" else inputs
 
 

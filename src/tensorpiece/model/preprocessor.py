@@ -47,7 +47,7 @@ class Batches(NamedTuple):
     dataset: tf.data.Dataset
     examples: Examples | None = None  # All of them, if they are in memory.
     batch_size: int | None = None  # Known for examples in memory.
-    source: DataAdapter | None = None  # A `PyDataset` or its like, which hears of each epoch.
+    source: DataAdapter | None = None  # A `PyDataset` or its like, which is told when an epoch ends.
     # Functions that the model has traced for earlier data. None where each epoch must run them anew.
     traces: dict[Hashable, Callable[[Examples], Nest]] | None = None
 

@@ -38,7 +38,7 @@ def run_by_length(
     sizes = np.sum([_sizes(column) for column in columns], axis=0)
     results: dict[str, np.ndarray] = {}
     batches = list(_batches(sizes, integer("batch_size", batch_size)))
-    is_quiet = len(batches) < 2  # A bar could show only the end.
+    is_quiet = len(batches) < 2  # With one batch, a progress bar would show nothing but its end.
     with tqdm(total=len(sizes), unit="text", delay=_SECONDS_BEFORE_PROGRESS, leave=False, disable=is_quiet) as progress:
         for rows in batches:
             texts = columns if len(sizes) == 1 else [tf.gather(column, rows) for column in columns]

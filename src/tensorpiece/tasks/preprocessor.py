@@ -286,7 +286,8 @@ class TaskPreprocessor(Preprocessor):
             return count
         sizes = [tf.strings.length(texts) for texts in examples.inputs.values()]
         sizes = [each if each.shape.rank == 1 else tf.reduce_sum(each + 1, 1) for each in sizes]
-        if tf.reduce_max(tf.add_n(sizes)) <= (self.tokenizer.max_length or 0) // 2:  # Hardly a token is under a byte.
+        # Almost every token has at least a byte.
+        if tf.reduce_max(tf.add_n(sizes)) <= (self.tokenizer.max_length or 0) // 2:
             return count
         return self.lay_out_all(examples)
 

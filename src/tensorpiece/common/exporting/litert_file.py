@@ -99,7 +99,7 @@ class LiteRTFile:
         for index, name in names.items():
             if index in read:
                 graph.tensors[index].buffer = self._buffer_of(name)
-            else:  # It would still get memory.
+            else:  # LiteRT would allocate memory even for a tensor that nothing uses.
                 graph.tensors[index].shape = [0]
 
     def _pass_into_branches(self, op: schema.OperatorT, names: dict[int, str]) -> None:

@@ -65,7 +65,7 @@ def for_answer_metrics(
     def code_points(texts: tf.Tensor) -> tf.Tensor:
         return gather(tf.strings.unicode_decode(repair_table().apply(texts), "UTF-8").to_tensor(), windows.texts)
 
-    # `infer` has no window that was placed around the true answer. Such a one has no central token.
+    # `infer` has no window that was placed around the true answer. Such a window has no central token.
     is_regular = tf.reduce_any(windows.padded(windows.is_central, 0), 1)
     return {
         "word_bounds": tf.where(is_regular[:, None, None], windows.padded(word_bounds(tokenized, windows), -1), -1),

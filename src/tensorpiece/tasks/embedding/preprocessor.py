@@ -132,7 +132,7 @@ class EmbeddingPreprocessor(TaskPreprocessor):
         names = [*first_two, *sorted(examples.inputs.keys() - set(first_two))]
         sides = [examples.inputs[name] for name in names]
         tokens = tuple(self.tokens(side if isinstance(side, Mapping) else {"text": _listed(side)}) for side in sides)
-        # Without scores, the targets only tell the model so: each anchor's own number is its right choice.
+        # Without scores, each anchor's target is its own row number, where its positive is.
         rows = tf.shape(tokens[0]["input_ids"])[0]
         return Batch(tokens, examples.labels["label"] if examples.labels else tf.zeros([rows], tf.int32))
 
