@@ -19,7 +19,7 @@ from tensorpiece.tokenizer.spec_layer import definition_of
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
 class Collator(BaseCollator):
-    """Makes a batch of encodings dense, with the right fill for each feature.
+    """Makes a batch of tokenized examples dense, with the right fill for each feature.
 
     It removes old padding, cuts and pads. Features with an entry for each token stay in step.
 
@@ -35,13 +35,13 @@ class Collator(BaseCollator):
     | Any other feature of the example | None. It passes through. |
 
     A sequence that is as long as the ids is taken to have one entry for each token. To decide that yourself, name it in
-    `per_example` or `per_token`. The collator refuses a feature if the data can't show which it is and the choice
-    matters: its rows all have the one length that the ids have, hold no -100, and would be cut or padded. In a graph, a
-    feature of variable length is judged by the lengths in each batch, so give vectors of the example a static shape or
-    name them.
+    `per_example` or `per_token`. The data can't always show which it is. Three numbers in each row, beside ids that
+    are all three long, could be a vector or three labels. If such a feature has no -100 and would be cut or padded, it
+    is refused. In a graph, a feature of variable length is judged by the lengths in each batch, so give vectors of the
+    example a static shape or name them.
 
     Args:
-        tokenizer: The `Tokenizer` that made the encodings. Its sides and its truncation strategy apply.
+        tokenizer: The `Tokenizer` that made the examples. Its sides and its truncation strategy apply.
         max_length: Cuts rows exactly as the tokenizer would at this length. By default nothing is cut.
         padding: `"longest"`, or `"max_length"`, which pads to `max_length` or else to the tokenizer's.
         pad_to_multiple_of: Rounds the width up.

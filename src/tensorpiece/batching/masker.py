@@ -31,7 +31,7 @@ class Masker(VersionedLayer):
     Special tokens and padding are never chosen. Each call draws a fresh mask, so map the layer after any `cache()`.
 
     Args:
-        tokenizer: The `Tokenizer` that made the encodings.
+        tokenizer: The `Tokenizer` that made the examples.
         rate: The chance that a token is chosen.
         whole_word: Chooses all the pieces of a word together, by `word_ids` if the encoding has them.
         seed: Makes the series of masks repeatable. In another process, such as a worker of the tf.data service, the
@@ -79,7 +79,7 @@ class Masker(VersionedLayer):
 
     @no_autograph
     def __call__(self, features: Any, **kwargs: Any) -> dict[str, Any]:
-        """Masks an encoding.
+        """Masks one example, or a batch.
 
         Args:
             features: A tokenizer's output for one example or a batch, dense or ragged.

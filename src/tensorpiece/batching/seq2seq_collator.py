@@ -33,7 +33,7 @@ class Seq2SeqCollator(BaseCollator):
     are refused if they differ from those that `decoder_start_token_id` gives.
 
     Args:
-        tokenizer: The `Tokenizer` that made the encodings.
+        tokenizer: The `Tokenizer` that made the examples.
         max_source_length: Cuts sources as the tokenizer would at this length. By default nothing is cut.
         max_target_length: The same for targets.
         padding: `"longest"` or `"max_length"`. With the latter, give both lengths: a side that has none is padded to

@@ -196,7 +196,7 @@ class TFBertTokenizer(SpecLayer):
                 `return_attention_mask`, for this call.
 
         Returns:
-            A dict of int64 `[batch, length]` tensors: `input_ids`, `attention_mask` and `token_type_ids`.
+            A dict of int64 `[batch, length]` tensors, which are `input_ids`, `attention_mask` and `token_type_ids`.
         """
         pop_arguments(kwargs, KERAS_CALL_ARGUMENTS)
         refuse_unknown(kwargs, _CALL_ARGUMENTS)

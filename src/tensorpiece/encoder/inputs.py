@@ -33,9 +33,9 @@ def refuse_unread_inputs(keys: Any, read: tuple[str, ...], reader_name: str) -> 
     for key in (key for key in keys if isinstance(key, str) and key not in read):
         for ours, theirs in _OTHER_NAMES.items():
             if re.fullmatch(theirs, key):
-                raise ValueError(f"A {reader_name} doesn't read `{key}`. Rename it to `{ours}`.")
+                raise ValueError(f"This {reader_name} doesn't read `{key}`. Rename it to `{ours}`.")
         if re.fullmatch(_NETWORK_KEYS, key):
-            raise ValueError(f"A {reader_name} doesn't read `{key}`, which would change its outputs. Drop it.")
+            raise ValueError(f"This {reader_name} doesn't read `{key}`, which would change its outputs. Drop it.")
 
 
 def network_inputs(features: Mapping[str, Any], read: tuple[str, ...], layer_name: str) -> dict[str, Any]:

@@ -128,9 +128,9 @@ class Encoder(TrainableMixin, TextNetwork):
         | `output_hidden_states` | Adds `hidden_states`: the output of the embeddings, and of each layer |
         | `output_attentions` | Adds `attentions`, which are `[..., heads, length, length]` for each layer |
         | `output` | The name of one output, to return in place of the dict |
-        | `keras_mask` | False leaves the mask off the states, as it is in models of format 3 or earlier |
-        | `padding_free` | By default padding isn't computed. False computes every position, in static shapes. |
-        | `name`, `dtype`, `trainable` | As in Keras. Under a mixed policy, sums, norms and softmax stay in float32. |
+        | `keras_mask` | False leaves the mask off the states, for a model that was trained without it | |
+        `padding_free` | By default padding isn't computed. False computes every position, in static shapes. | | `name`,
+        `dtype`, `trainable` | As in Keras. Under a mixed policy, sums, norms and softmax stay in float32. |
 
         Args:
             name_or_folder: A checkpoint on the Hub or on disk, or at any address of `tf.io.gfile`.

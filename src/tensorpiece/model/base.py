@@ -312,8 +312,8 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
             A `keras.callbacks.History`.
 
         Raises:
-            ValueError: If the data could mean two things, if a part of it would be dropped, or if the model reads
-                padding.
+            ValueError: If the data could be read in two ways, as two lists of two texts can. If a column such as
+                `weight` would be ignored. If the model fails the test of `check_padding`.
         """
         if isinstance(x, tf.distribute.DistributedDataset):
             return super().fit(x, y, batch_size, *args, **kwargs)
@@ -378,8 +378,8 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
             The loss, a list of the loss and the metrics, or with `return_dict=True` a dict of them.
 
         Raises:
-            ValueError: If the data could mean two things, if a part of it would be dropped, or if the model reads
-                padding.
+            ValueError: If the data could be read in two ways, as two lists of two texts can. If a column such as
+                `weight` would be ignored. If the model fails the test of `check_padding`.
         """
         if not isinstance(x, datasets.Steps | tf.distribute.DistributedDataset):
             batches = datasets.read_batches(self._preprocessor(), (x, y, sample_weight), batch_size, steps)
@@ -408,8 +408,8 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
             the longest row.
 
         Raises:
-            ValueError: If the data could mean two things, if a part of it would be dropped, or if the model reads
-                padding.
+            ValueError: If the data could be read in two ways, as two lists of two texts can. If a column such as
+                `weight` would be ignored. If the model fails the test of `check_padding`.
         """
         if isinstance(x, tf.distribute.DistributedDataset):
             return super().predict(x, batch_size, verbose, steps, callbacks)
@@ -572,15 +572,17 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
             verbose: Whether to print what was written.
             input_signature: A `tf.TensorSpec` for each input. By default they are the inputs that the model has
                 declared or seen, with open lengths.
-            portable: True writes a SavedModel that needs no TF Text, and takes the texts' bytes.
-            warmup: False writes no warm-up requests for TensorFlow Serving, and keeps a file of your own.
-            default_signature: `"examples"` makes that signature `serving_default`, and names the plain one `tensors`.
-                TFX needs this, since it sends `tf.Example`s to `serving_default`, where they would be scored as texts.
+            portable: True writes a SavedModel that needs no TF Text.
+            warmup: False writes no warm-up requests for TensorFlow Serving. A warm-up file that you have put into the
+                folder then stays.
+            default_signature: Beside `serving_default`, an export has the signature `examples`, which takes serialized
+                `tf.Example`s. `"examples"` makes that one `serving_default`, and names the plain one `tensors`. TFX
+                needs this, since it sends `tf.Example`s to `serving_default`, where they would be scored as texts.
             filepath: Keras's name for `path`.
 
         Raises:
-            ValueError: If the model has seen no inputs, if it reads padding, or if the format can't hold one of its
-                parts.
+            ValueError: If the model has seen no inputs, if it fails the test of `check_padding`, or if the format
+                can't hold one of its parts.
         """
         destination = exporting.destination(path, filepath, format, portable, warmup, default_signature, verbose)
         specs = [self._input_signature()] if input_signature is None else list(named_specs(input_signature))

@@ -99,7 +99,7 @@ class TaskModel(TakesText, internals.SavesPlainVariables, Model):
             **kwargs: A tokenizer's output as keywords, and `training`.
 
         Returns:
-            The logits or the vectors that the model's class describes.
+            Logits, or for a `TextEmbedder` vectors. Each model's class gives their shape.
         """
         kwargs.pop("mask", None)
         preprocessor = self._task_preprocessor
@@ -253,7 +253,8 @@ class TaskModel(TakesText, internals.SavesPlainVariables, Model):
     def quantize(self, mode: str = "int8", **kwargs: Any) -> None:
         """Stores the embeddings and the weights of the matrix products in int8.
 
-        `infer` and `export` then compile by default. The model can no longer be trained, or written as a checkpoint.
+        `infer` and `export` then have `jit_compile=True` by default. The model can no longer be trained, or written as
+        a checkpoint.
 
         Args:
             mode: Only `"int8"`.

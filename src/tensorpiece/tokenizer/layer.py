@@ -219,8 +219,8 @@ class Tokenizer(SpecLayer):
             **options: [`TokenizerOptions`][tensorpiece.TokenizerOptions] and `output`, for this call.
 
         Returns:
-            A dict of int32 tensors with the shapes above: `input_ids`, and those that the options add. With `output`,
-            it is that one tensor.
+            A dict of int32 tensors with the shapes above. It has `input_ids`, and those that the options add. With
+            `output`, it is that one tensor.
 
         Raises:
             TypeError: If an input doesn't hold strings.
@@ -336,8 +336,8 @@ class Tokenizer(SpecLayer):
             ids: An integer, lists of integers, or a tensor, also in a graph.
 
         Returns:
-            Tokens in the shape of `ids`: a tensor for a tensor, and otherwise Python values. An id that has no token
-            gives None, or `""` in a tensor.
+            Tokens in the shape of `ids`. They are a tensor for a tensor, and otherwise Python values. An id that has
+            no token gives None, or `""` in a tensor.
         """
         return self._runner.token_table.to_tokens(ids)
 
@@ -349,8 +349,8 @@ class Tokenizer(SpecLayer):
             tokens: A string, lists of strings, or a tensor, also in a graph.
 
         Returns:
-            Ids in the shape of `tokens`: a tensor for a tensor, and otherwise Python values. A token that isn't in the
-            vocabulary gives the unknown token's id. If there is none, it gives None, or -1 in a tensor.
+            Ids in the shape of `tokens`. They are a tensor for a tensor, and otherwise Python values. A token that
+            isn't in the vocabulary gives the unknown token's id. If there is none, it gives None, or -1 in a tensor.
         """
         return self._runner.token_table.to_ids(tokens)
 
@@ -361,8 +361,8 @@ class Tokenizer(SpecLayer):
             folder: A local folder, or any address of `tf.io.gfile`.
 
         Raises:
-            ValueError: If the tokenizer comes from a stored file of format 3 or earlier, which lacks some of what is
-                needed.
+            ValueError: If the tokenizer was loaded from a file whose `format_version` is 3 or less, which lacks some
+                of what is needed.
         """
         from tensorpiece.tokenizer.loading import writing
 

@@ -79,7 +79,7 @@ class QuestionAnswerer(TaskModel):
             question: One question, or many. One question may go with many contexts.
             context: One context, or many. One context may go with many questions.
             handle_impossible_answer: Whether the answer is `""` where the model finds it likelier that there is none.
-            batch_size: The most rows that the network reads at once.
+            batch_size: The most rows that the network reads at once, 32 by default.
             jit_compile: Whether to compile the network with XLA. By default only a model in int8 is compiled.
 
         Returns:

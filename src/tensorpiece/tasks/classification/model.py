@@ -90,7 +90,7 @@ class TextClassifier(TaskModel):
         Args:
             name_or_folder: A checkpoint on the Hub or on disk, or at any address of `tf.io.gfile`.
             labels: The names of the labels, their integers, or their number. By default they are the checkpoint's.
-                Others get a new output layer.
+                If they differ from those, the model gets a new, untrained output layer.
             problem_type: `"single_label_classification"`, `"multi_label_classification"` or `"regression"`. By default
                 it is the checkpoint's.
             **options: Those of [`Encoder.from_pretrained`][tensorpiece.Encoder.from_pretrained]. Also transformers'
@@ -139,8 +139,8 @@ class TextClassifier(TaskModel):
         Args:
             text: One text, or many.
             text_pair: The second text of each pair. A single text is paired with each of many.
-            top_k: Adds the best `labels` and their `scores`, each `[batch, top_k]`.
-            batch_size: The most rows that the network reads at once.
+            top_k: Adds the outputs `labels` and `scores`, which have up to this many of the best labels for each text.
+            batch_size: The most rows that the network reads at once, 32 by default.
             jit_compile: Whether to compile the network with XLA. By default only a model in int8 is compiled.
 
         Returns:
@@ -172,7 +172,8 @@ class TextClassifier(TaskModel):
 
         Args:
             path: The folder or the file to write, as in [`Model.export`][tensorpiece.Model.export].
-            pairs: Whether it also takes `text_pair`. A model with one logit, such as a reranker, has no default.
+            pairs: Whether it also takes `text_pair`. False by default. For a reranker, which has one logit and no
+                `problem_type`, you must pass it.
             top_k: As in `infer`.
             jit_compile: As in `infer`.
             format: As in `Model.export`.

@@ -168,7 +168,7 @@ class TextEmbedder(TaskModel):
             text: One text, or many.
             prompt_name: The name of one of the model's `prompts`, to put before each text.
             prompt: A text to put before each text.
-            batch_size: The most rows that the network reads at once.
+            batch_size: The most rows that the network reads at once, 32 by default.
             jit_compile: Whether to compile the network with XLA. By default only a model in int8 is compiled.
 
         Returns:

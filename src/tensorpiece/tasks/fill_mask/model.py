@@ -68,7 +68,7 @@ class MaskedLM(TaskModel):
 
         Args:
             text: One text, or many.
-            batch_size: The most rows that the network reads at once.
+            batch_size: The most rows that the network reads at once, 32 by default.
             jit_compile: Whether to compile the network with XLA. By default only a model in int8 is compiled.
 
         Returns:

@@ -67,7 +67,7 @@ class TokenClassifier(TaskModel):
         Args:
             name_or_folder: A checkpoint on the Hub or on disk, or at any address of `tf.io.gfile`.
             labels: The names of the labels, their integers, or their number. By default they are the checkpoint's.
-                Others get a new output layer.
+                If they differ from those, the model gets a new, untrained output layer.
             **options: Those of [`Encoder.from_pretrained`][tensorpiece.Encoder.from_pretrained]. Also transformers'
                 `num_labels`, `id2label` and `label2id`. An `id2label` of the checkpoint's size only renames its labels.
 
@@ -102,7 +102,7 @@ class TokenClassifier(TaskModel):
         Args:
             text: One text, or many.
             is_split_into_words: Whether each text is a list of words. It adds `tags`, which is `[batch, words]`.
-            batch_size: The most rows that the network reads at once.
+            batch_size: The most rows that the network reads at once, 32 by default.
             jit_compile: Whether to compile the network with XLA. By default only a model in int8 is compiled.
 
         Returns:

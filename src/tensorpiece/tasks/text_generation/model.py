@@ -131,7 +131,7 @@ class TextGenerator(TaskModel):
 
         Args:
             text: One text, or many.
-            batch_size: The most rows that the network reads at once.
+            batch_size: The most rows that the network reads at once, 32 by default.
             jit_compile: Whether to compile the network with XLA. By default only a model in int8 is compiled.
             **settings: Settings for generation under transformers' names, such as `max_new_tokens`, `num_beams` and
                 `do_sample`. The checkpoint's `generation_config.json` gives their defaults.
