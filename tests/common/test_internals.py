@@ -274,7 +274,9 @@ def test_later_epochs_may_be_longer_and_a_plain_save_runs_in_a_session(tmp_path)
     data = tf.data.Dataset.from_generator(lambda: [([1], [1])] * next(counts, 0), output_signature=signature)
     model = Fixed()
     model.compile("sgd", "mse")
-    model.fit(data, epochs=2, shuffle=False, verbose=0)
-    assert int(model.optimizer.iterations) == 4
+    steps = []
+    counting = keras.callbacks.LambdaCallback(on_train_batch_end=lambda step, logs: steps.append(step))
+    model.fit(data, epochs=2, shuffle=False, verbose=0, callbacks=[counting])
+    assert steps == [0, 0, 1, 2]
     tf.saved_model.save(model, tmp_path)
     assert Served(tmp_path)(numbers=[2])["output_0"] == 2
