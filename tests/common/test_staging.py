@@ -18,8 +18,6 @@ import tensorpiece as tp
 from tensorpiece.common import files, staging
 from tensorpiece_cli import main
 
-pytestmark = pytest.mark.any_keras
-
 OTHERS = ("notes.txt", "assets/logo.png", "variables/notes.csv", "assets.extra/docs/a.txt", "1_Pooling/a.txt")
 OTHERS += ("additional_chat_templates/notes.txt", "m_00077.weights.h5")
 
@@ -40,12 +38,13 @@ def vocabulary(version):
 def adapted(version):
     model = load(tp.TextEmbedder)
     model.enable_lora(version)
+    for weight in model.trainable_weights:  # New adapters would leave the merged weights as they were.
+        weight.assign(weight + 0.1)
     return model
 
 
 def command(version, folder):
     source = pathlib.Path(os.environ["PYTEST_SOURCE"], str(version))
-    vocabulary(version).save_pretrained(source)
     if main(["export", str(source), folder, "--overwrite", "--no-warmup"]):
         raise OSError("The command failed.")
 
@@ -63,7 +62,7 @@ WRITERS = {
     "adapter": lambda version, folder: adapted(version).save_adapter(folder),
     "command": command,
 }
-SLOW = ("onnx", "litert", "command", "checkpoint", "adapter")
+MARKS = dict.fromkeys(("export", "onnx", "litert", "command", "checkpoint", "adapter"), pytest.mark.slow)
 
 
 class Killed(BaseException):
@@ -118,11 +117,12 @@ def refuse(*_, **__):
 
 
 @pytest.mark.parametrize("place", ["disk", "mount", "address"])
-@pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.slow) if n in SLOW else n for n in WRITERS])
+@pytest.mark.parametrize("name", [pytest.param(name, marks=MARKS.get(name, pytest.mark.any_keras)) for name in WRITERS])
 def test_every_writer_against_every_fault(name, place, tmp_path, monkeypatch):
-    if name in ("onnx", "litert"):
-        pytest.importorskip("tf2onnx")
     monkeypatch.setenv("PYTEST_SOURCE", str(tmp_path / "source"))
+    if name == "command":
+        for version in (1, 2):
+            vocabulary(version).save_pretrained(tmp_path / "source" / str(version))
     folder = f"ram://{uuid.uuid4().hex}/model" if place == "address" else str(tmp_path / "model")
     if place == "mount":
         monkeypatch.setattr(pathlib.Path, "rename", refuse)

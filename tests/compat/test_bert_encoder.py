@@ -140,7 +140,7 @@ def test_bert_with_a_custom_decoder_trains(tmp_path):
     model = EncoderDecoder()
     before = model.encoder.backbone.get_weights()
     model.compile(keras.optimizers.Adam(1e-3), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-    losses = model.fit(tp.batch(dataset, 32), epochs=3, verbose=0).history["loss"]
+    losses = model.fit(tp.batch(dataset, 32, label_pad_value=0), epochs=3, verbose=0).history["loss"]
     assert losses[-1] < losses[0]
     changed = [(old != new).any() for old, new in zip(before, model.encoder.backbone.get_weights(), strict=True)]
     assert np.mean(changed) > 0.9
