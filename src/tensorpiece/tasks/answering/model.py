@@ -104,7 +104,8 @@ class QuestionAnswerer(TaskModel):
     ) -> None:
         """Writes a SavedModel that takes `question` and `context`, and gives what `infer` does.
 
-        ONNX and LiteRT give no `answer`. It is the characters of the context from `start` to `end`.
+        Unlike `infer`, the export needs as many questions as contexts. ONNX and LiteRT give no `answer`. It is the
+        characters of the context from `start` to `end`.
 
         Args:
             path: The folder or the file to write, as in [`Model.export`][tensorpiece.Model.export].

@@ -173,8 +173,8 @@ class TextGenerator(TaskModel):
         Args:
             path: The folder or the file to write, as in [`Model.export`][tensorpiece.Model.export].
             jit_compile: As in `infer`.
-            format: As in `Model.export`.
-            portable: As in `Model.export`.
+            format: Only `"tf_saved_model"`. This task has no ONNX or LiteRT export.
+            portable: True is refused, as this task's export needs TF Text.
             warmup: As in `Model.export`.
             default_signature: As in `Model.export`.
             verbose: As in `Model.export`.
