@@ -35,7 +35,7 @@ class Captioner(tp.Model):
 
 @keras.saving.register_keras_serializable(package="tests")
 class Stored(tp.Model):
-    """The fixtures of format 4 hold one, so it must stay as it is."""
+    """The fixtures of formats 4 and 5 hold one, so it must stay as it is."""
 
     def __init__(self, encoder, **kwargs):
         super().__init__(**kwargs)

@@ -201,7 +201,7 @@ print(json.dumps(stored))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("version", [1, 2, 3, 4])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
 def test_every_kind_of_layer_still_loads_offline(version):
     path = FIXTURES / f"format_{version}_layers.json"
     assert run_python(FROM_FIXTURE, path, HF_HUB_OFFLINE="1") == json.loads(path.read_text())
