@@ -64,6 +64,9 @@ def staged(folder: Location, main: str, stale: Iterable[str] = ()) -> Iterator[P
                 new.rename(folder)
                 return
         _replace(staging, folder, names, main, sorted(_matching(folder, stale) - set(names)))
+        for path in new.iterdir():
+            if path.is_dir():  # An empty folder may count too, as sentence-transformers' `2_Normalize` does.
+                tf.io.gfile.makedirs(joined(folder, path.name))
 
 
 @contextlib.contextmanager
