@@ -11,7 +11,7 @@ TF4 := .venv-tf4
 PYTEST := pytest -n 2 --dist worksteal
 
 .PHONY: demo test test-slow test-compat lint docs notebooks record record-tensorflow parity
-.PHONY: bench bench-models bench-generation bench-int8 bench-padding bench-huge_texts
+.PHONY: bench bench-models bench-generation bench-padding bench-huge_texts
 .PHONY: bench-own_model bench-exports bench-runtimes
 
 demo: $(PLAIN)/installed
@@ -62,7 +62,7 @@ record-tensorflow: $(TF4)/installed
 	$(TF4)/bin/python tests/transformers4/record.py
 	PYTHONPATH=$(TF4)/early $(TF4)/bin/python tests/transformers4/record.py
 
-bench-int8 bench-padding bench-huge_texts bench-own_model bench-exports bench-runtimes: bench-%: $(VENV)/installed
+bench-padding bench-huge_texts bench-own_model bench-exports bench-runtimes: bench-%: $(VENV)/installed
 	$(BIN)/python benchmarks/$*.py $(DATA)
 
 parity: $(VENV)/installed

@@ -1,6 +1,5 @@
 """Times strings to vectors with all-MiniLM-L6-v2 beside its peers, after checking that the vectors agree."""
 
-import math
 from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
@@ -13,7 +12,7 @@ import contenders
 import numpy as np
 import tensorflow as tf
 from contenders import OURS, OutsidePeer, draw
-from timing import in_new_process, medians, megabytes, print_table, print_times, seconds_of, timer
+from timing import medians, print_table, print_times, seconds_of, timer
 
 import tensorpiece as tp
 
@@ -64,36 +63,12 @@ def embedding(data: corpora.Corpora, arguments: Namespace) -> None:
     print_table("The least cosine with our default's vectors", cosines)
 
 
-def step_cost(texts: list[str], lora: bool) -> dict[str, str]:
-    """Run in a new process, whose peak memory it reports."""
-    model = tp.TextClassifier.from_pretrained(corpora.BERT, labels=["a", "b"], max_length=128)
-    if lora:
-        model.enable_lora(8)
-    model.compile()
-    seconds = timer(model.train_on_batch, [(texts, [number % 2 for number in range(len(texts))])])(6)[1:]
-    return {
-        "Training": "LoRA of rank 8" if lora else "All weights",
-        "Weights that train": f"{sum(math.prod(weight.shape) for weight in model.trainable_weights):,}",
-        "Seconds a step": f"{np.median(seconds):.2f}",
-        "Peak memory": f"{megabytes('VmHWM'):,.0f} MB",
-    }
-
-
-def lora(data: corpora.Corpora, arguments: Namespace) -> None:
-    rows = [in_new_process(step_cost, data.queries[:32], lora) for lora in (False, True)]
-    print_table("bert-base-uncased, on 32 queries", rows)
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (embedding, lora)}
     parser = corpora.argument_parser(__doc__)
     parser.add_argument("--peers-python", type=Path, help="a Python that has sentence-transformers and onnxruntime")
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     arguments = parser.parse_args()
-    data = corpora.load(arguments.data)
     print(corpora.machine())
-    for name in arguments.only:
-        parts[name](data, arguments)
+    embedding(corpora.load(arguments.data), arguments)
 
 
 if __name__ == "__main__":
