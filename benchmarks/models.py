@@ -33,7 +33,6 @@ def embedders() -> dict[str, Callable[[tf.Tensor], tf.Tensor]]:
         OURS: served(),
         "Compiled": served(jit_compile=True),
         "int8": served(int8=True),
-        "mixed_bfloat16": served(dtype="mixed_bfloat16"),
         "Padded": served(padding_free=False),
     }
 
@@ -58,7 +57,7 @@ def embedding(data: corpora.Corpora, arguments: Namespace) -> None:
         least = {name: np.multiply(values, vectors[OURS]).sum(-1).min() for name, values in vectors.items()}
         cosines.append({"Workload": workload} | {name: f"{cosine:.4f}" for name, cosine in least.items()})
         # A turn's first call finds the processor's cache full of another contender's weights.
-        seconds[workload] = medians(timers, rounds=10 if texts is data.queries else 3, seconds_a_turn=0.2)
+        seconds[workload] = medians(timers, rounds=6 if texts is data.queries else 3, seconds_a_turn=0.2)
     print_times("Strings to vectors", seconds | {"First call": first_calls}, OURS)
     print_table("The least cosine with our default's vectors", cosines)
 
