@@ -9,6 +9,8 @@ BENCH := .venv-bench
 DOCS := .venv-docs
 TF4 := .venv-tf4
 PYTEST := pytest -n 2 --dist worksteal
+# Many tests start a new process, which would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-compat lint docs notebooks record record-tensorflow parity
 .PHONY: bench bench-models bench-generation bench-padding bench-huge_texts

@@ -91,6 +91,12 @@ def test_everything_public_is_documented():
     assert not missing, ", ".join(missing)
 
 
+def test_tables_in_docstrings_are_whole():
+    for name, member in PUBLIC.items():
+        for table in re.findall(r"^\|.*(?:\n.+)*", inspect.getdoc(member), re.M):
+            assert len({row.count("|") for row in table.splitlines()}) == 1, name
+
+
 def test_the_reference_has_everything_public():
     pages = "".join((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("api.md", "models.md"))
     assert sorted(re.findall(r"^::: tensorpiece\.(\w+)", pages, re.M)) == sorted(tp.__all__)

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import json
 from collections.abc import Callable, Mapping
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,7 +84,7 @@ def _as_bytes(inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return {name: texts.astype(bytes).view(np.uint8).reshape(len(texts), -1) for name, texts in inputs.items()}
 
 
-def _imported(module: str, package: str) -> Any:
+def _imported(module: str, package: str) -> ModuleType:
     if importlib.util.find_spec(module.partition(".")[0]) is None:
         raise ImportError(f"Checking this file needs its runtime: `pip install {package}`.")
     return importlib.import_module(module)

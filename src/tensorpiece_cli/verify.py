@@ -3,14 +3,20 @@
 import argparse
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tqdm import tqdm
 
 from tensorpiece_cli.arguments import hub_arguments
 from tensorpiece_cli.lines import read_lines
+
+if TYPE_CHECKING:  # They take seconds to import, which a mistake in the arguments needn't wait for.
+    import numpy as np
+
+    from tensorpiece.tokenizer.loading.transformers_library import Reference
+    from tensorpiece_cli.runtimes import Runtime
 
 # Each text with its number in the file.
 Lines = list[tuple[int, str]]
@@ -84,7 +90,7 @@ def _size(batch: Lines) -> int:
     return sum(len(text.encode()) + 1 for _, text in batch)
 
 
-def _reference(arguments: argparse.Namespace) -> Any:
+def _reference(arguments: argparse.Namespace) -> "Reference":
     import transformers
 
     from tensorpiece.common.checkpoint import Checkpoint
@@ -131,13 +137,14 @@ def _exported(arguments: argparse.Namespace) -> Check:
     runtime = open_export(arguments.saved_model)
     recorded = runtime.options
 
-    def prepared(texts: list[str]) -> Any:
+    def prepared(texts: list[str]) -> list[str] | list[list[str]]:
         return [text.split() for text in texts] if recorded.get("is_split_into_words") else texts
 
     def outputs_of(texts: list[str]) -> dict[str, Any]:
         rows = prepared(texts)
         if recorded.get("is_split_into_words"):
-            rows = [words + [""] * (max(map(len, rows)) - len(words)) for words in rows]
+            width = max(map(len, rows))
+            rows = [[*words, *[""] * (width - len(words))] for words in rows]
         strings = np.frompyfunc(str.encode, 1, 1)(np.array(rows, object))
         return runtime.run(dict.fromkeys(runtime.input_names, strings))
 
@@ -161,7 +168,9 @@ def _exported(arguments: argparse.Namespace) -> Check:
     return Check(differences, large_bytes=min(_LARGE_BYTES, recorded.get("max_batch_bytes", 2**30) // 2))
 
 
-def _of_model(arguments: argparse.Namespace, runtime: Any, outputs_of: Callable[[list[str]], dict[str, Any]]) -> Check:
+def _of_model(
+    arguments: argparse.Namespace, runtime: "Runtime", outputs_of: Callable[[list[str]], dict[str, Any]]
+) -> Check:
     """A task model's export, against `infer` of the checkpoint. For answers, each line is its own question."""
     import numpy as np
 
@@ -181,7 +190,7 @@ def _of_model(arguments: argparse.Namespace, runtime: Any, outputs_of: Callable[
     model = getattr(tp, kind).from_pretrained(arguments.model, **options, **hub_arguments(arguments))
     settings = {name: recorded[name] for name in ("prompt", "handle_impossible_answer") if name in recorded}
 
-    def difference(name: str, got: Any, wanted: Any) -> str:
+    def difference(name: str, got: "np.ndarray", wanted: "np.ndarray") -> str:
         if recorded.get("int8"):
             return _int8_difference(name, got, wanted)
         if np.asarray(wanted).dtype.kind != "f":
@@ -215,7 +224,7 @@ def _of_model(arguments: argparse.Namespace, runtime: Any, outputs_of: Callable[
     )
 
 
-def _int8_difference(name: str, got: Any, wanted: Any) -> str:
+def _int8_difference(name: str, got: "np.ndarray", wanted: "np.ndarray") -> str:
     """Its distance from float32's, over the length of that. Logits near zero count as if that were 1."""
     import numpy as np
 
@@ -223,7 +232,7 @@ def _int8_difference(name: str, got: Any, wanted: Any) -> str:
     return "" if gap <= _INT8_TOLERANCE else f"  The export's `{name}` is {gap:.0%} away from that of float32."
 
 
-def _by_text(outputs: Any, count: int) -> list[list[int]]:
+def _by_text(outputs: Mapping[str, list[Any]], count: int) -> list[list[int]]:
     """Each text's ids, with its windows end to end."""
     ids: list[list[int]] = [[] for _ in range(count)]
     for sample, row in zip(outputs.get("overflow_to_sample_mapping", range(count)), outputs["input_ids"], strict=True):
@@ -231,13 +240,13 @@ def _by_text(outputs: Any, count: int) -> list[list[int]]:
     return ids
 
 
-def _describe_all(got: list[list[int]], wanted: list[list[int]], reference: Any) -> list[str]:
+def _describe_all(got: list[list[int]], wanted: list[list[int]], reference: "Reference") -> list[str]:
     return [
         "" if ours == theirs else _describe(ours, theirs, reference) for ours, theirs in zip(got, wanted, strict=True)
     ]
 
 
-def _describe(got: list[int], wanted: list[int], reference: Any) -> str:
+def _describe(got: list[int], wanted: list[int], reference: "Reference") -> str:
     def cell(token_id: int | None) -> str:
         return "-" if token_id is None else f"{token_id} {reference.convert_ids_to_tokens(token_id)}"
 

@@ -173,6 +173,11 @@ def test_export_keeps_what_was_there(run, tmp_path, monkeypatch):
     assert plain(loaded.serve(["Hello"])["input_ids"]) == [[101, 8667, 102]]
 
 
+def test_verify_finds_the_texts_signature_beside_that_on_examples(run, tmp_path, corpus):
+    tokenizer(BERT).export(tmp_path / "out", default_signature="examples")
+    assert run("verify", BERT, corpus, "--saved-model", tmp_path / "out")[0] == 0
+
+
 def test_verify_shows_differences(run, tmp_path, corpus):
     assert run("export", CASED, tmp_path / "out", "--max-length", 9, "--return-overflowing-tokens")[0] == 0
     assert run("verify", CASED, corpus, "--saved-model", tmp_path / "out")[0] == 0

@@ -110,6 +110,8 @@ def test_encoder_mistakes(monkeypatch):
         tp.BertEncoder.from_pretrained(TINY, pad_token="<PAD>")
     with pytest.raises(ValueError, match="512 positions"):
         tp.BertEncoder.from_pretrained(TINY, max_length=513)
+    with pytest.raises(ValueError, match="doesn't return `word_ids`"):
+        tp.BertEncoder.from_pretrained(TINY, return_word_ids=True)
     with pytest.raises(ValueError, match="model_type='t5'"):
         tp.BertEncoder.from_pretrained(T5)
     monkeypatch.setitem(sys.modules, "keras_hub", None)

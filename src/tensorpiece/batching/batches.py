@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Mapping
-from typing import Any
+from typing import cast
 
 import keras
 import tensorflow as tf
@@ -20,8 +20,10 @@ from tensorpiece.batching.elements import (
 from tensorpiece.batching.features import LABEL_NAMES
 from tensorpiece.batching.grouping import pooled_batches
 from tensorpiece.common.arguments import integer, optional_integer
+from tensorpiece.common.columns import Column
 from tensorpiece.common.conversion import widened
 from tensorpiece.common.graph import checked, no_autograph
+from tensorpiece.common.types import Fill, Nest
 from tensorpiece.tokenizer.options import IGNORED_LABEL
 from tensorpiece.tokenizer.sequence.padding import pad
 
@@ -30,7 +32,7 @@ from tensorpiece.tokenizer.sequence.padding import pad
 def batch(
     dataset: tf.data.Dataset,
     batch_size: int,
-    pad_value: Any = 0,
+    pad_value: Fill = 0,
     collator: BaseCollator | None = None,
     group_by_length: bool = False,
     max_tokens: int | None = None,
@@ -86,13 +88,14 @@ def batch(
         batches = examples.ragged_batch(batch_size, drop_remainder)
     if collator is None:
         if label_pad_value is None:
-            is_negative = isinstance(pad_value, numbers.Real) and pad_value < 0
-            label_pad_value = pad_value if is_negative else IGNORED_LABEL
+            label_pad_value = IGNORED_LABEL
+            if isinstance(pad_value, numbers.Real) and pad_value < 0:
+                label_pad_value = cast(float, pad_value)
         return map_elements(batches, lambda ragged: _padded(ragged, pad_value, label_pad_value))
     return batches.map(collator)
 
 
-def _check_collator(collator: Any, element_spec: Any) -> None:
+def _check_collator(collator: object, element_spec: Nest) -> None:
     if not isinstance(collator, BaseCollator):
         raise TypeError(
             f"`collator` must be a tensorpiece Collator or Seq2SeqCollator. Received {type(collator).__name__}."
@@ -107,7 +110,7 @@ def _check_collator(collator: Any, element_spec: Any) -> None:
         raise ValueError(f"`input_ids` must be one sequence an example. Received: {features['input_ids']}")
 
 
-def _measure(example: Any, collator: BaseCollator | None) -> tuple[tf.Tensor, tf.Tensor]:
+def _measure(example: Nest, collator: BaseCollator | None) -> tuple[tf.Tensor, tf.Tensor]:
     """The length to sort an example by, and the width that it would give a batch."""
     if collator is not None:
         features, y, _ = keras.utils.unpack_x_y_sample_weight(example)
@@ -126,7 +129,7 @@ def _measure(example: Any, collator: BaseCollator | None) -> tuple[tf.Tensor, tf
     return width, width
 
 
-def _padded(ragged: Any, pad_value: Any, label_pad_value: float | None) -> Any:
+def _padded(ragged: Nest, pad_value: Fill, label_pad_value: float) -> Nest:
     # One fill can't be right for ids, masks and labels alike.
     needs_collator = {
         id(encoding[name]): name
@@ -141,7 +144,7 @@ def _padded(ragged: Any, pad_value: Any, label_pad_value: float | None) -> Any:
     if isinstance(ragged, Mapping) and "input_ids" not in ragged:
         labels = {id(ragged[name]) for name in LABEL_NAMES if name in ragged}
 
-    def dense(value: Any) -> Any:
+    def dense(value: Column) -> tf.Tensor:
         if not isinstance(value, tf.RaggedTensor):
             return value
         if id(value) in labels and value.dtype != tf.string:

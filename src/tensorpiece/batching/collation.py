@@ -4,11 +4,11 @@ import functools
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import tensorflow as tf
 
 from tensorpiece.batching.text_spans import kept_spans
+from tensorpiece.common.columns import Column
 from tensorpiece.common.conversion import widened
 from tensorpiece.common.graph import checked
 from tensorpiece.common.rows import (
@@ -23,6 +23,7 @@ from tensorpiece.common.rows import (
     spans,
     totals_before,
 )
+from tensorpiece.common.types import Fill, Nest
 from tensorpiece.tokenizer.options import IGNORED_LABEL, Options
 from tensorpiece.tokenizer.sequence.padding import pad_rows, padded_width, rounded_up
 from tensorpiece.tokenizer.sequence.truncation import Span
@@ -56,7 +57,7 @@ class Collation:
         spec: Spec,
         options: Options,
         sizing: Sizing,
-        features: dict[str, Any],
+        features: dict[str, Nest],
         real: Span,
         may_be_pairs: bool = True,
     ) -> None:
@@ -81,15 +82,15 @@ class Collation:
             self._owners = row_ids(self._splits)
         self._width = padded_width(self._splits, sizing.pad_to, sizing.multiple_of)
 
-    def has_one_per_token(self, feature: Any) -> tf.Tensor:
+    def has_one_per_token(self, feature: Column) -> tf.Tensor:
         lengths = lengths_of(flatten(feature)[1])
         return tf.reduce_all(tf.equal(lengths, self._stored_lengths) | tf.equal(lengths, self._real.lengths))
 
-    def apply(self, name: str, feature: Any, fill: Any) -> tf.Tensor:
+    def apply(self, name: str, feature: Column, fill: Fill) -> tf.Tensor:
         """A per-token feature, cut and padded."""
         return self._padded(widened(self._kept(name, feature, self._positions), fill), fill)
 
-    def apply_shifted(self, name: str, feature: Any, fill: Any) -> tf.Tensor:
+    def apply_shifted(self, name: str, feature: Column, fill: Fill) -> tf.Tensor:
         """The same for a decoder's inputs, each of which is the label before: they follow the kept labels."""
         positions = tf.where(opens_row(self._splits), 0, previous(self._positions) + 1)
         return self._padded(widened(self._kept(name, feature, positions), fill), fill)
@@ -111,7 +112,7 @@ class Collation:
             for p, new in zip(positions, places, strict=True)
         ]
 
-    def _kept(self, name: str, feature: Any, positions: tf.Tensor) -> tf.Tensor:
+    def _kept(self, name: str, feature: Column, positions: tf.Tensor) -> tf.Tensor:
         values, splits = flatten(feature)
         if isinstance(values, tf.RaggedTensor):
             values = values.to_tensor()
@@ -126,12 +127,12 @@ class Collation:
         origins = splits[:-1] + tf.where(is_padded_alike, self._real.starts, 0)
         return gather(values, gather(origins, self._owners) + positions)
 
-    def _padded(self, values: tf.Tensor, fill: Any) -> tf.Tensor:
+    def _padded(self, values: tf.Tensor, fill: Fill) -> tf.Tensor:
         dense = pad_rows(values, self._splits, self._width, fill, self._side)
         return tf.ensure_shape(dense, [*self._static_shape, *values.shape[1:]])
 
 
-def real_inputs(spec: Spec, options: Options, features: dict[str, Any]) -> Span:
+def real_inputs(spec: Spec, options: Options, features: dict[str, Nest]) -> Span:
     """Each row less the padding at its ends."""
     if "attention_mask" in features:
         mask, splits = flatten(features["attention_mask"])
@@ -144,7 +145,7 @@ def real_inputs(spec: Spec, options: Options, features: dict[str, Any]) -> Span:
     return _less_pad_tokens(spec, ids, splits, leading=options.padding_side == "left" or not _pad_is_a_token(spec))
 
 
-def real_length(example: Mapping[str, Any]) -> tf.Tensor:
+def real_length(example: Mapping[str, Nest]) -> tf.Tensor:
     """The tokens of one example, less the padding at its ends that its mask shows."""
     if "attention_mask" not in example:
         return tf.size(example["input_ids"])
@@ -152,13 +153,13 @@ def real_length(example: Mapping[str, Any]) -> tf.Tensor:
     return _between_padding(is_padding, tf.stack([0, tf.size(is_padding)]), leading=True).lengths[0]
 
 
-def real_targets(spec: Spec, options: Options, labels: Any) -> Span:
+def real_targets(spec: Spec, options: Options, labels: Column) -> Span:
     """The same for target sequences, which may open with ignored labels on purpose."""
     ids, splits = flatten(labels)
     return _less_pad_tokens(spec, ids, splits, leading=options.padding_side == "left")
 
 
-def real_decoder_inputs(features: dict[str, Any], most: int | None) -> Span:
+def real_decoder_inputs(features: dict[str, Nest], most: int | None) -> Span:
     """The first `most` of each row. Only a mask can show padding, since the pad token often starts a row."""
     values, splits = flatten(features.get("decoder_attention_mask", features.get("decoder_input_ids")))
     is_padding = ~tf.cast(values, tf.bool) & ("decoder_attention_mask" in features)

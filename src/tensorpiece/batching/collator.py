@@ -11,6 +11,7 @@ from tensorpiece.batching.collator_base import BaseCollator, packed
 from tensorpiece.batching.features import DeclaredFeatures
 from tensorpiece.common.arguments import integer
 from tensorpiece.common.graph import no_autograph
+from tensorpiece.common.types import Nest
 from tensorpiece.tokenizer.layer import Tokenizer
 from tensorpiece.tokenizer.options import IGNORED_LABEL
 from tensorpiece.tokenizer.outputs import token_fills
@@ -75,7 +76,7 @@ class Collator(BaseCollator):
         self._label_pad_id = integer("label_pad_id", label_pad_id, least=None)
 
     @no_autograph
-    def call(self, features: dict[str, Any], y: Any = None, sample_weight: Any = None) -> Any:
+    def call(self, features: dict[str, Any], y: Nest = None, sample_weight: Nest = None) -> Nest:
         """Keras runs this in a call, once the arguments are tensors."""
         sources = self._sources(self._source, features)
         return packed(
@@ -84,7 +85,7 @@ class Collator(BaseCollator):
             None if sample_weight is None else sources.of_nest(("sample_weight",), sample_weight, None),
         )
 
-    def _width(self, features: Mapping[str, Any], y: Any) -> tf.Tensor:
+    def _width(self, features: Mapping[str, Nest], y: Nest) -> tf.Tensor:
         return self._source.width(real_length(features))
 
     def _settings(self) -> dict[str, Any]:

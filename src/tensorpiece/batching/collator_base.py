@@ -12,6 +12,7 @@ from tensorpiece.common.arguments import one_of, optional_integer
 from tensorpiece.common.features import as_column, as_features
 from tensorpiece.common.graph import no_autograph
 from tensorpiece.common.layer import VersionedLayer
+from tensorpiece.common.types import Nest
 from tensorpiece.tokenizer.layer import Tokenizer, require_tokenizer
 from tensorpiece.tokenizer.options import padding_strategy, require_pad_token, require_room
 from tensorpiece.tokenizer.spec_layer import definition_of
@@ -21,7 +22,7 @@ class BaseCollator(VersionedLayer):
     def __init__(
         self,
         tokenizer: Tokenizer,
-        padding: Any,
+        padding: bool | str,
         pad_to_multiple_of: int | None,
         declared: DeclaredFeatures,
         **kwargs: Any,
@@ -46,7 +47,7 @@ class BaseCollator(VersionedLayer):
         return Sizing(length, length or default, self._multiple_of)
 
     @no_autograph
-    def __call__(self, features: Any, y: Any = None, sample_weight: Any = None, **kwargs: Any) -> Any:
+    def __call__(self, features: Nest, y: Nest = None, sample_weight: Nest = None, **kwargs: Any) -> Nest:
         """Collates one batch.
 
         Args:
@@ -80,11 +81,11 @@ class BaseCollator(VersionedLayer):
             )
         return super().__call__(features, **kwargs)
 
-    def compute_output_spec(self, features: Any, y: Any = None, sample_weight: Any = None) -> Any:
+    def compute_output_spec(self, features: Nest, y: Nest = None, sample_weight: Nest = None) -> Nest:
         """Gives the outputs' shapes and types, for a Functional model."""
         return self._trace_output_spec(features, y, sample_weight)
 
-    def _width(self, features: Mapping[str, Any], y: Any) -> tf.Tensor:
+    def _width(self, features: Mapping[str, Nest], y: Nest) -> tf.Tensor:
         """The widest that a batch's sequences are if this example is its longest."""
         raise NotImplementedError
 
@@ -108,25 +109,25 @@ class BaseCollator(VersionedLayer):
         }
 
 
-def width_of(collator: BaseCollator, features: Mapping[str, Any], y: Any) -> tf.Tensor:
+def width_of(collator: BaseCollator, features: Mapping[str, Nest], y: Nest) -> tf.Tensor:
     """For `batch`. It is no method, so that users don't come to rely on it."""
     return collator._width(features, y)
 
 
-def packed(features: dict[str, Any], y: Any, sample_weight: Any) -> Any:
+def packed(features: dict[str, Any], y: Nest, sample_weight: Nest) -> Nest:
     """As Keras packs them, but weights stay where there is no `y`."""
     if sample_weight is not None:
         return features, y, sample_weight
     return features if y is None else (features, y)
 
 
-def _is_encoding(value: Any) -> bool:
+def _is_encoding(value: Nest) -> bool:
     return isinstance(value, Mapping) and "input_ids" in value
 
 
-def _is_tuple_example(row: Any) -> bool:
+def _is_tuple_example(row: object) -> bool:
     return isinstance(row, tuple) and len(row) in (2, 3) and _is_encoding(row[0])
 
 
-def _as_columns(name: str, value: Any) -> Any:
+def _as_columns(name: str, value: Nest) -> Nest:
     return tuple(_as_columns(name, part) for part in value) if isinstance(value, tuple) else as_column(name, value)

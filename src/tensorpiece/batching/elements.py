@@ -1,18 +1,19 @@
 """Reads the sequences of one dataset element."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
 
 from tensorpiece.batching.collation import real_length
 from tensorpiece.common.graph import checked
+from tensorpiece.common.types import Nest
 from tensorpiece.tokenizer.outputs import TOKEN_OUTPUTS
 
 Path = tuple[str | int, ...]
 
 
-def require_dataset(dataset: Any) -> None:
+def require_dataset(dataset: object) -> None:
     if not isinstance(dataset, tf.data.Dataset):
         raise TypeError(
             f"Expected a tf.data.Dataset. Received {type(dataset).__name__}. Make one with "
@@ -20,7 +21,7 @@ def require_dataset(dataset: Any) -> None:
         )
 
 
-def map_elements(dataset: tf.data.Dataset, function: Any) -> tf.data.Dataset:
+def map_elements(dataset: tf.data.Dataset, function: Callable[[Nest], Nest]) -> tf.data.Dataset:
     """`dataset.map`, but a tuple reaches `function` whole."""
     spec = dataset.element_spec
     return dataset.map(
@@ -30,7 +31,7 @@ def map_elements(dataset: tf.data.Dataset, function: Any) -> tf.data.Dataset:
     )
 
 
-def leaves(nest: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+def leaves(nest: Nest, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     """Each tensor with its path, in the order of `tf.nest.flatten`."""
     if isinstance(nest, Mapping):
         for key in sorted(nest):
@@ -42,7 +43,7 @@ def leaves(nest: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield path, nest
 
 
-def encodings(nest: Any) -> Iterator[Mapping[str, Any]]:
+def encodings(nest: Nest) -> Iterator[Mapping[str, Nest]]:
     """The dicts that hold `input_ids`."""
     if isinstance(nest, Mapping) and "input_ids" in nest:
         yield nest
@@ -51,10 +52,10 @@ def encodings(nest: Any) -> Iterator[Mapping[str, Any]]:
             yield from encodings(item)
 
 
-def with_known_ranks(element: Any) -> Any:
+def with_known_ranks(element: Nest) -> Nest:
     """Reads a number tensor of unknown shape as one sequence, and a string as one text."""
 
-    def ranked(path: Path, value: Any) -> Any:
+    def ranked(path: Path, value: Nest) -> Nest:
         if not tf.is_tensor(value) or value.shape.rank is not None:
             return value
         rank, reading = (0, "one string") if value.dtype == tf.string else (1, "a 1-D sequence")
@@ -68,7 +69,7 @@ def with_known_ranks(element: Any) -> Any:
     return tf.nest.pack_sequence_as(element, [ranked(path, value) for path, value in leaves(element)])
 
 
-def sequence_lengths(element: Any) -> dict[Path, tf.Tensor]:
+def sequence_lengths(element: Nest) -> dict[Path, tf.Tensor]:
     """The length of each sequence, less any padding that an attention mask shows. Strings count in bytes."""
     lengths = {}
     token_features = {

@@ -2,15 +2,15 @@
 
 import difflib
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
 
 import tensorflow as tf
 
 from tensorpiece.batching.collation import Collation
-from tensorpiece.common.columns import assert_none
+from tensorpiece.common.columns import Column, assert_none
 from tensorpiece.common.conversion import widened
 from tensorpiece.common.graph import checked
 from tensorpiece.common.rows import flatten, lengths_of
+from tensorpiece.common.types import Nest
 from tensorpiece.tokenizer.options import IGNORED_LABEL
 from tensorpiece.tokenizer.outputs import TOKEN_OUTPUTS
 from tensorpiece.tokenizer.sequence.padding import pad
@@ -22,7 +22,7 @@ _ANSWER_NAMES = ("start_positions", "end_positions")
 class DeclaredFeatures:
     """The features that the user said belong to each example, or to each token."""
 
-    def __init__(self, per_example: Any, per_token: Any) -> None:
+    def __init__(self, per_example: Iterable[str], per_token: Iterable[str]) -> None:
         self.per_example = _names("per_example", per_example)
         self.per_token = _names("per_token", per_token)
         if both := set(self.per_example) & {*self.per_token, *TOKEN_OUTPUTS}:
@@ -39,12 +39,12 @@ class DeclaredFeatures:
 class Features:
     """Collates the features that go with one batch of ids."""
 
-    def __init__(self, collation: Collation, input_ids: Any, declared: DeclaredFeatures) -> None:
+    def __init__(self, collation: Collation, input_ids: Column, declared: DeclaredFeatures) -> None:
         self._collation = collation
         self._input_ids = input_ids
         self._declared = declared
 
-    def of_encoding(self, features: Mapping[str, Any], fills: dict[str, int], label_fill: int) -> dict[str, Any]:
+    def of_encoding(self, features: Mapping[str, Nest], fills: dict[str, int], label_fill: int) -> dict[str, Nest]:
         answers = self._moved_answers(features)
         return {
             name: self._collation.apply(name, self.with_a_row_each(name, value), fills[name])
@@ -53,23 +53,23 @@ class Features:
             for name, value in features.items()
         }
 
-    def of_nest(self, path: tuple[str, ...], nest: Any, label_fill: int | None, moved: Any = None) -> Any:
+    def of_nest(self, path: tuple[str, ...], nest: Nest, label_fill: int | None, moved: Nest = None) -> Nest:
         """Labels if there is a `label_fill`, and otherwise features that 0 fills."""
         if not isinstance(nest, Mapping):
             return tf.nest.map_structure(lambda value: self._one(path, value, label_fill, moved), nest)
         answers = self._moved_answers(nest)
         return {name: self.of_nest((*path, name), item, label_fill, answers.get(name)) for name, item in nest.items()}
 
-    def _one(self, path: tuple[str, ...], value: Any, label_fill: int | None, moved: Any) -> Any:
+    def _one(self, path: tuple[str, ...], value: Column, label_fill: int | None, moved: Nest) -> Column:
         name = path[-1]
         value = self.with_a_row_each(path[-1], value)
         is_label = label_fill is not None and value.dtype != tf.string
         fill = label_fill if is_label else 0
 
-        def per_token() -> Any:
+        def per_token() -> tf.Tensor:
             return self._collation.apply(name, value, fill)
 
-        def per_example() -> Any:
+        def per_example() -> Column:
             if moved is not None:
                 return moved
             return pad(value, fill)[0] if isinstance(value, tf.RaggedTensor) else value
@@ -97,7 +97,7 @@ class Features:
             return per_example()
         return self._if_certain(name, value, fill, per_token())
 
-    def _if_certain(self, name: str, value: Any, fill: Any, collated: tf.Tensor) -> tf.Tensor:
+    def _if_certain(self, name: str, value: Column, fill: int | None, collated: tf.Tensor) -> tf.Tensor:
         """`collated`, unless it differs from a `value` that could as well belong to the example.
 
         It can't if its rows differ in length, it has ignored labels, or it is a copy of the ids.
@@ -116,7 +116,7 @@ class Features:
         )
         return assert_none(collated, lengths[: tf.cast(~(is_certain | is_unchanged), tf.int32)], problem)
 
-    def with_a_row_each(self, name: str, value: Any) -> Any:
+    def with_a_row_each(self, name: str, value: Column) -> Column:
         if not tf.is_tensor(value) or not value.shape.rank:
             return value
         problem = f"`{name}` must have one row for each row of input_ids."
@@ -128,7 +128,7 @@ class Features:
             return value
         return checked(value, tf.equal(_row_count(value), _row_count(self._input_ids)), problem)
 
-    def _moved_answers(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+    def _moved_answers(self, features: Mapping[str, Nest]) -> dict[str, tf.Tensor]:
         positions = {
             name: self.with_a_row_each(name, features[name])
             for name in _ANSWER_NAMES
@@ -141,7 +141,7 @@ class Features:
         return dict(zip(positions, self._collation.moved(dense), strict=True)) if dense else {}
 
 
-def _row_count(value: Any) -> tf.Tensor:
+def _row_count(value: Column) -> tf.Tensor:
     return value.nrows(tf.int32) if isinstance(value, tf.RaggedTensor) else tf.shape(value)[0]
 
 
@@ -155,7 +155,7 @@ def _same(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor | bool:
     return tf.equal(tf.size(first), tf.size(second)) & tf.reduce_all(tf.equal(*common))
 
 
-def _names(argument: str, names: Any) -> list[str]:
+def _names(argument: str, names: Iterable[str]) -> list[str]:
     if names is None:
         names = []
     names = [names] if isinstance(names, str) or not isinstance(names, Iterable) else [*names]

@@ -1,10 +1,9 @@
 """Forms batches from pools of examples: by similar length, by a cap on tokens, or both."""
 
-from typing import Any
-
 import tensorflow as tf
 
 from tensorpiece.common.graph import checked, concat_loop
+from tensorpiece.common.types import Nest
 
 # Sorting this many batches together leaves a few percent of padding, and keeps batches varied.
 _BATCHES_IN_A_POOL = 128
@@ -27,7 +26,7 @@ def pooled_batches(
         measured = measured.shuffle(max(pool_size * _POOLS_SHUFFLED, _FEWEST_SHUFFLED), seed)
 
     @tf.autograph.experimental.do_not_convert
-    def batches_of(pool: Any, lengths: tf.Tensor, widths: tf.Tensor) -> tf.data.Dataset:
+    def batches_of(pool: Nest, lengths: tf.Tensor, widths: tf.Tensor) -> tf.data.Dataset:
         # The remainder goes before sorting, or it would always be the longest examples.
         count = tf.size(lengths) // batch_size * batch_size if drop_remainder else tf.size(lengths)
         order = tf.argsort(lengths[:count], stable=True) if group_by_length else tf.range(count)
@@ -37,7 +36,7 @@ def pooled_batches(
             starts = _starts_within_cap(tf.gather(widths, order), batch_size, max_tokens)
 
         @tf.autograph.experimental.do_not_convert
-        def one_batch(start: tf.Tensor, end: tf.Tensor) -> Any:
+        def one_batch(start: tf.Tensor, end: tf.Tensor) -> Nest:
             rows = tf.ensure_shape(order[start:end], [batch_size if drop_remainder else None])
             return tf.nest.map_structure(lambda values: _gather(values, rows), pool)
 

@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from tensorpiece.common.arguments import one_of
+from tensorpiece.common.columns import Column
 from tensorpiece.common.conversion import as_tensor, widened
 from tensorpiece.common.graph import checked, no_autograph
 from tensorpiece.common.layer import VersionedLayer
@@ -22,14 +23,14 @@ from tensorpiece.common.rows import (
     totals_before,
     true_indices,
 )
-from tensorpiece.common.types import NumberLike
+from tensorpiece.common.types import LabelLike, Nest, NumberLike
 from tensorpiece.tokenizer.options import IGNORED_LABEL
 from tensorpiece.tokenizer.sequence.padding import as_fill, pad
 
 
 @no_autograph
 def align_labels(
-    word_ids: NumberLike, labels: Any, strategy: str = "first", label_names: Sequence[str] | None = None
+    word_ids: NumberLike, labels: LabelLike, strategy: str = "first", label_names: Sequence[str] | None = None
 ) -> tf.Tensor | tf.RaggedTensor:
     """Gives each token a label from its word, and -100 to special tokens and padding.
 
@@ -158,7 +159,7 @@ class WordPredictions(VersionedLayer):
 
 
 @no_autograph
-def answer_positions(encoding: Mapping[str, Any], start: NumberLike, end: NumberLike) -> tuple[tf.Tensor, tf.Tensor]:
+def answer_positions(encoding: Mapping[str, Nest], start: NumberLike, end: NumberLike) -> tuple[tf.Tensor, tf.Tensor]:
     """Finds the first and the last token of a span of characters in the second text of a pair.
 
     Args:
@@ -196,7 +197,7 @@ def answer_positions(encoding: Mapping[str, Any], start: NumberLike, end: Number
         )
     samples = encoding.get("overflow_to_sample_mapping", tf.range(tf.shape(starts)[0]))
 
-    def for_each_row(name: str, value: Any) -> tf.Tensor:
+    def for_each_row(name: str, value: LabelLike) -> tf.Tensor:
         value = tf.reshape(tf.cast(as_tensor(value), tf.int32), [-1])
         count = tf.maximum(tf.reduce_max(tf.cast(samples, tf.int32)) + 1, 0)
         value = checked(value, tf.equal(tf.size(value), count), f"`{name}` needs one number for each example.")
@@ -214,7 +215,7 @@ def answer_positions(encoding: Mapping[str, Any], start: NumberLike, end: Number
     return (first, last) if is_batch else (first[0], last[0])
 
 
-def _flat_rows(name: str, value: Any, word_ids: Any, trailing: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
+def _flat_rows(name: str, value: Column, word_ids: Column, trailing: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
     """The values and splits of `value`, which is one example or a batch as `word_ids` is."""
     rank = word_ids.shape.rank
     if rank not in (1, 2):

@@ -3,6 +3,7 @@
 import numbers
 import random
 import uuid
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
@@ -15,6 +16,7 @@ from tensorpiece.common.features import as_features
 from tensorpiece.common.graph import constant, no_autograph
 from tensorpiece.common.layer import VersionedLayer
 from tensorpiece.common.rows import gather, previous, shaped_like
+from tensorpiece.common.types import NumberLike
 from tensorpiece.tokenizer.layer import Tokenizer, require_tokenizer
 from tensorpiece.tokenizer.options import IGNORED_LABEL
 from tensorpiece.tokenizer.runner import runner_for
@@ -78,7 +80,9 @@ class Masker(VersionedLayer):
             tf.raw_ops.AssignVariableOp(resource=_home_marker(), value=True)
 
     @no_autograph
-    def __call__(self, features: Any, **kwargs: Any) -> dict[str, Any]:
+    def __call__(
+        self, features: Mapping[str, NumberLike] | Sequence[Mapping[str, NumberLike]], **kwargs: Any
+    ) -> dict[str, Any]:
         """Masks one example, or a batch.
 
         Args:

@@ -1,12 +1,12 @@
 """Joins tokenized examples into blocks of one length."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import tensorflow as tf
 
 from tensorpiece.batching.elements import map_elements, require_dataset, with_known_ranks
 from tensorpiece.common.arguments import integer
+from tensorpiece.common.columns import Column
 from tensorpiece.common.conversion import widened
 from tensorpiece.common.graph import checked, no_autograph
 from tensorpiece.tokenizer.outputs import TOKEN_OUTPUTS
@@ -103,5 +103,5 @@ def _followed_by(example: Features, separators: list[int]) -> Features:
     return {name: extended(name, values) for name, values in example.items()} if separators else example
 
 
-def _joined(rows: Any) -> tf.Tensor:
+def _joined(rows: Column) -> tf.Tensor:
     return rows.values.to_tensor() if isinstance(rows.values, tf.RaggedTensor) else rows.values

@@ -12,8 +12,9 @@ from tensorpiece.batching.collation import Collation, real_decoder_inputs, real_
 from tensorpiece.batching.collator_base import BaseCollator, packed
 from tensorpiece.batching.features import DeclaredFeatures, Features
 from tensorpiece.common.arguments import optional_integer
-from tensorpiece.common.columns import assert_none
+from tensorpiece.common.columns import Column, assert_none
 from tensorpiece.common.graph import no_autograph
+from tensorpiece.common.types import Nest
 from tensorpiece.tokenizer.layer import Tokenizer
 from tensorpiece.tokenizer.options import IGNORED_LABEL
 from tensorpiece.tokenizer.outputs import token_fills
@@ -88,7 +89,7 @@ class Seq2SeqCollator(BaseCollator):
         )
 
     @no_autograph
-    def call(self, features: dict[str, Any], y: Any = None, sample_weight: Any = None) -> Any:
+    def call(self, features: dict[str, Any], y: Nest = None, sample_weight: Nest = None) -> Nest:
         """Keras runs this in a call, once the arguments are tensors."""
         name, labels = ("labels", features["labels"]) if "labels" in features else ("y", y)
         spec = definition_of(self.tokenizer).spec
@@ -120,7 +121,7 @@ class Seq2SeqCollator(BaseCollator):
         weight = None if sample_weight is None else followed.of_nest(("sample_weight",), sample_weight, None)
         return packed(collated, y, weight)
 
-    def _targets(self, name: str, labels: Any) -> Collation:
+    def _targets(self, name: str, labels: Column) -> Collation:
         if not tf.is_tensor(labels) or labels.shape.rank != 2 or not labels.dtype.is_integer:
             raise ValueError(f"`{name}` must be a batch of target ids, as `text_target=` makes. Received: {labels}")
         spec = definition_of(self.tokenizer).spec
@@ -139,7 +140,7 @@ class Seq2SeqCollator(BaseCollator):
             ids = assert_none(ids, tf.where(~same)[:1, 0], problem)
         return dict(zip(_DECODER_NAMES, (ids, mask), strict=True))
 
-    def _width(self, features: Mapping[str, Any], y: Any) -> tf.Tensor:
+    def _width(self, features: Mapping[str, Nest], y: Nest) -> tf.Tensor:
         width = self._source.width(real_length(features))
         labels = features.get("labels", y)
         return tf.maximum(width, self._target.width(tf.size(labels))) if tf.is_tensor(labels) else width

@@ -1,7 +1,6 @@
 """Length statistics, for choosing `max_length`."""
 
 from collections import Counter
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -14,6 +13,7 @@ from tensorpiece.batching.elements import (
     sequence_lengths,
     with_known_ranks,
 )
+from tensorpiece.common.types import Nest
 
 _PERCENTILES = (50, 90, 95, 99)
 
@@ -40,7 +40,7 @@ def length_stats(dataset: tf.data.Dataset) -> dict[str, dict[str, float]]:
         dataset = dataset.unbatch()
     paths: list[Path] = []
 
-    def measure(example: Any) -> tf.Tensor:
+    def measure(example: Nest) -> tf.Tensor:
         lengths = sequence_lengths(with_known_ranks(example))
         if not lengths:
             raise ValueError(f"This dataset has no sequence to measure. Its elements: {dataset.element_spec}")

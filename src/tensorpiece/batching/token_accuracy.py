@@ -27,7 +27,7 @@ class TokenAccuracy(keras.metrics.Mean):
         0.5
     """
 
-    def __init__(self, ignore_class: int = IGNORED_LABEL, name: str = "accuracy", dtype: Any = None) -> None:
+    def __init__(self, ignore_class: int = IGNORED_LABEL, name: str = "accuracy", dtype: str | None = None) -> None:
         super().__init__(name=name, dtype=dtype)
         self._ignore_class = integer("ignore_class", ignore_class, least=None)
         mark_higher_as_better(self)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorpiece.checkpoints.weights import Entry, safetensors_entries
 from tensorpiece.common.checkpoint import Checkpoint
-from tensorpiece.networks.config import Json
+from tensorpiece.common.types import Json
 from tensorpiece.networks.heads import ANSWER, SEQUENCE, TOKEN
 
 ADAPTER_CONFIG = "adapter_config.json"

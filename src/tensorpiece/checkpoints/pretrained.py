@@ -11,8 +11,9 @@ from tensorpiece.checkpoints.adapters import ADAPTER_CONFIG, TASK_TYPES, Adapter
 from tensorpiece.checkpoints.weights import Entry, StoredWeights, weight_files
 from tensorpiece.common.arguments import one_of, pop_arguments
 from tensorpiece.common.checkpoint import Checkpoint
+from tensorpiece.common.types import Json
 from tensorpiece.networks.blocks.base import Scope
-from tensorpiece.networks.config import ConfigError, Json
+from tensorpiece.networks.config import ConfigError
 from tensorpiece.networks.families import FAMILIES, compose
 from tensorpiece.networks.heads import GENERATION, MASKED, HeadSettings
 from tensorpiece.networks.network import Network, Parts

@@ -6,7 +6,7 @@ from typing import Any
 
 from tensorpiece.checkpoints.writing import SENTENCE_CONFIGS, write_json
 from tensorpiece.common.checkpoint import Checkpoint
-from tensorpiece.networks.config import Json
+from tensorpiece.common.types import Json
 from tensorpiece.networks.pooling import POOLINGS
 
 # Older files have a flag for each mode.

@@ -11,6 +11,7 @@ from typing import Any
 
 from tensorpiece.common.checkpoint import HUB_ARGUMENTS, Checkpoint
 from tensorpiece.tokenizer.loading.sources import PRETRAINED_ARGUMENTS, load_reference
+from tensorpiece.tokenizer.loading.transformers_library import Reference
 from tensorpiece.tokenizer.spec import Spec
 
 _SETTINGS = (
@@ -46,7 +47,7 @@ def archive(checkpoint: Checkpoint, options: Mapping[str, Any]) -> str:
     return base64.b64encode(buffer.getvalue()).decode()
 
 
-def restore(archived: str, spec: Spec) -> Any:
+def restore(archived: str, spec: Spec) -> Reference:
     """A transformers tokenizer that is the same as `spec`, with any tokens that were added since."""
     import tokenizers
 

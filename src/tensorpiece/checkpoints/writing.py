@@ -16,9 +16,9 @@ from tensorpiece.checkpoints.pretrained import Pretrained
 from tensorpiece.checkpoints.weights import WEIGHT_FILES
 from tensorpiece.common import files
 from tensorpiece.common.staging import staged
+from tensorpiece.common.types import Json
 from tensorpiece.networks import lora
 from tensorpiece.networks.backbone import Backbone
-from tensorpiece.networks.config import Json
 from tensorpiece.networks.heads import GENERATION, MASKED
 from tensorpiece.tokenizer.loading.reference import OUR_SETTINGS, read_reference
 from tensorpiece.tokenizer.loading.writing import (

@@ -3,7 +3,9 @@
 import difflib
 import numbers
 from collections.abc import Collection, Iterable
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 def refuse_unknown(names: Iterable[str], known: Collection[str]) -> None:
@@ -14,22 +16,23 @@ def refuse_unknown(names: Iterable[str], known: Collection[str]) -> None:
             raise ValueError(f"Unknown option `{name}`. {hint}")
 
 
-def one_of(name: str, value: Any, choices: Collection[Any]) -> Any:
+def one_of(name: str, value: T, choices: Collection[str | bool]) -> T:
     if not isinstance(value, str | bool) or value not in choices:
         raise ValueError(f"`{name}` must be one of {', '.join(map(repr, choices))}. Received: {value!r}")
     return value
 
 
-def integer(name: str, value: Any, least: int | None = 1) -> int:
+def integer(name: str, value: object, least: int | None = 1) -> int:
     """`value` as a Python int. NumPy integers pass, since lengths are often computed."""
-    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    if not whole or (least is not None and value < least) or abs(value) >= 2**31:
-        bound = "" if least is None else f" of at least {least}"
-        raise ValueError(f"`{name}` must be a 32-bit integer{bound}. Received: {value!r}")
-    return int(value)
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+        number = int(value)
+        if abs(number) < 2**31 and (least is None or number >= least):
+            return number
+    bound = "" if least is None else f" of at least {least}"
+    raise ValueError(f"`{name}` must be a 32-bit integer{bound}. Received: {value!r}")
 
 
-def optional_integer(name: str, value: Any, least: int | None = 1) -> int | None:
+def optional_integer(name: str, value: object, least: int | None = 1) -> int | None:
     return None if value is None else integer(name, value, least)
 
 

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tensorpiece.common.types import Fill
+
 _SCALARS = (str, bytes, int, float, np.generic)
 # From here on float32 skips whole numbers.
 _FLOAT32_WHOLE_NUMBERS = 2**24
@@ -15,12 +17,12 @@ _FLOAT32_WHOLE_NUMBERS = 2**24
 class UnconvertibleError(TypeError):
     """`item` can't be in one tensor with the other items."""
 
-    def __init__(self, item: Any, problem: str = "missing values or mixed types") -> None:
+    def __init__(self, item: object, problem: str = "missing values or mixed types") -> None:
         super().__init__(f"The data has {problem}, such as {item!r:.60} of type {type(item).__name__}.")
         self.item = item
 
 
-def as_tensor(value: Any, if_empty: tf.DType = tf.int32) -> tf.Tensor | tf.RaggedTensor:
+def as_tensor(value: object, if_empty: tf.DType = tf.int32) -> tf.Tensor | tf.RaggedTensor:
     """Any nest of sequences, arrays and tensors as one tensor, which is ragged where rows differ in length.
 
     It goes down one level at a time: `[[], [1, 2]]` has the lengths `[2]` and `[0, 2]`, and the leaves `[1, 2]`.
@@ -49,7 +51,7 @@ def as_tensor(value: Any, if_empty: tf.DType = tf.int32) -> tf.Tensor | tf.Ragge
     return _nested(tf.constant(items, tf.string if items.dtype.kind in "OSU" else None), lengths)
 
 
-def widened(values: Any, fill: Any) -> Any:
+def widened(values: tf.Tensor | tf.RaggedTensor, fill: Fill) -> tf.Tensor | tf.RaggedTensor:
     """`values`, in a wider type if theirs can't hold the number `fill`: uint16 beside -100 becomes int32."""
     dtype = values.dtype
     number = tf.get_static_value(fill) if tf.is_tensor(fill) else fill
@@ -57,14 +59,14 @@ def widened(values: Any, fill: Any) -> Any:
         return values
     if dtype.is_floating and float(dtype.max) < abs(float(number)) < float("inf"):
         return tf.cast(values, tf.float32 if abs(float(number)) <= float(tf.float32.max) else tf.float64)
-    if not (dtype.min <= number <= dtype.max if dtype.is_integer else number in (0, 1) or not dtype.is_bool):
-        return _as_wider_integers(values, number)
+    if (dtype.is_integer and not dtype.min <= number <= dtype.max) or (dtype.is_bool and number not in (0, 1)):
+        return _as_wider_integers(values, int(number))
     return values
 
 
-def _as_wider_integers(values: Any, number: Any) -> Any:
+def _as_wider_integers(values: tf.Tensor | tf.RaggedTensor, number: int) -> tf.Tensor | tf.RaggedTensor:
     dtype = values.dtype
-    wide = tf.cast(values, tf.int32 if dtype.size < 4 and abs(int(number)) < 2**31 else tf.int64)
+    wide = tf.cast(values, tf.int32 if dtype.size < 4 and abs(number) < 2**31 else tf.int64)
     if dtype != tf.uint64:
         return wide
     fits = tf.reduce_all(getattr(wide, "flat_values", wide) >= 0)
@@ -72,7 +74,7 @@ def _as_wider_integers(values: Any, number: Any) -> Any:
         return tf.identity(wide)
 
 
-def _unwrapped(item: Any) -> Any:
+def _unwrapped(item: object) -> object:
     """A list or an array if `item` is any kind of row, and a scalar if it holds one."""
     if isinstance(item, (list, tuple, Mapping, *_SCALARS)):
         return item

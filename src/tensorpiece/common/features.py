@@ -8,9 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from tensorpiece.common.conversion import as_tensor
+from tensorpiece.common.types import Nest
 
 
-def as_features(features: Any, layer_name: str) -> dict[str, Any]:
+def as_features(features: Mapping[str, object] | Sequence[Mapping[str, object]], layer_name: str) -> dict[str, Any]:
     if isinstance(features, Sequence) and features and all(isinstance(row, Mapping) for row in features):
         features = _columns_of(features)
     if not isinstance(features, Mapping) or "input_ids" not in features:
@@ -22,7 +23,7 @@ def as_features(features: Any, layer_name: str) -> dict[str, Any]:
     return {name: as_column(name, column) for name, column in features.items()}
 
 
-def as_column(name: str, column: Any) -> Any:
+def as_column(name: str, column: Any) -> Nest:
     if isinstance(column, Mapping):
         return {key: as_column(key, value) for key, value in column.items()}
     if isinstance(column, keras.KerasTensor) or tf.is_tensor(column):

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tensorpiece.common.converting import checked_by_gather, is_converting
 from tensorpiece.common.internals import NOT_INLINED, calls_what_is_never_inlined, is_in_xla_function
+from tensorpiece.common.types import Nest, NumberLike, TextLike
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -18,7 +19,7 @@ _PASSED_OVER: weakref.WeakKeyDictionary[tf.Graph, list[tf.Tensor]] = weakref.Wea
 _NEVER_INLINED: weakref.WeakSet[tf.Graph] = weakref.WeakSet()
 
 
-def constant(value: Any, dtype: tf.DType | None = None) -> tf.Tensor:
+def constant(value: NumberLike | TextLike, dtype: tf.DType | None = None) -> tf.Tensor:
     """A large value as an eager tensor, which graphs capture without a copy. A small one as an array, which
     they embed, since each capture adds to the cost of every call."""
     with tf.init_scope(), tf.device("CPU"):
@@ -147,14 +148,14 @@ def without_rare_branches(function: Callable[[], T]) -> tuple[T, tf.Tensor]:
         del _PASSED_OVER[graph]
 
 
-def traced(function: Callable[..., Any], *types: Any, inline: bool = True) -> tf.types.experimental.ConcreteFunction:
+def traced(function: Callable[..., Any], *types: Nest, inline: bool = True) -> tf.types.experimental.ConcreteFunction:
     """`function` as a CPU graph of its own, which eager code and other graphs can call."""
     with tf.init_scope():
         return _function(function, inline).get_concrete_function(*types)
 
 
 def _function(function: Callable[..., Any], inline: bool) -> tf.types.experimental.PolymorphicFunction:
-    def on_cpu(*tensors: Any) -> Any:
+    def on_cpu(*tensors: Nest) -> Nest:
         if not inline:
             _NEVER_INLINED.add(tf.compat.v1.get_default_graph())
         with tf.device("CPU"):

@@ -27,6 +27,8 @@ from tensorflow_text.python.ops.fast_bert_normalizer import gen_fast_bert_normal
 from tensorflow_text.python.ops.fast_wordpiece_tokenizer import gen_fast_wordpiece_tokenizer
 from tensorflow_text.python.ops.sentencepiece_tokenizer import gen_sentencepiece_tokenizer
 
+from tensorpiece.common.types import Nest, Store
+
 # TF Text's public classes own resources and wrap these ops in many more.
 build_fast_wordpiece_model = pywrap_fast_wordpiece_tokenizer_model_builder.build_fast_wordpiece_model
 fast_bert_normalize = gen_fast_bert_normalizer.fast_bert_normalize
@@ -142,9 +144,9 @@ def remove_variable(layer: keras.layers.Layer, attribute: str) -> None:
     object.__delattr__(layer, attribute)
 
 
-def stored_path(store: Any) -> str:
+def stored_path(store: Store) -> str:
     """The path within a weights file of the layer that is reading from `store`."""
-    return store._h5_entry_path
+    return store._h5_entry_path  # type: ignore[attr-defined]
 
 
 def mark_higher_as_better(metric: keras.Metric) -> None:
@@ -180,12 +182,12 @@ def compute_by_output(model: keras.Model, wrap_loss: Callable[..., Any], update_
     losses = model._compile_loss
     metrics = model._compile_metrics
 
-    def build_losses(y_true: Any, y_pred: Any) -> None:
+    def build_losses(y_true: Nest, y_pred: Nest) -> None:
         type(losses).build(losses, y_true, y_pred)
         pairs = zip(losses._flat_losses, losses.metrics or [None], strict=False)
         losses._flat_losses = [each._replace(loss=wrap_loss(each.loss, each.loss_weights, at)) for each, at in pairs]
 
-    def build_metrics(y_true: Any, y_pred: Any) -> None:
+    def build_metrics(y_true: Nest, y_pred: Nest) -> None:
         type(metrics).build(metrics, y_true, y_pred)
         for group in filter(None, (*metrics._flat_metrics, *metrics._flat_weighted_metrics)):
             group.update_state = functools.partial(update_metrics, group.metrics)
@@ -201,17 +203,17 @@ def output_losses(model: keras.Model) -> list[Any]:
     return [each.loss for each in getattr(model._compile_loss, "_flat_losses", None) or ()]
 
 
-def compute_loss(model: keras.Model, x: Any, y: Any, y_pred: Any, sample_weight: Any, training: bool) -> Any:
+def compute_loss(model: keras.Model, x: Nest, y: Nest, y_pred: Nest, sample_weight: Nest, training: bool) -> tf.Tensor:
     """The model's `compute_loss`, which in a user's subclass may have no `training`."""
     return model._compute_loss(x, y, y_pred, sample_weight, training)
 
 
-def build_by_calling(model: keras.Model, inputs: Any) -> None:
+def build_by_calling(model: keras.Model, inputs: Nest) -> None:
     """Makes a model's weights by a call on `KerasTensor`s, and records no node of a Functional model."""
     keras_backend.compute_output_spec(model, inputs)
 
 
-def takes_training(layer: Any) -> bool:
+def takes_training(layer: keras.Operation) -> bool:
     return getattr(layer, "_call_has_training_arg", False)
 
 
@@ -238,13 +240,13 @@ has_inputs_and_outputs = keras_model.functional_init_arguments
 class Call(NamedTuple):
     """One call of a layer or an op in a Functional model. The tensors in it are symbolic."""
 
-    operation: Any
+    operation: keras.Operation
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     outputs: list[keras.KerasTensor]
 
 
-def calls_of(model: Any) -> list[Call]:
+def calls_of(model: keras.Model) -> list[Call]:
     """The calls of a Functional model, each after those that it depends on."""
     nodes = (node for _, nodes in sorted(model._nodes_by_depth.items(), reverse=True) for node in nodes)
     return [
@@ -259,17 +261,17 @@ def outputs_of_calls(layer: keras.layers.Layer) -> list[list[keras.KerasTensor]]
     return [node.outputs for node in layer._inbound_nodes]
 
 
-def functional_of(layer: Any) -> Any:
+def functional_of(layer: keras.Operation) -> keras.Model | None:
     """The layer if it is a Functional model, the one inside it if it is a `Sequential`, and otherwise None."""
     return layer if isinstance(layer, Functional) else getattr(layer, "_functional", None)
 
 
-def flat_inputs(model: Any, inputs: Any) -> list[Any]:
+def flat_inputs(model: keras.Model, inputs: Nest) -> list[Any]:
     """What a Functional model is called on, as one tensor for each of its inputs, with their types and ranks."""
     return model._standardize_inputs(inputs)
 
 
-def producer_of(tensor: keras.KerasTensor) -> Any:
+def producer_of(tensor: keras.KerasTensor) -> keras.Operation:
     """The layer or the op whose output this is."""
     return tensor._keras_history.operation
 
@@ -277,11 +279,11 @@ def producer_of(tensor: keras.KerasTensor) -> Any:
 class TrainerFixes:
     """Stands before `keras.Model`. It changes what `fit` does before its first step, and what a plain save traces."""
 
-    _distribute_strategy: Any
+    _distribute_strategy: tf.distribute.Strategy | None
     _for_building: Callable[[Any], Any]
     _input_signature: Callable[[], Any]
 
-    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
+    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Nest = None) -> None:
         if iterator is not None and iterator.data_adapter.num_batches is None:
             begin = type(iterator.data_adapter).on_epoch_begin
 
@@ -302,7 +304,7 @@ class TrainerFixes:
         super()._maybe_symbolic_build(data_batch=self._for_building(data_batch))  # type: ignore[misc]
 
     @property
-    def _default_save_signature(self) -> Any:
+    def _default_save_signature(self) -> tf.types.experimental.PolymorphicFunction:
         """For `tf.saved_model.save`. Keras's takes floats, or is missing."""
         if isinstance(self, Functional):
             return super()._default_save_signature  # type: ignore[misc]

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tensorpiece.common import configs, internals
 from tensorpiece.common.arguments import one_of
+from tensorpiece.common.types import AnyTensor, Nest
 
 LAYER_ARGUMENTS = ("name", "dtype", "trainable")
 KERAS_CALL_ARGUMENTS = ("training", "mask")
@@ -25,7 +26,7 @@ class TakesText:
 class TrainableMixin:
     """`trainable = True` thaws all weights. Keras would skip it if the layer itself is trainable already."""
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name == "trainable":
             object.__setattr__(self, name, value)
         else:
@@ -42,7 +43,7 @@ class VersionedLayer(keras.layers.Layer):
         self.built = True
 
     @property
-    def output(self) -> Any:
+    def output(self) -> Nest:
         """The symbolic outputs of the first call, or of a later one whose arguments asked for more.
 
         When Keras makes a Functional model, it takes no call of a layer to have more outputs than these.
@@ -67,7 +68,7 @@ class VersionedLayer(keras.layers.Layer):
         with configs.reading(cls.__name__):
             return cls._from_settings(settings)
 
-    def _trace_output_spec(self, *inputs: Any) -> Any:
+    def _trace_output_spec(self, *inputs: AnyTensor) -> Nest:
         """The symbolic outputs of `call`, found by tracing it. Keras's own tracing drops raggedness."""
 
         def to_spec(value: keras.KerasTensor) -> tf.TypeSpec:
@@ -75,7 +76,7 @@ class VersionedLayer(keras.layers.Layer):
                 return tf.RaggedTensorSpec(value.shape, value.dtype, ragged_rank=1)
             return tf.TensorSpec(value.shape, value.dtype)
 
-        def to_symbolic(value: Any) -> keras.KerasTensor:
+        def to_symbolic(value: AnyTensor | tf.TypeSpec) -> keras.KerasTensor:
             ragged = isinstance(value, tf.RaggedTensor | tf.RaggedTensorSpec)
             return keras.KerasTensor(tuple(value.shape), value.dtype.name, ragged=ragged)
 
@@ -91,6 +92,6 @@ class VersionedLayer(keras.layers.Layer):
         return cls(**settings)
 
 
-def chosen_output(outputs: dict[str, Any], name: str | None) -> Any:
+def chosen_output(outputs: dict[str, Any], name: str | None) -> Nest:
     """All outputs, or with a layer's `output=` only that one."""
     return outputs if name is None else outputs[one_of("output", name, outputs)]

@@ -4,8 +4,7 @@ import json
 from typing import Any
 
 from tensorpiece.common.compression import compress, decompress
-
-Json = dict[str, Any]
+from tensorpiece.common.types import Json
 
 
 def _from_format_1(config: Json) -> Json:

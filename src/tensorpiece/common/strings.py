@@ -1,7 +1,6 @@
 """Turns what users pass as text into string tensors, or says what is wrong with it."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import keras
 import numpy as np
@@ -9,11 +8,12 @@ import tensorflow as tf
 
 from tensorpiece.common.conversion import UnconvertibleError, as_tensor
 from tensorpiece.common.internals import in_symbolic_scope
+from tensorpiece.common.types import AnyTensor, Data
 
 _HINTS = {"text_pair": " To tokenize (text, label) elements, map `lambda text, label: (tokenizer(text), label)`."}
 
 
-def as_strings(name: str, value: Any, as_words: bool) -> Any:
+def as_strings(name: str, value: Data, as_words: bool) -> AnyTensor:
     """A tensor of strings, or None. Only lists of words stay ragged. A tensor's other gaps become empty texts."""
     if value is None:
         return None
@@ -37,12 +37,12 @@ def as_strings(name: str, value: Any, as_words: bool) -> Any:
     return value
 
 
-def declares_texts_per_row(text: Any) -> bool:
+def declares_texts_per_row(text: object) -> bool:
     """Whether a model's input has any number of texts in a row. A batch that has one each then keeps that axis."""
     return isinstance(text, keras.KerasTensor) and len(text.shape) == 2 and text.shape[1] is None
 
 
-def _from_python(name: str, value: Any) -> tf.Tensor | tf.RaggedTensor:
+def _from_python(name: str, value: Data) -> tf.Tensor | tf.RaggedTensor:
     if isinstance(value, Mapping):
         raise TypeError(f"`{name}` must hold strings. Received a dict with {list(value)}: pass one of its values.")
     if isinstance(value, list | tuple) and value and isinstance(value[0], keras.KerasTensor):

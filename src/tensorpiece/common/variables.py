@@ -103,7 +103,7 @@ def _load_format_2(variables: Mapping[str, keras.Variable], store: Any) -> None:
             variable.assign(group[str(position)])
 
 
-def frozen_names(frozen: Any, names: list[str]) -> list[str]:
+def frozen_names(frozen: list[str] | dict[str, list[bool]], names: list[str]) -> list[str]:
     """Format 2 had a flag for each sublayer, and then one for each weight. `names` are the last of those weights."""
     if not isinstance(frozen, dict):
         return frozen

@@ -14,7 +14,7 @@ from tensorpiece.common.layer import LAYER_ARGUMENTS
 from tensorpiece.common.types import AnyTensor
 from tensorpiece.compat.frozen import frozen_parts, restore_frozen
 from tensorpiece.compat.keras_hub_backbone import import_keras_hub, load_backbone
-from tensorpiece.encoder.text_network import TextNetwork, require_positions, within_positions
+from tensorpiece.encoder.text_network import TextNetwork, beyond_network_inputs, require_positions, within_positions
 from tensorpiece.networks.backbone import too_long
 from tensorpiece.tokenizer.layer import Tokenizer, require_tokenizer
 from tensorpiece.tokenizer.spec_layer import definition_of
@@ -66,6 +66,9 @@ class BertEncoder(TextNetwork):
 
         Returns:
             A `BertEncoder`.
+
+        Raises:
+            ValueError: If an option asks for an output that only an `Encoder` returns, as `return_word_ids` does.
         """
         import_keras_hub()
         files = Checkpoint(checkpoint, tokenizer_options)
@@ -73,6 +76,11 @@ class BertEncoder(TextNetwork):
         backbone, pooler = load_backbone(files, layer_arguments.get("dtype"))
         require_positions(tokenizer_options.get("max_length"), backbone.max_sequence_length)
         tokenizer = Tokenizer.from_pretrained(files.location, **tokenizer_options | files.arguments)
+        if outputs := beyond_network_inputs(tokenizer):
+            raise ValueError(
+                f"A BertEncoder doesn't return `{outputs[0]}`. Use an Encoder, or call a Tokenizer with that option "
+                "and pass its dict to this layer."
+            )
         return cls(tokenizer, backbone, pooler, **layer_arguments)
 
     @no_autograph
@@ -125,7 +133,9 @@ class BertEncoder(TextNetwork):
         """Gives the outputs' shapes and types, for a Functional model."""
         return self._output_spec(text, text_pair, self.backbone.hidden_dim, self.backbone.compute_dtype, self._pooler)
 
-    def _tokenize(self, text: Any, text_pair: Any = None, keeps_row_axis: bool = False) -> dict[str, Any]:
+    def _tokenize(
+        self, text: AnyTensor, text_pair: AnyTensor | None = None, keeps_row_axis: bool = False
+    ) -> dict[str, Any]:
         return self.tokenizer(
             text,
             text_pair,

@@ -3,8 +3,10 @@
 import json
 import tempfile
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+import keras
 import numpy as np
 import safetensors.numpy
 
@@ -21,7 +23,7 @@ _FIXED_SETTINGS = {
 }
 
 
-def import_keras_hub() -> Any:
+def import_keras_hub() -> ModuleType:
     try:
         import keras_hub
     except ImportError as error:
@@ -32,7 +34,7 @@ def import_keras_hub() -> Any:
     return keras_hub
 
 
-def load_backbone(checkpoint: Checkpoint, dtype: Any) -> tuple[Any, bool]:
+def load_backbone(checkpoint: Checkpoint, dtype: str | keras.DTypePolicy | None) -> tuple[Any, bool]:
     """The backbone, and whether the checkpoint has a pooler."""
     keras_hub = import_keras_hub()
     config = checkpoint.config()

@@ -14,6 +14,7 @@ from tensorpiece.common.strings import as_strings
 from tensorpiece.common.types import AnyTensor, TextLike
 from tensorpiece.tokenizer import shapes
 from tensorpiece.tokenizer.loading.loaded import Loaded
+from tensorpiece.tokenizer.loading.transformers_library import Reference
 from tensorpiece.tokenizer.options import Options
 from tensorpiece.tokenizer.spec import Spec, bert_template
 from tensorpiece.tokenizer.spec_layer import Definition, SpecLayer
@@ -129,7 +130,7 @@ class TFBertTokenizer(SpecLayer):
         return cls._from_spec(sources.read_pretrained(pretrained_model_name_or_path, arguments), kwargs)
 
     @classmethod
-    def from_tokenizer(cls, tokenizer: Any, **kwargs: Any) -> Self:
+    def from_tokenizer(cls, tokenizer: Reference, **kwargs: Any) -> Self:
         """Copies a BERT tokenizer of transformers.
 
         Args:
@@ -262,7 +263,7 @@ def _with_tf_text_settings(spec: Spec, settings: dict[str, Any]) -> Spec:
     return dataclasses.replace(spec, model=WordPiece.read(model))
 
 
-def _holds_pairs(text: Any, text_pair: Any) -> bool:
+def _holds_pairs(text: AnyTensor, text_pair: AnyTensor | None) -> bool:
     shape = tf.TensorShape(text.shape)
     if shape.rank is None or shapes.static_batch_shape(text, False).rank < 2:
         return False

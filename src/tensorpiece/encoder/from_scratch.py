@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from tensorpiece.checkpoints.origin import Origin
 from tensorpiece.checkpoints.pretrained import Pretrained
-from tensorpiece.networks.config import Json
+from tensorpiece.common.types import Json
 from tensorpiece.tokenizer import stored_specs
 from tensorpiece.tokenizer.layer import Tokenizer
 from tensorpiece.tokenizer.loading.templates import read_template, template_processor

@@ -1,7 +1,7 @@
 """The tokens that an encoder takes in place of texts."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import keras
@@ -28,7 +28,7 @@ _OTHER_NAMES = {
 _NETWORK_KEYS = r"position_ids|inputs?_embeds|document_ids|\w*head_mask|past_key_values|encoder_(hidden_states|\w*mask)"
 
 
-def refuse_unread_inputs(keys: Any, read: tuple[str, ...], reader_name: str) -> None:
+def refuse_unread_inputs(keys: Iterable[str], read: tuple[str, ...], reader_name: str) -> None:
     """Other keys, such as the labels and the ids of examples that a collator passes on, aren't the network's."""
     for key in (key for key in keys if isinstance(key, str) and key not in read):
         for ours, theirs in _OTHER_NAMES.items():

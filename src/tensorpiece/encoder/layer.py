@@ -27,7 +27,13 @@ from tensorpiece.common.variables import frozen_names, load_by_name, save_by_nam
 from tensorpiece.encoder import from_scratch
 from tensorpiece.encoder.inputs import NETWORK_INPUTS, dense_tokens
 from tensorpiece.encoder.keywords import NetworkKeywords
-from tensorpiece.encoder.text_network import TextNetwork, require_positions, within_positions
+from tensorpiece.encoder.text_network import (
+    Outputs,
+    TextNetwork,
+    beyond_network_inputs,
+    require_positions,
+    within_positions,
+)
 from tensorpiece.networks.backbone import Backbone, Mode
 from tensorpiece.networks.blocks.context import NO_RECORDER
 from tensorpiece.networks.config import ConfigView
@@ -36,7 +42,6 @@ from tensorpiece.networks.network import NO_LIMIT, Parts
 from tensorpiece.networks.recording import LayerOutputs
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.networks.weight_store import Reader
-from tensorpiece.tokenizer.encoding import SAMPLE_MAPPING
 from tensorpiece.tokenizer.layer import Tokenizer, require_tokenizer
 from tensorpiece.tokenizer.spec_layer import definition_of, vocabulary_digest
 
@@ -85,7 +90,7 @@ class Encoder(TrainableMixin, TextNetwork):
         if pooler:
             outputs.append("pooler_output")
         self._token_outputs = token_outputs
-        self._passed_on = _beyond_network_inputs(tokenizer) if token_outputs else ()
+        self._passed_on = beyond_network_inputs(tokenizer) if token_outputs else ()
         self._output_name = None if output is None else one_of("output", output, [*outputs, *self._passed_on])
         backbone = Backbone(
             json.loads(origin.config_json),
@@ -128,9 +133,9 @@ class Encoder(TrainableMixin, TextNetwork):
         | `output_hidden_states` | Adds `hidden_states`: the output of the embeddings, and of each layer |
         | `output_attentions` | Adds `attentions`, which are `[..., heads, length, length]` for each layer |
         | `output` | The name of one output, to return in place of the dict |
-        | `keras_mask` | False leaves the mask off the states, for a model that was trained without it | |
-        `padding_free` | By default padding isn't computed. False computes every position, in static shapes. | | `name`,
-        `dtype`, `trainable` | As in Keras. Under a mixed policy, sums, norms and softmax stay in float32. |
+        | `keras_mask` | False leaves the mask off the states, for a model that was trained without it |
+        | `padding_free` | By default padding isn't computed. False computes every position, in static shapes. |
+        | `name`, `dtype`, `trainable` | As in Keras. Under a mixed policy, sums, norms and softmax stay in float32. |
 
         Args:
             name_or_folder: A checkpoint on the Hub or on disk, or at any address of `tf.io.gfile`.
@@ -157,7 +162,7 @@ class Encoder(TrainableMixin, TextNetwork):
         return self._untracked.tokenizer
 
     @property
-    def config(self) -> Any:
+    def config(self) -> ConfigView:
         """The network's settings under the names that transformers has, such as `config.hidden_size`."""
         network = self._backbone.network
         return ConfigView(json.loads(self._untracked.origin.config_json), network.config, network.embedding.rows)
@@ -246,7 +251,7 @@ class Encoder(TrainableMixin, TextNetwork):
         output_hidden_states: bool | None = None,
         output_attentions: bool | None = None,
         keeps_row_axis: bool = False,
-    ) -> Any:
+    ) -> Outputs | Tensor:
         """Keras runs this in a call, once the arguments are tensors."""
         if isinstance(text, Mapping):
             self._note_ids()
@@ -285,7 +290,7 @@ class Encoder(TrainableMixin, TextNetwork):
         output_hidden_states: bool | None = None,
         output_attentions: bool | None = None,
         keeps_row_axis: bool = False,
-    ) -> Any:
+    ) -> Outputs | Tensor:
         """Gives the outputs' shapes and types, for a Functional model."""
         if isinstance(text, Mapping):
             self._note_ids()
@@ -317,7 +322,9 @@ class Encoder(TrainableMixin, TextNetwork):
             attentions = self._output_attentions or self._output_name == "attentions"
         return hidden_states, attentions
 
-    def _tokenize(self, text: Any, text_pair: Any = None, keeps_row_axis: bool = False) -> dict[str, Tensor]:
+    def _tokenize(
+        self, text: AnyTensor, text_pair: AnyTensor | None = None, keeps_row_axis: bool = False
+    ) -> dict[str, Tensor]:
         tokens = self.tokenizer(text, text_pair, return_attention_mask=True, keeps_row_axis=keeps_row_axis)
         return dense_tokens(tokens, self.tokenizer.pad_token_id, self._passed_on)
 
@@ -385,13 +392,6 @@ class Encoder(TrainableMixin, TextNetwork):
             layer._backbone.to_int8()
         layer._network.restore_frozen(frozen_names(frozen, list(layer._network.by_name())))
         return layer
-
-
-def _beyond_network_inputs(tokenizer: Tokenizer) -> tuple[str, ...]:
-    """The tokenizer's outputs that the network doesn't read, and that a head may need."""
-    options = definition_of(require_tokenizer(tokenizer)).options
-    names = tuple(name for name in options.output_names() if name not in NETWORK_INPUTS)
-    return (*names, SAMPLE_MAPPING) if options.return_overflowing_tokens else names
 
 
 EncoderType = TypeVar("EncoderType", bound=Encoder)

@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
@@ -14,7 +14,7 @@ from tensorpiece.common.graph import no_autograph
 from tensorpiece.common.internals import all_layers, set_keras_mask
 from tensorpiece.common.layer import TakesText, VersionedLayer
 from tensorpiece.common.strings import as_strings, declares_texts_per_row
-from tensorpiece.common.types import AnyTensor, TextLike
+from tensorpiece.common.types import AnyTensor, Nest, NumberLike, TextLike
 from tensorpiece.encoder.inputs import NETWORK_INPUTS, network_inputs, refuse_unread_inputs
 from tensorpiece.tokenizer.encoding import SAMPLE_MAPPING
 from tensorpiece.tokenizer.layer import Tokenizer, require_tokenizer
@@ -22,6 +22,9 @@ from tensorpiece.tokenizer.outputs import TOKEN_OUTPUTS
 from tensorpiece.tokenizer.spec_layer import definition_of
 
 _MASKED_OUTPUTS = ("last_hidden_state", "hidden_states")
+
+# An output for each layer is a tuple.
+Outputs: TypeAlias = dict[str, AnyTensor | tuple[AnyTensor, ...]]
 
 
 class TextNetwork(TakesText, VersionedLayer):
@@ -40,7 +43,9 @@ class TextNetwork(TakesText, VersionedLayer):
         self.supports_masking = True
 
     @no_autograph
-    def __call__(self, text: TextLike | None = None, text_pair: TextLike | None = None, **kwargs: Any) -> Any:
+    def __call__(
+        self, text: TextLike | None = None, text_pair: TextLike | None = None, **kwargs: Any
+    ) -> Outputs | AnyTensor:
         """Runs the network on texts or on their tokens.
 
         Args:
@@ -85,7 +90,7 @@ class TextNetwork(TakesText, VersionedLayer):
             self._set_symbolic_masks(outputs)
         return outputs
 
-    def _with_keywords(self, first: Any, keywords: dict[str, Any]) -> dict[str, Any]:
+    def _with_keywords(self, first: NumberLike | None, keywords: dict[str, Any]) -> dict[str, Any]:
         """As in transformers, the ids may come first and their mask as a keyword."""
         refuse_unread_inputs(keywords, self._input_names, type(self).__name__)
         refuse_unknown(keywords, (*self._input_names, *TOKEN_OUTPUTS, "labels", SAMPLE_MAPPING))
@@ -98,7 +103,9 @@ class TextNetwork(TakesText, VersionedLayer):
             )
         return keywords | {"input_ids": first}
 
-    def _tokenize(self, text: Any, text_pair: Any = None, keeps_row_axis: bool = False) -> dict[str, Any]:
+    def _tokenize(
+        self, text: AnyTensor, text_pair: AnyTensor | None = None, keeps_row_axis: bool = False
+    ) -> dict[str, Any]:
         """The tokens that a call on these strings would run on."""
         raise NotImplementedError
 
@@ -119,7 +126,7 @@ class TextNetwork(TakesText, VersionedLayer):
                 set_keras_mask(states, mask)
         return outputs
 
-    def _set_symbolic_masks(self, outputs: Any) -> None:
+    def _set_symbolic_masks(self, outputs: Nest) -> None:
         """Layers that merge masks decide which to use while a Functional model is made."""
         if self._output_name is None:
             self._set_masks(outputs)
@@ -130,7 +137,9 @@ class TextNetwork(TakesText, VersionedLayer):
             for each in states:
                 set_keras_mask(each, mask)
 
-    def _output_spec(self, text: Any, text_pair: Any, width: int, dtype: str, pooler: bool) -> dict[str, Any]:
+    def _output_spec(
+        self, text: AnyTensor, text_pair: AnyTensor | None, width: int, dtype: str, pooler: bool
+    ) -> dict[str, Any]:
         if not isinstance(text, Mapping):
             text = self.tokenizer.compute_output_spec(text, text_pair)
         shape = tuple(
@@ -152,7 +161,14 @@ def tokenizers_in(model: keras.layers.Layer) -> list[Tokenizer]:
     return own + [network.tokenizer for network in text_networks_in(model)]
 
 
-def require_positions(max_length: Any, positions: int) -> None:
+def beyond_network_inputs(tokenizer: Tokenizer) -> tuple[str, ...]:
+    """The tokenizer's outputs that the network doesn't read, and that a head may need."""
+    options = definition_of(require_tokenizer(tokenizer)).options
+    names = tuple(name for name in options.output_names() if name not in NETWORK_INPUTS)
+    return (*names, SAMPLE_MAPPING) if options.return_overflowing_tokens else names
+
+
+def require_positions(max_length: int | None, positions: int) -> None:
     if (optional_integer("max_length", max_length) or 0) > positions:
         raise ValueError(f"`max_length={max_length}` is beyond the model's {positions} positions. Lower it.")
 

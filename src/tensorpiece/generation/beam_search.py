@@ -1,9 +1,10 @@
 """Beam search, with the scores and the rules for stopping that transformers has."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 
+from tensorpiece.common.types import Nest
 from tensorpiece.generation.problem import (
     Ends,
     Problem,
@@ -62,7 +63,7 @@ class Beams(NamedTuple):
     def result(self) -> Result:
         return Result(self.finished.tokens[:, 0], self.finished.counts[:, 0])
 
-    def advanced(self, step: Step, cache: Any, problem: Problem, search: Search, ends: Ends) -> tuple["Beams", Any]:
+    def advanced(self, step: Step, cache: Nest, problem: Problem, search: Search, ends: Ends) -> tuple["Beams", Nest]:
         """In each step, every beam is continued by every token, and the best of those are the candidates.
 
         With two beams and the candidates `ab` -1, `a.` -2, `cd` -3 and `c.` -4, where `.` ends a text: `ab` and `cd` go
@@ -77,7 +78,7 @@ class Beams(NamedTuple):
         # Enough that `beams` of them go on, even if each beam's best tokens are all end tokens.
         candidate_count = max(2, 1 + len(search.end_tokens)) * beams
 
-        def add_token(both: tuple[Beams, Any]) -> tuple[Beams, Any]:
+        def add_token(both: tuple[Beams, Nest]) -> tuple[Beams, Nest]:
             state, cache = both
             column = problem.prompt_width + state.step
             flat_tokens = tf.reshape(state.tokens, [rows * beams, tf.shape(state.tokens)[2]])
@@ -103,7 +104,7 @@ class Beams(NamedTuple):
                 parent_rows
             )
 
-        return search_loop(lambda both: goes_on(both[0], problem), add_token, (self, cache))
+        return search_loop(lambda both: goes_on(both[0].is_open, both[0].step, problem), add_token, (self, cache))
 
 
 def _pick(values: tf.Tensor, places: tf.Tensor) -> tf.Tensor:

@@ -1,11 +1,12 @@
 """What a search is given, and what it gives back."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import tensorflow as tf
 
 from tensorpiece.common.graph import loop
+from tensorpiece.common.types import Nest
 
 State = TypeVar("State")
 
@@ -14,7 +15,7 @@ NO_TOKEN = -1
 
 
 # `[rows]` tokens, the cache, and the tokens' column -> `[rows, vocabulary]` logits for the next column, and the cache.
-Step = Callable[[tf.Tensor, Any, tf.Tensor], tuple[tf.Tensor, Any]]
+Step = Callable[[tf.Tensor, Nest, tf.Tensor], tuple[tf.Tensor, Nest]]
 # `[..., width]` tokens and a column -> whether the token in that column ends its sequence.
 Ends = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
@@ -50,9 +51,9 @@ def with_width(tokens: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
     return tf.pad(tokens[..., :width], paddings, constant_values=NO_TOKEN)
 
 
-def goes_on(state: Any, problem: Problem) -> tf.Tensor:
+def goes_on(is_open: tf.Tensor, step: tf.Tensor, problem: Problem) -> tf.Tensor:
     """Whether a search has an open row, and a free column for its next token."""
-    return tf.reduce_any(state.is_open) & (problem.prompt_width + state.step < tf.shape(problem.tokens)[1])
+    return tf.reduce_any(is_open) & (problem.prompt_width + step < tf.shape(problem.tokens)[1])
 
 
 def has_nan(logits: tf.Tensor) -> tf.Tensor:

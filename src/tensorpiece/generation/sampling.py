@@ -1,11 +1,12 @@
 """Greedy search and sampling: one sequence for each prompt."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tensorpiece.common.graph import concat_loop
+from tensorpiece.common.types import Nest
 from tensorpiece.generation.problem import (
     NO_TOKEN,
     Ends,
@@ -43,10 +44,12 @@ class Sampling(NamedTuple):
     def result(self) -> Result:
         return Result(self.tokens, self.counts)
 
-    def advanced(self, step: Step, cache: Any, problem: Problem, search: Search, ends: Ends) -> tuple["Sampling", Any]:
+    def advanced(
+        self, step: Step, cache: Nest, problem: Problem, search: Search, ends: Ends
+    ) -> tuple["Sampling", Nest]:
         """The state and the cache once all rows have ended, or all columns are full."""
 
-        def add_token(both: tuple[Sampling, Any]) -> tuple[Sampling, Any]:
+        def add_token(both: tuple[Sampling, Nest]) -> tuple[Sampling, Nest]:
             state, cache = both
             column = problem.prompt_width + state.step
             # A row that has ended goes on with the token 0, whose logits nothing reads.
@@ -65,7 +68,7 @@ class Sampling(NamedTuple):
                 saw_nan=state.saw_nan | has_nan(logits),
             ), cache
 
-        return search_loop(lambda both: goes_on(both[0], problem), add_token, (self, cache))
+        return search_loop(lambda both: goes_on(both[0].is_open, both[0].step, problem), add_token, (self, cache))
 
 
 def _drawn(scores: tf.Tensor, draws: tf.Tensor, problem: Problem, search: Search) -> tf.Tensor:

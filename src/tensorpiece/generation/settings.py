@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorpiece.common.arguments import integer, one_of, refuse_unknown
+from tensorpiece.common.types import Json
 
 NO_SEED = -1
 _DEFAULT_NEW_TOKENS = 20
@@ -92,7 +93,7 @@ def resolve(stored: Mapping[str, Any], given: Mapping[str, Any]) -> tuple[Search
     # A seed among them is that of some training script. transformers has no such setting.
     stored = {name: value for name, value in stored.items() if value is not None and name != "seed"}
     turned_off = {name: _TURNED_OFF.get(name, _DEFAULTS.get(name)) for name, value in given.items() if value is None}
-    values = _DEFAULTS | stored | dict(given) | turned_off
+    values: Json = _DEFAULTS | stored | dict(given) | turned_off
     do_sample = one_of("do_sample", values["do_sample"], (True, False))
     beams = integer("num_beams", values["num_beams"])
     _refuse_unimplemented(values, given, do_sample)
@@ -161,7 +162,7 @@ def _warn_of_unused(given: Mapping[str, Any], names: tuple[str, ...], needed: st
         warnings.warn(f"{unused} change nothing without `{needed}`.", stacklevel=5)
 
 
-def _number(name: str, value: Any, above: float, most: float = math.inf) -> float:
+def _number(name: str, value: object, above: float, most: float = math.inf) -> float:
     if (
         isinstance(value, bool)
         or not isinstance(value, numbers.Real)
@@ -175,7 +176,7 @@ def _number(name: str, value: Any, above: float, most: float = math.inf) -> floa
     return float(value)
 
 
-def _stop_strings(strings: Any) -> tuple[str, ...]:
+def _stop_strings(strings: object) -> tuple[str, ...]:
     if strings is None:
         strings = []
     listed = [strings] if isinstance(strings, str) else strings
@@ -186,7 +187,7 @@ def _stop_strings(strings: Any) -> tuple[str, ...]:
     return tuple(listed)
 
 
-def _seed(seed: Any) -> int:
+def _seed(seed: object) -> int:
     if seed is None:
         return NO_SEED
     if isinstance(seed, bool) or not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**63:

@@ -54,4 +54,4 @@ def _by_token(stops: list[bytes], tokens: list[bytes]) -> np.ndarray:
         (longer,) = np.nonzero(lengths > place)
         reached[:, longer] = by_byte[reached[:, longer], all_bytes[starts[longer] + place]]
         has_stopped[:, longer] |= is_stop[reached[:, longer]]
-    return 2 * reached + has_stopped
+    return np.where(has_stopped, 2 * reached + 1, 2 * reached)

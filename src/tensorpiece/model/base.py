@@ -5,7 +5,7 @@ import inspect
 import warnings
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Literal, Self, cast
 
 import keras
 import tensorflow as tf
@@ -16,6 +16,7 @@ from tensorpiece.common.conversion import as_tensor
 from tensorpiece.common.files import Location
 from tensorpiece.common.graph import no_autograph, variables_outside_the_trace
 from tensorpiece.common.layer import TrainableMixin
+from tensorpiece.common.types import Data, Nest
 from tensorpiece.encoder.text_network import text_networks_in, tokenizers_in
 from tensorpiece.model import datasets, gradients, predicting, steps
 from tensorpiece.model import optimizer as optimizers
@@ -25,7 +26,7 @@ from tensorpiece.model.labels import PaddedLabels
 from tensorpiece.model.nest_preprocessor import NestPreprocessor
 from tensorpiece.model.objective import OutputLoss, update_metrics
 from tensorpiece.model.padding_check import check_padding
-from tensorpiece.model.preprocessor import Batches, ClassWeight, Data, Nest, Preprocessor
+from tensorpiece.model.preprocessor import Batches, ClassWeight, Examples, Preprocessor
 from tensorpiece.model.reading import read_call_inputs
 from tensorpiece.model.saving import readable, restoring_on_failure, write_whole
 from tensorpiece.model.splitting import SplitModel, Tokenized
@@ -36,6 +37,10 @@ _METHODS_THAT_SEE_INPUTS = ("call", "train_step", "test_step", "predict_step", "
 # Each worker takes its share of the same batches, so all must shuffle alike.
 _SEED_OF_WORKERS = 0
 _ROWS_FOR_THE_CHECK = 256
+
+_Mode = Literal["fit", "evaluate", "predict"]
+# The loss alone, or with the metrics.
+Scores = float | list[float] | dict[str, float]
 
 
 @dataclass
@@ -74,7 +79,7 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
     train_function: Callable[..., Logs] | None
     test_function: Callable[..., Logs] | None
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+    def __new__(cls, *args: Any, **kwargs: Any) -> "Model":
         if internals.has_inputs_and_outputs(args, kwargs):
             return super().__new__(FunctionalModel if cls is Model else cls, *args, **kwargs)
         # A layer keeps its arguments for `get_config`. `keras.Model` drops them, and would store their defaults.
@@ -256,9 +261,9 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
 
     # Data
 
-    def __steps(self, batches: Batches, mode: str, class_weight: ClassWeight = None) -> datasets.Steps:
-        """`mode` is "fit", "evaluate" or "predict"."""
-        preprocessor = self._preprocessor()
+    def __steps(
+        self, preprocessor: Preprocessor, batches: Batches, mode: _Mode, class_weight: ClassWeight = None
+    ) -> datasets.Steps:
         if isinstance(preprocessor, NestPreprocessor) and not self._is_ready:
             self.__build_and_check(preprocessor, batches)
         if mode != "fit":
@@ -297,7 +302,9 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
             check_padding(self, inputs(_ROWS_FOR_THE_CHECK))
         self._is_ready = True
 
-    def fit(self, x: Data = None, y: Data = None, batch_size: int | None = None, *args: Any, **kwargs: Any) -> Any:
+    def fit(
+        self, x: Data = None, y: Data = None, batch_size: int | None = None, *args: Any, **kwargs: Any
+    ) -> keras.callbacks.History:
         """Trains the model.
 
         Args:
@@ -321,7 +328,8 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
         for name in ("self", "x", "y", "batch_size"):
             del given[name]
         preprocessor = self._preprocessor()
-        data: Any = (x, y, given.pop("sample_weight", None))
+        weights = given.pop("sample_weight", None)
+        data: tuple[Data, Data, Data] | Examples = (x, y, weights)
         validation = given.pop("validation_data", None)
         share = given.pop("validation_split", 0) or 0
         if not 0 <= share < 1:
@@ -335,17 +343,17 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
         elif share and not datasets.is_in_memory(x):
             raise ValueError("Only data in memory can be split by `validation_split`. Pass `validation_data`.")
         elif share:
-            data, validation = datasets.held_out(datasets.read(preprocessor, *data), share)
+            data, validation = datasets.held_out(datasets.read(preprocessor, x, y, weights), share)
 
         seed = _SEED_OF_WORKERS if gradients.has_several_workers(self.distribute_strategy) else None
         shuffle = bool(given.pop("shuffle", True))
         batches = datasets.read_batches(preprocessor, data, batch_size, given.get("steps_per_epoch"), shuffle, seed)
-        planned = {"steps_per_epoch": self.__steps(batches, "fit", given.pop("class_weight", None))}
+        planned = {"steps_per_epoch": self.__steps(preprocessor, batches, "fit", given.pop("class_weight", None))}
         size = given.pop("validation_batch_size", None)
         if validation is not None:
             count = given.get("validation_steps")
             batches = datasets.read_batches(preprocessor, validation, size, count, default_size=batch_size)
-            planned["validation_steps"] = given["validation_data"] = self.__steps(batches, "evaluate")
+            planned["validation_steps"] = given["validation_data"] = self.__steps(preprocessor, batches, "evaluate")
         for name, each in planned.items():
             if given.get(name) is None and self.steps_per_execution == 1:
                 given[name] = each.repeat()
@@ -361,7 +369,7 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
         steps: int | None = None,
         *args: Any,
         **kwargs: Any,
-    ) -> Any:
+    ) -> Scores:
         """Computes the loss and the metrics.
 
         Args:
@@ -382,8 +390,9 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
                 `weight` would be ignored. If the model fails the test of `check_padding`.
         """
         if not isinstance(x, datasets.Steps | tf.distribute.DistributedDataset):
-            batches = datasets.read_batches(self._preprocessor(), (x, y, sample_weight), batch_size, steps)
-            x = self.__steps(batches, "evaluate")
+            preprocessor = self._preprocessor()
+            batches = datasets.read_batches(preprocessor, (x, y, sample_weight), batch_size, steps)
+            x = self.__steps(preprocessor, batches, "evaluate")
         return super().evaluate(x, None, None, verbose, None, steps, *args, **kwargs)
 
     def predict(
@@ -413,13 +422,15 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
         """
         if isinstance(x, tf.distribute.DistributedDataset):
             return super().predict(x, batch_size, verbose, steps, callbacks)
-        batches = datasets.read_batches(self._preprocessor(), (x, None, None), batch_size, steps, with_labels=False)
-        data = self.__steps(batches, "predict")
+        preprocessor = self._preprocessor()
+        batches = datasets.read_batches(preprocessor, (x, None, None), batch_size, steps, with_labels=False)
+        data = self.__steps(preprocessor, batches, "predict")
         step = self.__predict_function(data.get_tf_dataset().element_spec, predicting.runs_on_local_replicas(self))
+        # The model may have been built meanwhile, with a tokenizer in it.
         padding_side = self._preprocessor().output_padding_side(batches.dataset.element_spec)
         return predicting.predictions(self, step, data, padding_side, verbose, steps, callbacks)
 
-    def __one_batch(self, data: tuple[Data, Data, Data], class_weight: ClassWeight, mode: str) -> Any:
+    def __one_batch(self, data: tuple[Data, Data, Data], class_weight: ClassWeight, mode: _Mode) -> Nest:
         preprocessor = self._preprocessor()
         examples = datasets.read(preprocessor, *data, with_labels=mode != "predict")
         if isinstance(preprocessor, NestPreprocessor) and not self._is_ready:
@@ -435,7 +446,7 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
         sample_weight: Data = None,
         class_weight: ClassWeight = None,
         return_dict: bool = False,
-    ) -> Any:
+    ) -> Scores:
         """Runs one step of training.
 
         Args:
@@ -451,7 +462,7 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
         batch = self.__one_batch((x, y, sample_weight), class_weight, "fit")
         return super().train_on_batch(*batch, return_dict=return_dict)
 
-    def test_on_batch(self, x: Data, y: Data = None, sample_weight: Data = None, return_dict: bool = False) -> Any:
+    def test_on_batch(self, x: Data, y: Data = None, sample_weight: Data = None, return_dict: bool = False) -> Scores:
         """Evaluates one batch.
 
         Args:

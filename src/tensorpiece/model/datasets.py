@@ -13,8 +13,9 @@ from tensorpiece.batching.elements import map_elements
 from tensorpiece.common import internals
 from tensorpiece.common.arguments import optional_integer
 from tensorpiece.common.graph import no_autograph
+from tensorpiece.common.types import Data, Nest
 from tensorpiece.model.gradients import has_several_workers
-from tensorpiece.model.preprocessor import WEIGHT_KEY, Batches, Data, Examples, Nest, Preprocessor, ReadOptions
+from tensorpiece.model.preprocessor import WEIGHT_KEY, Batches, Examples, Preprocessor, ReadOptions
 from tensorpiece.model.reading import RULE, has_ragged_tensors, read_columns
 
 BATCH_SIZE = 32
@@ -113,24 +114,33 @@ def read_batches(
     if not isinstance(data, Examples) and is_in_memory(data[0]):
         data = read(preprocessor, *data, with_labels)
     if isinstance(data, Examples):
-        count = len(data.rows)
-        size = size or (math.ceil(count / steps) if steps else BATCH_SIZE)
-        numbers = tf.data.Dataset.range(count)
-        if shuffle:
-            numbers = numbers.shuffle(count, seed)
-        # No examples still make a batch, which shows the shapes of the outputs.
-        numbers = numbers.batch(size) if count else numbers.from_tensors(data.rows)
-        options = tf.data.Options()
-        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
-        return Batches(map_elements(numbers, row_picker(data)).with_options(options), data, size)
-
+        size = size or (math.ceil(len(data.rows) / steps) if steps else BATCH_SIZE)
+        return _from_memory(data, size, shuffle, seed)
     x, y, weights = data
     if y is not None or weights is not None:
         raise ValueError(f"A {type(x).__name__} holds its own labels and weights. Pass no `y` and no `sample_weight`.")
+    if isinstance(x, tf.data.Dataset):
+        return _from_dataset(preprocessor, x, with_labels, batch_size, size or BATCH_SIZE)
+    _refuse_batch_size(batch_size)
+    return _from_keras_source(preprocessor, x, shuffle, with_labels)
+
+
+def _from_memory(examples: Examples, size: int, shuffle: bool, seed: int | None) -> Batches:
+    count = len(examples.rows)
+    numbers = tf.data.Dataset.range(count)
+    if shuffle:
+        numbers = numbers.shuffle(count, seed)
+    # No examples still make a batch, which shows the shapes of the outputs.
+    numbers = numbers.batch(size) if count else numbers.from_tensors(examples.rows)
+    options = tf.data.Options()
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
+    return Batches(map_elements(numbers, row_picker(examples)).with_options(options), examples, size)
+
+
+def _from_dataset(
+    preprocessor: Preprocessor, x: tf.data.Dataset, with_labels: bool, asked_size: int | None, size: int
+) -> Batches:
     options = ReadOptions(with_labels, in_memory=False)
-    if not isinstance(x, tf.data.Dataset):
-        _refuse_batch_size(batch_size)
-        return _from_keras_source(preprocessor, x, shuffle, with_labels)
 
     def named(element: Nest) -> Examples:
         element = tf.nest.map_structure(
@@ -151,9 +161,9 @@ def read_batches(
     # The first map makes plain tensors of the rows of a ragged tensor.
     examples = map_elements(_with_ranks(map_elements(x, lambda element: element)), named)
     if preprocessor.is_batch(examples.element_spec):
-        _refuse_batch_size(batch_size)
+        _refuse_batch_size(asked_size)
     else:
-        examples = examples.ragged_batch(size or BATCH_SIZE)
+        examples = examples.ragged_batch(size)
     return Batches(map_elements(examples.scan(tf.constant(0, tf.int64), no_autograph(numbered)), validated))
 
 
@@ -232,10 +242,15 @@ class _Generator(internals.DataAdapter):
 
 
 def _parts_of(batch: Data) -> tuple[Data, Data, Data]:
-    """A batch of a generator, a `PyDataset` or a loader. As in Keras, a list may hold `x`, `y` and the weights."""
-    if isinstance(batch, list) and 0 < len(batch) <= 3 and not isinstance(batch[0], str | bytes | tuple | Mapping):
+    """A batch of a generator, a `PyDataset` or a loader."""
+    if _is_list_of_parts(batch):
         batch = tuple(batch)
     return keras.utils.unpack_x_y_sample_weight(batch if isinstance(batch, tuple) else (batch,))
+
+
+def _is_list_of_parts(data: Data) -> bool:
+    """As in Keras, a list may hold `x`, `y` and the weights. Texts, tuples and dicts in it are examples."""
+    return isinstance(data, list) and 0 < len(data) <= 3 and not isinstance(data[0], str | bytes | tuple | Mapping)
 
 
 def _ragged_if_open(spec: tf.TypeSpec) -> tf.TypeSpec:
@@ -296,8 +311,8 @@ def _as_long_as(original: tf.data.Dataset, dataset: tf.data.Dataset) -> tf.data.
 
 
 def validation_parts(data: Data) -> tuple[Data, Data, Data]:
-    """`validation_data` as inputs, labels and weights. As in Keras, it may be a list of those."""
-    if isinstance(data, list) and len(data) in (2, 3) and not isinstance(data[0], str | bytes | tuple | Mapping):
+    """`validation_data` as inputs, labels and weights."""
+    if _is_list_of_parts(data) and len(data) > 1:
         data = tuple(data)
     if isinstance(data, tuple) and data and (len(data) == 1 or any(part is None for part in data)):
         inputs, labels, weights = (*data, None, None)[:3]

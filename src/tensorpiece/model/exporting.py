@@ -8,8 +8,8 @@ import keras
 import tensorflow as tf
 
 from tensorpiece.common import exporting, internals
+from tensorpiece.common.types import Nest
 from tensorpiece.encoder.text_network import TextNetwork, text_networks_in, tokenizers_in
-from tensorpiece.model.preprocessor import Nest
 from tensorpiece.model.splitting import SplitModel
 from tensorpiece.tokenizer.layer import Tokenizer
 from tensorpiece.tokenizer.portable.text_bytes import TextBytes

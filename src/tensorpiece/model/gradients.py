@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from tensorpiece.common.internals import accumulated_gradients
-from tensorpiece.model.preprocessor import Nest
+from tensorpiece.common.types import Nest
 
 NO_COUNT = -1.0
 Gradients = list[tf.Tensor | tf.IndexedSlices | None]

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import keras
 import tensorflow as tf
 
-from tensorpiece.model.preprocessor import Nest
+from tensorpiece.common.types import Nest
 
 _MADE_UP_LENGTH = 12
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tensorpiece.common.conversion import widened
 from tensorpiece.common.graph import checked
 from tensorpiece.common.internals import get_keras_mask, set_keras_mask
-from tensorpiece.model.preprocessor import Nest
+from tensorpiece.common.types import Nest
 from tensorpiece.tokenizer.options import IGNORED_LABEL
 
 

@@ -14,15 +14,14 @@ from tensorpiece.common import internals
 from tensorpiece.common.columns import Column
 from tensorpiece.common.graph import checked
 from tensorpiece.common.strings import as_strings
+from tensorpiece.common.types import Data, Nest
 from tensorpiece.model.datasets import tensors_in
 from tensorpiece.model.labels import padded_labels
 from tensorpiece.model.preprocessor import (
     LIKE_WEIGHTS,
     WEIGHT_KEY,
     ClassWeight,
-    Data,
     Examples,
-    Nest,
     Preprocessor,
     ReadOptions,
     checked_weights,

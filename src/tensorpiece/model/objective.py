@@ -12,10 +12,10 @@ import keras
 import tensorflow as tf
 
 from tensorpiece.common import internals
+from tensorpiece.common.types import Nest
 from tensorpiece.model.datasets import row_count
 from tensorpiece.model.gradients import mean_of_replicas
 from tensorpiece.model.labels import Aligned, aligned, broadcast_leading
-from tensorpiece.model.preprocessor import Nest
 
 # An attribute by which a loss tells the metrics of its output which class it ignores.
 _IGNORE_CLASS = "tensorpiece_ignore_class"

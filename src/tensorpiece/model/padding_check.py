@@ -17,6 +17,7 @@ import numpy as np
 import tensorflow as tf
 
 from tensorpiece.common import internals
+from tensorpiece.common.types import Nest
 from tensorpiece.encoder.text_network import TextNetwork
 from tensorpiece.tokenizer.options import IGNORED_LABEL
 from tensorpiece.tokenizer.outputs import token_fills
@@ -52,10 +53,10 @@ class _Run(NamedTuple):
 
     answers: list[np.ndarray]
     widths: set[tuple[int, int]]
-    layer_outputs: list[tuple[keras.layers.Layer, Any]]  # In the order in which the layers returned.
+    layer_outputs: list[tuple[keras.layers.Layer, Nest]]  # In the order in which the layers returned.
 
 
-def check_padding(model: keras.Model, inputs: Any) -> None:
+def check_padding(model: keras.Model, inputs: Nest) -> None:
     """Refuses a model whose answer for a text depends on how far its batch is padded. It changes no variable.
 
     Args:
@@ -112,7 +113,7 @@ def _trial_calls() -> Iterator[keras.StatelessScope]:
         tf.config.experimental.enable_tensor_float_32_execution(used_tensor_floats)
 
 
-def _run(model: keras.Model, inputs: Any, definition: Definition, probe: PaddingProbe) -> _Run | None:
+def _run(model: keras.Model, inputs: Nest, definition: Definition, probe: PaddingProbe) -> _Run | None:
     """None if the model fails. It may need the whole batch or its width, and `fit` will report any other fault."""
     settings = {"training": False} if internals.takes_training(model) else {}
     try:
@@ -123,10 +124,10 @@ def _run(model: keras.Model, inputs: Any, definition: Definition, probe: Padding
     return _Run(_arrays(outputs), probe.widths, layer_outputs)
 
 
-def _first_rows(inputs: Any, definition: Definition, probe: PaddingProbe) -> Any:
+def _first_rows(inputs: Nest, definition: Definition, probe: PaddingProbe) -> Nest:
     """The first rows of a nest of inputs. A tokenizer's dict among them is resized, as the probe would have made it."""
 
-    def visit(part: Any) -> Any:
+    def visit(part: Nest) -> Nest:
         if isinstance(part, Mapping) and _is_padded_to_longest(part, definition):
             return _resized(part, definition, probe)
         if keras.tree.is_nested(part):
@@ -140,7 +141,7 @@ def _first_rows(inputs: Any, definition: Definition, probe: PaddingProbe) -> Any
     return keras.tree.traverse(visit, inputs)
 
 
-def _is_padded_to_longest(tokens: Mapping[str, Any], definition: Definition) -> bool:
+def _is_padded_to_longest(tokens: Mapping[str, Nest], definition: Definition) -> bool:
     """Tokens that no row fills, or whose rows are cut at the model's `max_length`, may always have that width."""
     mask = tokens.get("attention_mask")
     if "input_ids" not in tokens or not isinstance(mask, tf.Tensor | np.ndarray):
@@ -151,7 +152,7 @@ def _is_padded_to_longest(tokens: Mapping[str, Any], definition: Definition) -> 
     return bool(np.all(mask, axis=-1).any())
 
 
-def _resized(tokens: Mapping[str, Any], definition: Definition, probe: PaddingProbe) -> dict[str, Any]:
+def _resized(tokens: Mapping[str, Nest], definition: Definition, probe: PaddingProbe) -> dict[str, Any]:
     whole_mask = np.asarray(tokens["attention_mask"])
     options = definition.options
     if not whole_mask.all():
@@ -167,13 +168,13 @@ def _resized(tokens: Mapping[str, Any], definition: Definition, probe: PaddingPr
 
 
 @contextlib.contextmanager
-def _recording(model: keras.Model) -> Iterator[list[tuple[keras.layers.Layer, Any]]]:
+def _recording(model: keras.Model) -> Iterator[list[tuple[keras.layers.Layer, Nest]]]:
     """Notes what each layer returns. Keras has no hook for that, so this context wraps each layer's `call`."""
     layer_outputs = []
 
     def recorded(layer: keras.layers.Layer, call: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(call)  # A layer may read its own signature.
-        def call_and_note(*args: Any, **kwargs: Any) -> Any:
+        def call_and_note(*args: Any, **kwargs: Any) -> Nest:
             outputs = call(*args, **kwargs)
             if tf.executing_eagerly():
                 layer_outputs.append((layer, outputs))
@@ -200,7 +201,7 @@ def _users_layers(model: keras.Model) -> list[keras.layers.Layer]:
     return [layer for layer in layers if id(layer) not in parts]
 
 
-def _arrays(outputs: Any) -> list[np.ndarray]:
+def _arrays(outputs: Nest) -> list[np.ndarray]:
     arrays = []
     for values in keras.tree.flatten(outputs):
         if isinstance(values, tf.RaggedTensor):

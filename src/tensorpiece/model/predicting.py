@@ -12,8 +12,8 @@ import tensorflow as tf
 from tensorpiece.batching.labels import WordPredictions
 from tensorpiece.common import internals
 from tensorpiece.common.graph import no_autograph
+from tensorpiece.common.types import Nest
 from tensorpiece.model.datasets import Steps
-from tensorpiece.model.preprocessor import Nest
 from tensorpiece.tokenizer.options import IGNORED_LABEL
 
 # A batch -> the outputs of each local replica.

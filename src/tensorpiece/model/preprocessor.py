@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import keras
 import tensorflow as tf
@@ -11,14 +11,11 @@ from tensorpiece.batching.elements import map_elements
 from tensorpiece.common.columns import Column, assert_none, finite, flat_values, without_column_axis
 from tensorpiece.common.features import as_column
 from tensorpiece.common.internals import DataAdapter
+from tensorpiece.common.types import Data, Nest
 
 WEIGHT_KEY = "sample_weight"
 # A regex for the keys that some other library reads as weights.
 LIKE_WEIGHTS = r"(sample_|class_|loss_|example_|instance_)?weights?"
-# Tensors, alone or in tuples and dicts.
-Nest: TypeAlias = Any
-# Data in memory as users pass it: lists, arrays, tensors or pandas, alone or in tuples and tables.
-Data: TypeAlias = Any
 ClassWeight: TypeAlias = Mapping[int | str, float] | None
 # tf.data optimizes a tokenizer's graph anew for each dataset, in about as long as it takes to run this many batches.
 _FEW_BATCHES = 16

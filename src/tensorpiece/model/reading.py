@@ -11,32 +11,32 @@ A single string or number is no column. So a tuple of those, as `zip(*rows)` giv
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from types import UnionType
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from tensorpiece.common.columns import Column
-from tensorpiece.model.preprocessor import Data, Nest
+from tensorpiece.common.types import Data, Nest
 
 # A column's name, its values, and the names of its classes if it is a `datasets.ClassLabel` -> its tensor.
-Convert = Callable[[str, Any, list[str] | None], Column]
+Convert = Callable[[str, Data, list[str] | None], Column]
 
 RULE = "A tuple holds columns, and a list holds rows."
 _SCALARS = (str, bytes, int, float, np.generic, type(None))
 
 
-class Table(Mapping[str, Any]):
+class Table(Mapping[str, Nest]):
     """Named columns. A column becomes a tensor only when it is asked for, so unused ones may hold anything."""
 
-    def __init__(self, columns: Mapping[str, Any], features: Mapping[str, Any], convert: Convert) -> None:
+    def __init__(self, columns: Mapping[str, Data], features: Mapping[str, object], convert: Convert) -> None:
         self._columns = columns
         self._features = features
         self._convert = convert
-        self._converted: dict[str, Any] = {}
+        self._converted: dict[str, Nest] = {}
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> Nest:
         if name not in self._converted:
             self._converted[name] = read_columns(name, self._columns[name], self._convert, self._features.get(name))
         return self._converted[name]
@@ -51,7 +51,7 @@ class Table(Mapping[str, Any]):
         return len(self._columns)
 
 
-def read_columns(name: str, data: Data, convert: Convert, feature: Any = None) -> Any:
+def read_columns(name: str, data: Data, convert: Convert, feature: object = None) -> Nest:
     """Converts each column to a tensor, and each table to a `Table`. `feature` is its type in a `datasets.Dataset`."""
     if data is None or isinstance(data, keras.KerasTensor):
         return data
@@ -131,11 +131,11 @@ def has_several_columns(data: Data) -> bool:
     return _has_rows_of(tuple | Mapping, data) or (isinstance(data, list) and any(map(is_named_column, data)))
 
 
-def _has_rows_of(kind: Any, data: Data) -> bool:
+def _has_rows_of(kind: type | UnionType, data: Data) -> bool:
     return isinstance(data, list) and bool(data) and all(isinstance(row, kind) for row in data)
 
 
-def _by_name(table: Data) -> Mapping[str, Any]:
+def _by_name(table: Data) -> Mapping[str, Data]:
     if isinstance(table, Mapping):
         return table
     if isinstance(table, list):  # A key that some rows lack is a column with gaps.

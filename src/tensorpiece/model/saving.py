@@ -7,18 +7,23 @@ import os
 import posixpath
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, TypeGuard
 
 import keras
 import tensorflow as tf
 
 from tensorpiece.common import files
+from tensorpiece.common.files import Location
 from tensorpiece.common.internals import ask_to_overwrite
 from tensorpiece.common.staging import require_whole, staged, staged_file
 
 
 def write_whole(
-    write: Callable[[Any], None], target: Any, overwrite: bool, is_folder: bool = False, is_sharded: bool = False
+    write: Callable[[Any], None],
+    target: Location | BinaryIO,
+    overwrite: bool,
+    is_folder: bool = False,
+    is_sharded: bool = False,
 ) -> None:
     """Lets one of Keras's writers `write` to a staged path. Open files and the Hub are left to Keras."""
     if not _is_path(target):
@@ -44,7 +49,7 @@ def write_whole(
         write(new)
 
 
-def readable(source: Any) -> Any:
+def readable(source: Location) -> Location:
     """What Keras's readers take for it. It raises if a write of several files there hasn't finished."""
     if not _is_path(source):
         return source
@@ -53,7 +58,7 @@ def readable(source: Any) -> Any:
     return path
 
 
-def _is_path(value: object) -> bool:
+def _is_path(value: object) -> TypeGuard[Location]:
     return isinstance(value, str | os.PathLike) and not os.fspath(value).startswith("hf://")
 
 

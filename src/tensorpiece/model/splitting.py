@@ -15,7 +15,7 @@ import keras
 from tensorpiece.common import internals
 from tensorpiece.common.internals import Call
 from tensorpiece.common.layer import TakesText
-from tensorpiece.common.types import AnyTensor
+from tensorpiece.common.types import AnyTensor, Nest
 from tensorpiece.networks.tensors import Tensor
 
 _TEXT_ARGUMENTS = ("text_pair", "keeps_row_axis")
@@ -24,7 +24,7 @@ _TEXT_ARGUMENTS = ("text_pair", "keeps_row_axis")
 class Tokenized(NamedTuple):
     """What the first part hands to the rest."""
 
-    tensors: tuple[Any, ...]
+    tensors: tuple[Nest, ...]
 
 
 class _Value:
@@ -55,10 +55,10 @@ class SplitModel:
         self.is_possible &= not any(value.is_text for value in self._handed_over)
         self.rest = _Rest(self, [call.operation for call in self._later_calls])
 
-    def _add_calls(self, model: Any, inputs: list[_Value]) -> list[_Value]:
+    def _add_calls(self, model: keras.Model, inputs: list[_Value]) -> list[_Value]:
         values = dict(zip(map(id, model.inputs), inputs, strict=True))
 
-        def as_value(item: Any) -> Any:
+        def as_value(item: object) -> object:
             return values[id(item)] if isinstance(item, keras.KerasTensor) else item
 
         for operation, args, kwargs, symbolic_outputs in internals.calls_of(model):
@@ -80,15 +80,15 @@ class SplitModel:
             values.update(zip(map(id, symbolic_outputs), outputs, strict=True))
         return [values[id(tensor)] for tensor in model.outputs]
 
-    def tokenize(self, inputs: Any, training: bool) -> Tokenized:
+    def tokenize(self, inputs: Nest, training: bool) -> Tokenized:
         return self.tokenize_flat(internals.flat_inputs(self._model, inputs), training)
 
-    def tokenize_flat(self, inputs: list[Any], training: bool) -> Tokenized:
+    def tokenize_flat(self, inputs: list[AnyTensor], training: bool) -> Tokenized:
         tensors = dict(zip(self._inputs, inputs, strict=True))
         _run(self.first_calls, tensors, training)
         return Tokenized(tuple(tensors[value] for value in self._handed_over))
 
-    def finish(self, handed_over: tuple[Any, ...], training: bool | None) -> Any:
+    def finish(self, handed_over: tuple[Nest, ...], training: bool | None) -> Nest:
         tensors = dict(zip(self._handed_over, handed_over, strict=True))
         _run(self._later_calls, tensors, training)
         outputs = [tensors[value] for value in self._outputs]
@@ -99,7 +99,7 @@ class SplitModel:
 class _Rest(keras.layers.Layer):
     """Keras clears the losses of the last step, and passes `training` on, in the call of the outermost layer."""
 
-    def __init__(self, split: SplitModel, operations: list[Any]) -> None:
+    def __init__(self, split: SplitModel, operations: list[keras.Operation]) -> None:
         super().__init__(name="after_tokenizing", autocast=False)
         self._finish = split.finish
         self._inner_layers = [operation for operation in operations if isinstance(operation, keras.layers.Layer)]
@@ -107,20 +107,20 @@ class _Rest(keras.layers.Layer):
         self.built = True
         internals.take_inputs_as_they_come(self)
 
-    def call(self, tensors: tuple[Any, ...], training: bool | None = None) -> Any:
+    def call(self, tensors: tuple[Nest, ...], training: bool | None = None) -> Nest:
         return self._finish(tensors, training)
 
-    def compute_mask(self, inputs: Any, previous_mask: AnyTensor) -> None:
+    def compute_mask(self, inputs: Nest, previous_mask: AnyTensor) -> None:
         """The outputs have theirs already."""
 
 
-def _is_plain_call(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+def _is_plain_call(model: keras.Model, args: tuple[Nest, ...], kwargs: dict[str, Any]) -> bool:
     """Whether a nested model is called on just its inputs, so that its calls can take its place."""
     has_settings = any(value is not None for value in keras.tree.flatten(kwargs))
     return not has_settings and len(list(_values_in(args))) == len(model.inputs)
 
 
-def _values_in(nest: Any) -> Iterator[_Value]:
+def _values_in(nest: Nest) -> Iterator[_Value]:
     return (item for item in keras.tree.flatten(nest) if isinstance(item, _Value))
 
 

@@ -11,10 +11,10 @@ import tensorflow as tf
 
 from tensorpiece.common import internals
 from tensorpiece.common.graph import no_autograph
+from tensorpiece.common.types import Nest
 from tensorpiece.model.gradients import has_several_workers
 from tensorpiece.model.labels import with_masks
 from tensorpiece.model.objective import is_from_keras
-from tensorpiece.model.preprocessor import Nest
 
 Logs = dict[str, tf.Tensor]
 

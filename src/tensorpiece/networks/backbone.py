@@ -14,12 +14,13 @@ from tensorpiece.common.arguments import integer
 from tensorpiece.common.exporting import Destination
 from tensorpiece.common.graph import checked, concat_loop
 from tensorpiece.common.internals import is_compiling
+from tensorpiece.common.types import Json
 from tensorpiece.networks import lora
 from tensorpiece.networks.blocks.base import Block, Scope
 from tensorpiece.networks.blocks.context import NO_DROPOUT, NO_RECORDER, Context, DropoutFunction, Recorder
 from tensorpiece.networks.blocks.layouts import Layout, Packed, Padded
 from tensorpiece.networks.compiled import CompiledEncoder, chunk_sizes
-from tensorpiece.networks.config import Json, unimplemented
+from tensorpiece.networks.config import unimplemented
 from tensorpiece.networks.families import compose
 from tensorpiece.networks.network import Parts
 from tensorpiece.networks.pooling import pool

@@ -6,9 +6,9 @@ import typing
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Self
 
+from tensorpiece.common.types import Json
 from tensorpiece.networks.blocks.activations import ACTIVATIONS
 
-Json = dict[str, Any]
 # A field's annotation says how it is checked.
 Size = Annotated[int, "size"]
 DropoutRate = Annotated[float, "dropout"]
@@ -31,7 +31,7 @@ class ConfigError(ValueError):
     """A field of config.json is malformed, or asks for what isn't implemented."""
 
 
-def unimplemented(name: str, value: Any) -> ConfigError:
+def unimplemented(name: str, value: object) -> ConfigError:
     return ConfigError(f"tensorpiece doesn't implement this checkpoint's {name}={value!r:.200}.")
 
 
@@ -74,7 +74,7 @@ def require_whole_heads(width: int, heads: int) -> None:
         raise ConfigError(f"The width {width} is no multiple of the {heads} heads.")
 
 
-def _kinds_of(annotation: Any) -> tuple[Any, ...]:
+def _kinds_of(annotation: object) -> tuple[Any, ...]:
     is_union = typing.get_origin(annotation) in (types.UnionType, typing.Union)
     kinds = typing.get_args(annotation) if is_union else [annotation]
     # `list[str]` is checked as a list.

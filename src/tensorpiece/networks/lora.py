@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -38,7 +38,9 @@ def possible_targets(weights: Weights, weight_map: WeightMap) -> Iterator[Target
                 yield Target(block, module, list(block.parts) if len(modules) == 1 else [list(block.parts)[number]])
 
 
-def plan(weights: Weights, weight_map: WeightMap, rank: Any, alpha: Any, targets: Iterable[str] | str | None) -> Lora:
+def plan(
+    weights: Weights, weight_map: WeightMap, rank: int, alpha: float | None, targets: Iterable[str] | str | None
+) -> Lora:
     """Checks the arguments of `enable_lora`. As in PEFT, a target is the end of a module's name."""
     rank = integer("rank", rank)
     if alpha is None:

@@ -6,12 +6,13 @@ from typing import Any, ClassVar, NamedTuple
 
 from keras import ops
 
+from tensorpiece.common.types import Json
 from tensorpiece.networks.blocks.base import Scope
 from tensorpiece.networks.blocks.context import Context
 from tensorpiece.networks.blocks.embedding import Embedding
 from tensorpiece.networks.blocks.layers import Stack
 from tensorpiece.networks.blocks.linear import Linear
-from tensorpiece.networks.config import Config, Json
+from tensorpiece.networks.config import Config
 from tensorpiece.networks.heads import HeadSettings
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.networks.weight_map import WeightMap

@@ -10,7 +10,7 @@ from keras import ops
 from tensorpiece.common import internals
 from tensorpiece.common.graph import checked, no_autograph
 from tensorpiece.common.layer import KERAS_CALL_ARGUMENTS, VersionedLayer
-from tensorpiece.common.types import AnyTensor
+from tensorpiece.common.types import AnyTensor, Nest
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.padding.masks import WHERE_MASKS_COME_FROM, fits, zeroed
 
@@ -44,7 +44,7 @@ class KeepMask(VersionedLayer):
             layer.trainable = False
 
     @no_autograph
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: Any, **kwargs: Any) -> Nest:
         """Calls the wrapped layer.
 
         Args:
@@ -71,13 +71,13 @@ class KeepMask(VersionedLayer):
     @no_autograph
     def call(
         self,
-        inputs: Any,
+        inputs: Nest,
         *args: Any,
-        mask: Any = None,
+        mask: Nest = None,
         training: bool | None = None,
         named_tensors: dict[str, Tensor] | None = None,
         **settings: Any,
-    ) -> Any:
+    ) -> Nest:
         """Keras runs this in a call, once the arguments are tensors."""
         tensors = keras.tree.flatten((inputs, args, named_tensors))
         masks = {id(tensor): internals.get_keras_mask(tensor) for tensor in tensors if tensor is not None}
@@ -119,7 +119,7 @@ class KeepMask(VersionedLayer):
         axis = len(mask.shape) - 1
         return checked(mask, tf.equal(tf.shape(output)[axis], tf.shape(mask)[axis]), problem)
 
-    def compute_mask(self, inputs: Any, previous_mask: AnyTensor | None = None) -> Tensor | None:
+    def compute_mask(self, inputs: Nest, previous_mask: AnyTensor | None = None) -> Tensor | None:
         """Gives the output's Keras mask."""
         masks = keras.tree.flatten(previous_mask)
         if isinstance(self.layer, keras.layers.Attention):  # Its list has the queries, and then other sequences.
@@ -130,5 +130,5 @@ class KeepMask(VersionedLayer):
         return {"layer": keras.saving.serialize_keras_object(self.layer)}
 
 
-def _holds_tensors(value: Any) -> bool:
+def _holds_tensors(value: object) -> bool:
     return any(isinstance(each, keras.KerasTensor) or ops.is_tensor(each) for each in keras.tree.flatten(value))

@@ -90,11 +90,10 @@ class TokenEmbedding(VersionedLayer):
         """Keras runs this in a call, once the arguments are tensors."""
         tokens = dense_tokens(tokens, None)
         mask = ops.not_equal(tokens["attention_mask"], 0)
-        is_real = ops.cast(mask, "int32")
-        vectors = self.token_embedding(tokens["input_ids"] * is_real)  # A pad id needs no row.
+        vectors = self.token_embedding(zeroed(tokens["input_ids"], mask))  # A pad id needs no row.
         if self.max_positions is not None:
             # The mask 0 0 1 1 1 gives the positions 0 0 0 1 2.
-            vectors += self._position_vectors((ops.cumsum(is_real, axis=-1) - 1) * is_real)
+            vectors += self._position_vectors(zeroed(ops.cumsum(ops.cast(mask, "int32"), axis=-1) - 1, mask))
         vectors = zeroed(vectors, mask)
         internals.set_keras_mask(vectors, mask)
         return vectors

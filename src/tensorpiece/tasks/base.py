@@ -19,7 +19,7 @@ from tensorpiece.common.files import Location
 from tensorpiece.common.graph import no_autograph
 from tensorpiece.common.layer import TakesText
 from tensorpiece.common.strings import declares_texts_per_row
-from tensorpiece.common.types import Store, TextLike
+from tensorpiece.common.types import AnyTensor, Json, Nest, NumberLike, Store, TextLike
 from tensorpiece.encoder.inputs import refuse_unread_inputs
 from tensorpiece.encoder.layer import Encoder, backbone_of, contents_of
 from tensorpiece.model import gradients
@@ -28,12 +28,12 @@ from tensorpiece.model.base import Model
 from tensorpiece.model.steps import Logs
 from tensorpiece.networks.backbone import Backbone, Mode, Tokens
 from tensorpiece.networks.blocks.base import Block, Scope
-from tensorpiece.networks.config import Json
 from tensorpiece.networks.heads import Head
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.networks.weight_store import Reader, Weights
 from tensorpiece.tasks import losses, metrics
 from tensorpiece.tasks.inference import Served, in_slices, rows_that_fit
+from tensorpiece.tasks.losses import LossLike
 from tensorpiece.tasks.objective import Objective
 from tensorpiece.tasks.preprocessor import TaskPreprocessor
 from tensorpiece.tasks.serving import Request, Server
@@ -90,7 +90,12 @@ class TaskModel(TakesText, internals.SavesPlainVariables, Model):
     # Calling
 
     @no_autograph
-    def __call__(self, inputs: Any = None, text_pair: TextLike | None = None, **kwargs: Any) -> Any:
+    def __call__(
+        self,
+        inputs: TextLike | Mapping[str, TextLike | NumberLike] | None = None,
+        text_pair: TextLike | None = None,
+        **kwargs: Any,
+    ) -> Tensor:
         """Runs the network and the head. For answers, use `infer`.
 
         Args:
@@ -109,9 +114,8 @@ class TaskModel(TakesText, internals.SavesPlainVariables, Model):
             refuse_unknown(names, (*preprocessor.all_text_keys, *preprocessor.id_keys, *TOKEN_OUTPUTS))
             inputs = {name: kwargs.pop(name) for name in names}
             if text_pair is not None:
-                inputs[preprocessor.all_text_keys[-1] if len(preprocessor.all_text_keys) > 1 else "text_pair"] = (
-                    text_pair
-                )
+                keys = preprocessor.all_text_keys
+                inputs[keys[-1] if len(keys) > 1 else "text_pair"] = text_pair
         elif text_pair is not None:
             inputs = (inputs, text_pair)
         named = preprocessor.call_inputs(inputs)
@@ -120,7 +124,9 @@ class TaskModel(TakesText, internals.SavesPlainVariables, Model):
         return super().__call__(named, **kwargs)
 
     @no_autograph
-    def call(self, inputs: Any, training: bool | None = None, keeps_row_axis: bool = False) -> Any:
+    def call(
+        self, inputs: Mapping[str, AnyTensor], training: bool | None = None, keeps_row_axis: bool = False
+    ) -> Tensor:
         """Keras runs this in a call, once the arguments are tensors."""
         tokens = self._tokenize(inputs, keeps_row_axis)
         shape = ops.shape(tokens["input_ids"])
@@ -146,7 +152,13 @@ class TaskModel(TakesText, internals.SavesPlainVariables, Model):
 
     # Compiling
 
-    def compile(self, optimizer: Any = optimizers.DEFAULT, loss: Any = None, *args: Any, **kwargs: Any) -> None:
+    def compile(
+        self,
+        optimizer: str | keras.Optimizer | None = optimizers.DEFAULT,
+        loss: LossLike = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
         """Configures the model for training. It needs no arguments.
 
         Args:
@@ -198,7 +210,7 @@ class TaskModel(TakesText, internals.SavesPlainVariables, Model):
         """A head and adapters have the network's rate, so that the network may be thawed later."""
         return contents_of(self.encoder).origin.pretrained
 
-    def _forward(self, x: Any, training: bool) -> Any:
+    def _forward(self, x: Nest, training: bool) -> Tensor:
         if training or not self._untracked.batch_metrics:
             return super()._forward(x, training)
         # A metric sees all windows of its examples at once, so the network takes a few at a time.
@@ -216,12 +228,17 @@ class TaskModel(TakesText, internals.SavesPlainVariables, Model):
         super().make_train_function(force)
 
     def compute_loss(
-        self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
+        self,
+        x: Nest = None,
+        y: Nest = None,
+        y_pred: Nest = None,
+        sample_weight: Tensor | None = None,
+        training: bool = True,
     ) -> Tensor:
         """As Keras's, with the labels laid out as the task's loss takes them."""
         return super().compute_loss(x, *self._objective.for_loss(self.loss, x, y, y_pred, sample_weight), training)
 
-    def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Logs:
+    def compute_metrics(self, x: Nest, y: Nest, y_pred: Nest, sample_weight: Tensor | None = None) -> Logs:
         """As Keras's, with the labels laid out as the task's metrics take them."""
         if self._untracked.batch_metrics:
             # An example's windows may be on several replicas. Each then counts them all, which changes no ratio.
@@ -298,10 +315,10 @@ class TaskModel(TakesText, internals.SavesPlainVariables, Model):
             destination.require_default(f"a {type(self).__name__}")
         return destination
 
-    def _request(self, inputs: Iterable[str], jit_compile: bool | None, **static: Hashable) -> Request:
+    def _request(self, inputs: Iterable[str], jit_compile: bool | None, static: Hashable = None) -> Request:
         if jit_compile is None:
             jit_compile = self._backbone.is_int8  # Without XLA, int8 products are slower than floats.
-        return Request(tuple(inputs), one_of("jit_compile", jit_compile, (True, False)), tuple(static.items()))
+        return Request(tuple(inputs), one_of("jit_compile", jit_compile, (True, False)), static)
 
     # Saving
 
@@ -370,7 +387,7 @@ class TaskModel(TakesText, internals.SavesPlainVariables, Model):
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+    def from_config(cls, config: dict[str, Any], custom_objects: dict[str, Any] | None = None) -> Self:
         """Makes the object from its config, which may be of an earlier format."""
         arguments = configs.migrated(config, cls.__name__)
         for name in ("encoder", "dtype"):

@@ -3,7 +3,6 @@
 import numbers
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -15,6 +14,9 @@ from tensorpiece.tokenizer.options import IGNORED_LABEL
 
 # Stands for -100 among labels that have been turned into names.
 _IGNORED_NAME = "\0ignored"
+
+# The names of a model's classes, or their number.
+LabelNames = int | Iterable[str] | Iterable[int]
 
 
 def default_names(count: int) -> list[str]:
@@ -31,7 +33,7 @@ def labels_as_metadata(names: list[str]) -> dict[str, list[str]]:
     return {} if names == default_names(len(names)) else {"labels": names}
 
 
-def label_names(labels: Any) -> tuple[list[str], bool]:
+def label_names(labels: LabelNames | None) -> tuple[list[str], bool]:
     """Distinct names from a list of them or from their number, and whether they were given as integers."""
     if isinstance(labels, str | set | frozenset | dict):
         raise TypeError(f"`labels` must be a list of names in the order of their ids. Received: {labels!r:.80}")
@@ -118,7 +120,7 @@ class LabelSet:
             return tf.equal(labels, _IGNORED_NAME)
         return tf.equal(tf.cast(labels, tf.float64), IGNORED_LABEL)
 
-    def weights(self, class_weight: Mapping[Any, float]) -> list[float]:
+    def weights(self, class_weight: Mapping[int | str, float]) -> list[float]:
         """A weight for each class. One that isn't named weighs 1."""
         if not isinstance(class_weight, Mapping):
             raise TypeError(f"`class_weight` must be a dict from labels to weights. Received: {class_weight!r:.80}")

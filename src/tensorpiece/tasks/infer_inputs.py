@@ -1,7 +1,7 @@
 """Reads the arguments of `infer`."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 import tensorflow as tf
@@ -9,6 +9,7 @@ import tensorflow as tf
 from tensorpiece.common.columns import Column, without_column_axis
 from tensorpiece.common.graph import checked
 from tensorpiece.common.strings import as_strings
+from tensorpiece.common.types import Data
 from tensorpiece.model import datasets
 from tensorpiece.model.predicting import joined
 from tensorpiece.model.preprocessor import ReadOptions
@@ -21,7 +22,7 @@ class InferInputs(NamedTuple):
     is_single: bool  # The answers then have no batch axis.
 
 
-def texts_to_infer(preprocessor: TaskPreprocessor, **given: Any) -> InferInputs:
+def texts_to_infer(preprocessor: TaskPreprocessor, **given: Data) -> InferInputs:
     """If only the first is given, it may be any data that `predict` takes. Otherwise a single text goes with many."""
     first, *others = given.values()
     if any(isinstance(value, keras.KerasTensor) for value in given.values()):
@@ -56,7 +57,7 @@ def texts_to_infer(preprocessor: TaskPreprocessor, **given: Any) -> InferInputs:
     )
 
 
-def _of_table(preprocessor: TaskPreprocessor, data: Any) -> InferInputs:
+def _of_table(preprocessor: TaskPreprocessor, data: Data) -> InferInputs:
     is_single = False
     if isinstance(data, tf.data.Dataset):
         inputs = _of_dataset(preprocessor, data)
@@ -81,7 +82,7 @@ def _of_table(preprocessor: TaskPreprocessor, data: Any) -> InferInputs:
     return InferInputs(columns, is_single)
 
 
-def _is_one_text(value: Any) -> bool:
+def _is_one_text(value: object) -> bool:
     return isinstance(value, str | bytes) or (isinstance(value, tf.Tensor) and value.shape.rank == 0)
 
 

@@ -2,11 +2,13 @@
 
 import enum
 import inspect
-from typing import Any
+from collections.abc import Callable
+from typing import TypeAlias
 
 import keras
 
 from tensorpiece.model.objective import is_from_keras
+from tensorpiece.networks.tensors import Tensor
 
 _ON_LOGITS = {
     "binary_crossentropy": keras.losses.BinaryCrossentropy,
@@ -18,6 +20,8 @@ _ON_LOGITS = {
 # These take probabilities, and have no `from_logits`.
 _ON_PROBABILITIES = ("kl_divergence", "dice", "tversky", "categorical_generalized_cross_entropy")
 
+LossLike: TypeAlias = str | keras.Loss | Callable[..., Tensor] | None
+
 
 class OutputKind(enum.Enum):
     """What a model's last axis holds."""
@@ -27,7 +31,7 @@ class OutputKind(enum.Enum):
     NUMBERS = "numbers"
 
 
-def resolved(loss: Any, default: keras.Loss, outputs: OutputKind) -> Any:
+def resolved(loss: LossLike, default: keras.Loss, outputs: OutputKind) -> LossLike:
     """A loss that takes logits for probabilities would train on nonsense. A named one is mended, another refused."""
     if loss is None:
         return default
@@ -56,13 +60,13 @@ def resolved(loss: Any, default: keras.Loss, outputs: OutputKind) -> Any:
     return loss
 
 
-def _function_name(loss: Any) -> str:
+def _function_name(loss: LossLike) -> str:
     return getattr(getattr(loss, "fn", loss), "__name__", "")
 
 
-def is_sparse(loss: Any) -> bool:
+def is_sparse(loss: LossLike) -> bool:
     return isinstance(loss, keras.losses.SparseCategoricalCrossentropy)
 
 
-def smoothing_of(loss: Any) -> float:
+def smoothing_of(loss: LossLike) -> float:
     return loss.get_config().get("label_smoothing", 0) if isinstance(loss, keras.Loss) else 0

@@ -1,8 +1,8 @@
 """Fits the metrics that a user names to a model that gives logits, and whose labels may be -100."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
 
 import keras
 from keras import ops
@@ -16,6 +16,7 @@ from tensorpiece.tokenizer.options import IGNORED_LABEL
 
 # A name that a task knows -> what makes that metric under the name as the user spelled it.
 Named = Mapping[str, Callable[[str], keras.Metric]]
+MetricLike: TypeAlias = str | keras.Metric | Callable[..., Tensor]
 
 SCORES = ("f1", "precision", "recall")
 _ACCURACIES = ("accuracy", "acc", "sparse_categorical_accuracy", "categorical_accuracy", "binary_accuracy")
@@ -35,13 +36,15 @@ class BatchMetric(keras.Metric):
         raise NotImplementedError
 
 
-def resolved(metrics: Any, named: Named, outputs: OutputKind, model_name: str) -> list[Any]:
+def resolved(
+    metrics: MetricLike | Iterable[MetricLike], named: Named, outputs: OutputKind, model_name: str
+) -> list[MetricLike]:
     if not isinstance(metrics, list | tuple | dict):
         metrics = [metrics]
     return [_resolved(metric, named, outputs, model_name) for metric in keras.tree.flatten(metrics)]
 
 
-def _resolved(metric: Any, named: Named, outputs: OutputKind, model_name: str) -> Any:
+def _resolved(metric: MetricLike, named: Named, outputs: OutputKind, model_name: str) -> MetricLike:
     name = metric.__name__ if inspect.isfunction(metric) and is_from_keras(metric) else metric
     if isinstance(name, str):
         known = {"f1_score": "f1"}.get(name.lower(), name.lower())

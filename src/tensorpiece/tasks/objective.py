@@ -1,17 +1,18 @@
 """What a task is trained toward, and how it is measured."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 import keras
 
 from tensorpiece.batching.token_accuracy import TokenAccuracy
 from tensorpiece.common.internals import set_keras_mask
+from tensorpiece.common.types import Nest
 from tensorpiece.model.objective import is_from_keras
-from tensorpiece.model.preprocessor import Nest
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.tasks import losses, metrics
-from tensorpiece.tasks.losses import OutputKind
+from tensorpiece.tasks.losses import LossLike, OutputKind
+from tensorpiece.tasks.metrics import MetricLike
 from tensorpiece.tokenizer.options import IGNORED_LABEL
 
 # The targets, the logits and the weights, as a loss or a metric gets them.
@@ -39,13 +40,13 @@ class Objective:
         set_keras_mask(one_hot, keras.ops.not_equal(targets, IGNORED_LABEL))
         return one_hot, logits, weights
 
-    def resolved_loss(self, loss: Any, model_name: str) -> Any:
+    def resolved_loss(self, loss: LossLike, model_name: str) -> LossLike:
         loss = losses.resolved(loss, self._default_loss(), self.output_kind)
         if losses.smoothing_of(loss) and not self.takes_label_smoothing:
             raise ValueError(f"A {model_name} takes no `label_smoothing`, which would move probability onto padding.")
         return loss
 
-    def resolved_metrics(self, given: Any, model_name: str) -> list[Any]:
+    def resolved_metrics(self, given: MetricLike | Iterable[MetricLike] | None, model_name: str) -> list[MetricLike]:
         if given is None:
             given = self._default_metric()
         return metrics.resolved(given, self.named_metrics, self.output_kind, model_name)

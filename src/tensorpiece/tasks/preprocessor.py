@@ -4,7 +4,7 @@ import copy
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import keras
 import tensorflow as tf
@@ -14,6 +14,7 @@ from tensorpiece.common.columns import Column, assert_none, flat_values, without
 from tensorpiece.common.graph import no_autograph
 from tensorpiece.common.rows import flatten, lengths_of
 from tensorpiece.common.strings import as_strings
+from tensorpiece.common.types import Nest
 from tensorpiece.encoder.inputs import NETWORK_INPUTS, dense_tokens, refuse_unread_inputs
 from tensorpiece.encoder.layer import Encoder
 from tensorpiece.model.datasets import row_picker
@@ -23,7 +24,6 @@ from tensorpiece.model.preprocessor import (
     Batches,
     ClassWeight,
     Examples,
-    Nest,
     Preprocessor,
     ReadOptions,
     checked_weights,
@@ -46,7 +46,7 @@ _OTHER_NETWORK_INPUTS = r"position_ids|inputs_embeds|head_mask|decoder_\w+|docum
 _EXAMPLES_AT_ONCE = 512
 
 # A table -> the labels among its columns.
-LabelsIn = Callable[[Mapping[str, Any]], dict[str, Column]]
+LabelsIn = Callable[[Mapping[str, Nest]], dict[str, Column]]
 
 
 class ElementParts(NamedTuple):
@@ -58,7 +58,7 @@ class ElementParts(NamedTuple):
 class Batch(NamedTuple):
     """What one step of training takes."""
 
-    tokens: Any  # What the model is called on.
+    tokens: Nest  # What the model is called on.
     targets: tf.Tensor
     # If the rows are windows of long examples, the place of each row's example in its batch.
     owners: tf.Tensor | None = None
@@ -114,7 +114,7 @@ class TaskPreprocessor(Preprocessor):
             raise self.wrong_form(f"Received examples of {len(parts)} parts.")
         return ElementParts(*(None if isinstance(part, tuple) and not part else part for part in parts))
 
-    def inputs(self, given: Any) -> dict[str, Any]:
+    def inputs(self, given: Nest) -> dict[str, Nest]:
         """Texts by their names, or a tokenizer's output."""
         names = self.all_text_keys
         if isinstance(given, Mapping) and "input_ids" in given:
@@ -129,7 +129,7 @@ class TaskPreprocessor(Preprocessor):
             raise ValueError(f"A {self.model_name} takes {list(names)}. Received {len(parts)} inputs for each example.")
         return {name: self.texts(part, name) for name, part in zip(names, parts, strict=False)}
 
-    def labels_in(self, table: Mapping[str, Any]) -> dict[str, Column]:
+    def labels_in(self, table: Mapping[str, Nest]) -> dict[str, Column]:
         # Beside ids, the words' tags or the targets' texts may still be there.
         is_tokenized = "input_ids" in table and "labels" in table and "label" not in table
         key = "labels" if is_tokenized else self.pick(table, self.label_keys)
@@ -138,7 +138,7 @@ class TaskPreprocessor(Preprocessor):
     def examples(
         self,
         parts: ElementParts,
-        inputs: dict[str, Any],
+        inputs: dict[str, Nest],
         options: ReadOptions,
         labels_in: LabelsIn | None = None,
         needs_labels: bool = True,
@@ -160,7 +160,7 @@ class TaskPreprocessor(Preprocessor):
         repeated = (table_labels if labels else {}) | (table_weights if weights else {})
         return Examples(inputs, labels or table_labels, weights or table_weights, repeated)
 
-    def _labels_apart(self, labels: Any, labels_in: LabelsIn) -> dict[str, Column]:
+    def _labels_apart(self, labels: Nest, labels_in: LabelsIn) -> dict[str, Column]:
         if not isinstance(labels, Mapping):
             return {"label": self.column(labels, "label")}
         self.refuse_unread(labels, [], LIKE_WEIGHTS)
@@ -185,19 +185,19 @@ class TaskPreprocessor(Preprocessor):
             )
         return texts
 
-    def column(self, value: Any, name: str) -> Column:
+    def column(self, value: Nest, name: str) -> Column:
         if not tf.is_tensor(value) and not isinstance(value, keras.KerasTensor):
             kind = f"the keys {list(value)}" if isinstance(value, Mapping) else f"{len(value)} columns"
             raise self.wrong_form(f"`{name}` must be one column, and has {kind}.")
         return value
 
-    def texts(self, value: Any, name: str) -> Column:
+    def texts(self, value: Nest, name: str) -> Column:
         column = self.column(value, name)
         if column.dtype != tf.string and tuple(column.shape)[:1] == (0,):  # An empty list has no type of its own.
             return tf.zeros(column.shape, tf.string)
         return as_strings(name, column, as_words=True)
 
-    def pick(self, table: Mapping[str, Any], keys: Iterable[str]) -> str | None:
+    def pick(self, table: Mapping[str, Nest], keys: Iterable[str]) -> str | None:
         """The one of `keys` that the table has."""
         found = [key for key in keys if key in table]
         if len(found) > 1:
@@ -207,12 +207,12 @@ class TaskPreprocessor(Preprocessor):
     def wrong_form(self, problem: str) -> ValueError:
         return ValueError(f"A {self.model_name} trains on {self.description}. {problem}")
 
-    def wrong_keys(self, table: Mapping[str, Any], wanted: Iterable[str]) -> ValueError:
+    def wrong_keys(self, table: Mapping[str, Nest], wanted: Iterable[str]) -> ValueError:
         return ValueError(
             f"A {self.model_name} wants the keys {list(wanted)}, and received {list(table)}. Rename them."
         )
 
-    def refuse_unread(self, table: Mapping[str, Any], read: Iterable[str], suspicious: str) -> None:
+    def refuse_unread(self, table: Mapping[str, Nest], read: Iterable[str], suspicious: str) -> None:
         """Raises for a key that matches the regex, in any case and spacing, and isn't among those that are read."""
         if "input_ids" in table:  # The texts that the ids were made from may still stand beside them.
             read = [*read, *self.all_text_keys]
@@ -232,7 +232,7 @@ class TaskPreprocessor(Preprocessor):
         """Tokenizes checked examples, and lays out their targets."""
         raise NotImplementedError
 
-    def tokens(self, inputs: Mapping[str, Any], ragged: bool = False) -> Tokens:
+    def tokens(self, inputs: Mapping[str, Nest], ragged: bool = False) -> Tokens:
         """Ids with their mask, from texts or from a tokenizer's output. They are dense, unless `ragged` allows it."""
         if "input_ids" not in inputs:
             texts = [inputs[name] for name in self.all_text_keys if name in inputs]

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -24,16 +24,16 @@ _MOST_TRACES = 8
 NAN_PROBLEM = "The model's outputs are NaN. Its weights are broken, or they overflow float16. Load it again in float32."
 
 # Scalars hold for all rows. A vector has one entry for all rows, or one for each.
-Settings = Mapping[str, Any]
+Settings = Mapping[str, tf.Tensor | np.ndarray | np.generic | str]
+Static = TypeVar("Static", bound=Hashable)
 
 
-class Request(NamedTuple):
+class Request(NamedTuple, Generic[Static]):
     """What a serving graph is asked for."""
 
     inputs: tuple[str, ...]  # Their names in the signature.
     jit_compile: bool
-    # Settings that shape the graph. Each new value is traced.
-    static: tuple[tuple[str, Hashable], ...] = ()
+    static: Static  # The task's setting that shapes the graph, such as `top_k`. Each new value is traced.
     takes_words: bool = False
     fills: tuple[tuple[str, int], ...] = ()  # What pads the outputs that aren't padded with 0 or "".
     is_portable: bool = False  # `serve` then gets `TextBytes` in place of strings.

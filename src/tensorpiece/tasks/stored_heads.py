@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from tensorpiece.checkpoints.pretrained import Pretrained
 from tensorpiece.checkpoints.reader import reader_for
+from tensorpiece.common.types import Json
 from tensorpiece.encoder.layer import Encoder, load_encoder
-from tensorpiece.networks.config import Json
 from tensorpiece.networks.heads import ANSWER, GENERATION, MASKED, SEQUENCE, TOKEN, HeadSettings
 from tensorpiece.tasks.base import TaskModel
-from tensorpiece.tasks.classes import default_names, label_names
+from tensorpiece.tasks.classes import LabelNames, default_names, label_names
 from tensorpiece.tokenizer.loading.reference import OUR_SETTINGS
 
 Task = TypeVar("Task", bound=TaskModel)
@@ -108,7 +108,9 @@ def settings_config(kind: type[TaskModel], settings: Json) -> Json:
     return {OUR_SETTINGS: {kind.task: settings}}
 
 
-def chosen_labels(pretrained: Pretrained, kind: type[TaskModel], labels: Any, options: dict[str, Any]) -> Labels:
+def chosen_labels(
+    pretrained: Pretrained, kind: type[TaskModel], labels: LabelNames | None, options: dict[str, Any]
+) -> Labels:
     """From `labels`, or from transformers' `num_labels`, `id2label` and `label2id`, which it pops from `options`."""
     count, named = _requested_labels(labels, options)
     stored = _stored_labels(pretrained.config) if has_head(pretrained, kind) else None
@@ -129,7 +131,9 @@ def chosen_labels(pretrained: Pretrained, kind: type[TaskModel], labels: Any, op
     return Labels(names, are_integers, names != stored and (not renames or moves_a_name))
 
 
-def _requested_labels(labels: Any, options: dict[str, Any]) -> tuple[int | None, tuple[list[str], bool] | None]:
+def _requested_labels(
+    labels: LabelNames | None, options: dict[str, Any]
+) -> tuple[int | None, tuple[list[str], bool] | None]:
     """The number of labels that the user asks for, and their names with whether those were integers."""
     counts = [options.pop("num_labels", None)]
     lists = []

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import json
 import os
+from collections.abc import Iterable
 from typing import Any, Self, Unpack, cast
 
 import keras
@@ -18,10 +19,11 @@ from tensorpiece.common.graph import no_autograph
 from tensorpiece.common.layer import KERAS_CALL_ARGUMENTS, LAYER_ARGUMENTS, chosen_output
 from tensorpiece.common.staging import staged
 from tensorpiece.common.strings import as_strings, declares_texts_per_row
-from tensorpiece.common.types import AnyTensor, NumberLike, TextLike
+from tensorpiece.common.types import AnyTensor, Nest, NumberLike, TextLike
 from tensorpiece.tokenizer.encoding import SAMPLE_MAPPING, Outputs
 from tensorpiece.tokenizer.keywords import CallKeywords, CopyKeywords, PretrainedKeywords, VocabularyKeywords
 from tensorpiece.tokenizer.loading.loaded import Loaded
+from tensorpiece.tokenizer.loading.transformers_library import Reference
 from tensorpiece.tokenizer.options import OPTION_NAMES, Options, require_pad_token
 from tensorpiece.tokenizer.portable.text_bytes import TextBytes
 from tensorpiece.tokenizer.spec import not_portable
@@ -85,7 +87,7 @@ class Tokenizer(SpecLayer):
         return cls._from_loaded(sources.read_pretrained(name_or_folder, arguments), keywords)
 
     @classmethod
-    def from_tokenizer(cls, transformers_tokenizer: Any, **options: Unpack[CopyKeywords]) -> Self:
+    def from_tokenizer(cls, transformers_tokenizer: Reference, **options: Unpack[CopyKeywords]) -> Self:
         """Copies another library's tokenizer as it is now, with its added tokens.
 
         Args:
@@ -107,7 +109,9 @@ class Tokenizer(SpecLayer):
         )
 
     @classmethod
-    def from_vocab(cls, path_or_tokens: Any, lowercase: bool = True, **options: Unpack[VocabularyKeywords]) -> Self:
+    def from_vocab(
+        cls, path_or_tokens: Location | Iterable[str], lowercase: bool = True, **options: Unpack[VocabularyKeywords]
+    ) -> Self:
         """Makes a BERT tokenizer from a vocabulary.
 
         In a `vocab.txt`, an id is a line number. Blank lines count, and of two equal lines the later one is used.
@@ -144,7 +148,7 @@ class Tokenizer(SpecLayer):
     @classmethod
     def from_corpus(
         cls,
-        texts_or_dataset: Any,
+        texts_or_dataset: Iterable[str] | tf.data.Dataset,
         vocab_size: int = 30522,
         lowercase: bool = True,
         **options: Unpack[VocabularyKeywords],
@@ -193,7 +197,7 @@ class Tokenizer(SpecLayer):
         *,
         text_target: TextLike | None = None,
         **options: Unpack[CallKeywords],
-    ) -> Any:
+    ) -> dict[str, AnyTensor] | AnyTensor:
         """Tokenizes texts, or pairs of texts.
 
         | Input shape | Output shape |
@@ -273,7 +277,7 @@ class Tokenizer(SpecLayer):
         output: str | None = None,
         keeps_row_axis: bool = False,
         **options: Any,
-    ) -> Any:
+    ) -> dict[str, AnyTensor] | AnyTensor:
         """Keras runs this in a call, once the arguments are tensors."""
         outputs = self._encode(*self._resolve(text, text_pair, text_target, options))
         if keeps_row_axis and text.shape[1:] == [1]:
@@ -288,7 +292,7 @@ class Tokenizer(SpecLayer):
         output: str | None = None,
         keeps_row_axis: bool = False,
         **options: Any,
-    ) -> Any:
+    ) -> dict[str, AnyTensor] | AnyTensor:
         """Gives the outputs' shapes and types, for a Functional model."""
         resolved, inputs = self._resolve(text, text_pair, text_target, options)
         outputs = {
@@ -329,7 +333,7 @@ class Tokenizer(SpecLayer):
         return dict(self._runner.token_table.ids)
 
     @no_autograph
-    def convert_ids_to_tokens(self, ids: NumberLike) -> Any:
+    def convert_ids_to_tokens(self, ids: NumberLike) -> Nest:
         """Looks up each id's token.
 
         Args:
@@ -342,7 +346,7 @@ class Tokenizer(SpecLayer):
         return self._runner.token_table.to_tokens(ids)
 
     @no_autograph
-    def convert_tokens_to_ids(self, tokens: Any) -> Any:
+    def convert_tokens_to_ids(self, tokens: TextLike) -> Nest:
         """Looks up each token's id.
 
         Args:
@@ -426,7 +430,7 @@ def text_names(pairs: bool) -> tuple[str, ...]:
     return ("text", "text_pair") if one_of("pairs", pairs, (True, False)) else ("text",)
 
 
-def require_tokenizer(tokenizer: Any) -> Tokenizer:
+def require_tokenizer(tokenizer: object) -> Tokenizer:
     if not isinstance(tokenizer, Tokenizer):
         raise TypeError(
             f"`tokenizer` must be a tensorpiece Tokenizer. Received {type(tokenizer).__name__}. "

@@ -24,7 +24,7 @@ _TRUNCATIONS |= {name: name for name in ("longest_first", "only_first", "only_se
 _SETTINGS_OF_SWITCHES = (("padding", "pad_to_multiple_of", None), ("return_overflowing_tokens", "stride", 0))
 
 
-def padding_strategy(value: Any) -> str | bool:
+def padding_strategy(value: str | bool) -> str | bool:
     return _PADDINGS[one_of("padding", value, _PADDINGS)]
 
 

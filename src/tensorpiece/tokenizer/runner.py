@@ -9,7 +9,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from tensorpiece.common.columns import Column
 from tensorpiece.common.graph import checked, traced, without_rare_branches
+from tensorpiece.common.types import Nest
 from tensorpiece.tokenizer import shapes
 from tensorpiece.tokenizer.encoding import Outputs, encode
 from tensorpiece.tokenizer.options import IGNORED_LABEL, NO_PAD_TOKEN, Options, require_pad_token
@@ -25,11 +27,11 @@ class Runner:
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
         self.text = RoutingTokenizer(spec)
-        self._traces: dict[object, Callable[..., Any]] = {}
-        self._plain_traces: dict[object, Callable[..., Any]] = {}
+        self._traces: dict[object, Callable[..., Nest]] = {}
+        self._plain_traces: dict[object, Callable[..., Nest]] = {}
         self._tracing = threading.RLock()
 
-    def encode(self, options: Options, inputs: dict[str, Any]) -> Outputs:
+    def encode(self, options: Options, inputs: dict[str, Column]) -> Outputs:
         """The outputs for `text`, and for `text_pair` and `text_target` if `inputs` has them."""
         static_shapes = self.output_shapes(options, inputs)
         lengths = [options.max_length or 0, options.max_target_length or options.max_length or 0]
@@ -41,7 +43,7 @@ class Runner:
                     output.set_shape(static_shapes[name])
         return {name: outputs[name] for name in static_shapes}
 
-    def output_shapes(self, options: Options, inputs: dict[str, Any]) -> dict[str, tf.TensorShape]:
+    def output_shapes(self, options: Options, inputs: dict[str, Column]) -> dict[str, tf.TensorShape]:
         """Raises if the options, the tokenizer and the inputs don't go together."""
         options.check(self.spec, pair="text_pair" in inputs, target="text_target" in inputs)
         static_shapes = shapes.output_shapes(options, inputs)
@@ -67,7 +69,7 @@ class Runner:
     def _decoder(self) -> Decoding:
         return Decoding(self.spec)
 
-    def _run(self, method: Callable[..., Any], settings: tuple[Any, ...], *tensors: Any) -> Any:
+    def _run(self, method: Callable[..., Nest], settings: tuple[Any, ...], *tensors: Column) -> Nest:
         if not tf.executing_eagerly():
             # In the caller's own graph, to save a level of nesting: see `graph.branch`.
             with self._tracing, tf.device("CPU"):
@@ -81,7 +83,7 @@ class Runner:
         return self._trace(self._traces, key, functools.partial(method, *settings), types)(*tensors)
 
     def _try_plainly(
-        self, settings: tuple[Any, ...], types: tuple[Any, ...], tensors: tuple[Any, ...]
+        self, settings: tuple[Any, ...], types: tuple[tf.TypeSpec, ...], tensors: tuple[Column, ...]
     ) -> Outputs | None:
         """Traces the fast path first, and the code for large batches and rare texts when a batch needs it."""
         options = settings[0]
@@ -92,7 +94,7 @@ class Runner:
         if size > min(SMALL_BATCH_BYTES, options.max_text_bytes, options.max_batch_bytes):
             return None
 
-        def encode(*tensors: Any) -> tuple[Outputs, tf.Tensor]:
+        def encode(*tensors: Column) -> tuple[Outputs, tf.Tensor]:
             return without_rare_branches(
                 lambda: self._encode(*settings, *tensors, text=BatchTokenizer(self.text.pipeline))
             )
@@ -104,8 +106,12 @@ class Runner:
         return None if is_rare.numpy() else outputs
 
     def _trace(
-        self, traces: dict[object, Any], key: object, function: Callable[..., Any], types: tuple[Any, ...]
-    ) -> Any:
+        self,
+        traces: dict[object, Callable[..., Nest]],
+        key: object,
+        function: Callable[..., Nest],
+        types: tuple[tf.TypeSpec, ...],
+    ) -> Callable[..., Nest]:
         if key not in traces:
             with self._tracing:
                 if key not in traces:
@@ -113,7 +119,7 @@ class Runner:
         return traces[key]
 
     def _encode(
-        self, options: Options, names: tuple[str, ...], *tensors: Any, text: BatchTokenizer | None = None
+        self, options: Options, names: tuple[str, ...], *tensors: Column, text: BatchTokenizer | None = None
     ) -> Outputs:
         text = text or self.text
         *values, lengths = tensors
@@ -134,7 +140,7 @@ class Runner:
         rank = shapes.output_shapes(options, dict(zip(names, values, strict=True)))["input_ids"].rank
         return {name: shapes.unflatten(rows, batch_shape, rank and rank - 1) for name, rows in outputs.items()}
 
-    def _decode(self, skip_special_tokens: bool, ids: Any) -> tf.Tensor:
+    def _decode(self, skip_special_tokens: bool, ids: Column) -> tf.Tensor:
         if not isinstance(ids, tf.RaggedTensor):
             # A lone id is a row of one.
             ids = tf.reshape(ids, tf.concat([[1], tf.shape(ids)], 0)[tf.minimum(tf.rank(ids), 1) :])

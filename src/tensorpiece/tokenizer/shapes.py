@@ -5,12 +5,13 @@ from typing import Any
 import tensorflow as tf
 
 from tensorpiece.common.graph import checked
+from tensorpiece.common.types import AnyTensor
 from tensorpiece.tokenizer.encoding import SAMPLE_MAPPING, FlatTexts
 from tensorpiece.tokenizer.options import Options
 from tensorpiece.tokenizer.sequence.padding import rounded_up
 
 
-def static_batch_shape(text: Any, as_words: bool) -> tf.TensorShape:
+def static_batch_shape(text: AnyTensor, as_words: bool) -> tf.TensorShape:
     """The dimensions that count texts, as far as they are known before running."""
     shape = tf.TensorShape(text.shape)
     if not as_words:
@@ -91,7 +92,9 @@ def matching(name: str, texts: FlatTexts, shape: tf.Tensor, text_shape: tf.Tenso
     return texts._replace(strings=checked(texts.strings, tf.equal(*described), message, *described))
 
 
-def unflatten(rows: tf.Tensor | tf.RaggedTensor, batch_shape: tf.Tensor, rank: int | None) -> Any:
+def unflatten(
+    rows: tf.Tensor | tf.RaggedTensor, batch_shape: tf.Tensor, rank: int | None
+) -> tf.Tensor | tf.RaggedTensor:
     """`[texts, length, ...]` as `[*batch_shape, length, ...]`. `rank` is the size of `batch_shape`."""
     if rank == 1:
         return rows

@@ -1,12 +1,11 @@
 """Single tokens to ids and back. It holds no TensorFlow resource, which a reload or a remote worker could lose."""
 
-from typing import Any
-
 import numpy as np
 import tensorflow as tf
 
 from tensorpiece.common.graph import constant
 from tensorpiece.common.rows import gather
+from tensorpiece.common.types import Data, Nest, TextLike
 from tensorpiece.tokenizer.spec import Spec
 
 _NO_ID = -1
@@ -26,7 +25,7 @@ class TokenTable:
         # The last entry stands for every id that has no token.
         self._strings = constant(np.array([(token or "").encode() for token in [*self._tokens, None]], object))
 
-    def to_tokens(self, ids: Any) -> Any:
+    def to_tokens(self, ids: Data) -> Nest:
         if isinstance(ids, tf.RaggedTensor):
             return ids.with_flat_values(self.to_tokens(ids.flat_values))
         if tf.is_tensor(ids):
@@ -40,7 +39,7 @@ class TokenTable:
             raise TypeError(f"Ids must be integers. Received: {ids!r:.60}")
         return self._tokens[ids] if 0 <= ids < len(self._tokens) else None
 
-    def to_ids(self, tokens: Any) -> Any:
+    def to_ids(self, tokens: TextLike) -> Nest:
         if isinstance(tokens, tf.RaggedTensor):
             return tokens.with_flat_values(self.to_ids(tokens.flat_values))
         if tf.is_tensor(tokens):

@@ -1,18 +1,20 @@
 """What an export can be asked: a function with named inputs, and the same on serialized `tf.Example`s."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
+
+from tensorpiece.common.types import Nest
 
 # A value for each input, by name.
 Request = dict[str, np.ndarray]
 
 
 class Signature(NamedTuple):
-    function: Callable[..., Any]
-    specs: Sequence[Any]  # For each argument a named `TensorSpec`, or a nest of them.
+    function: Callable[..., Nest]
+    specs: Sequence[Nest]  # For each argument a named `TensorSpec`, or a nest of them.
     warmup: Sequence[Request]
     # A user's model may refuse made-up inputs, and Serving doesn't load an export whose warm-up fails.
     tries_warmup: bool = False
@@ -51,7 +53,7 @@ def on_examples(signature: Signature) -> Signature | None:
     if not all(spec.shape.rank and spec.shape[0] is None and spec.shape[2:].is_fully_defined() for spec in inputs):
         return None
 
-    def parse_and_call(examples: tf.Tensor) -> Any:
+    def parse_and_call(examples: tf.Tensor) -> Nest:
         features = tf.io.parse_example(examples, {spec.name: _feature(spec) for spec in inputs})
         values = [tf.cast(features[spec.name], spec.dtype) for spec in inputs]
         return signature.function(*tf.nest.pack_sequence_as(signature.specs, values))
@@ -60,7 +62,7 @@ def on_examples(signature: Signature) -> Signature | None:
     return Signature(parse_and_call, [tf.TensorSpec([None], tf.string, "examples")], warmup)
 
 
-def _feature(spec: tf.TensorSpec) -> Any:
+def _feature(spec: tf.TensorSpec) -> tf.io.FixedLenFeature | tf.io.FixedLenSequenceFeature:
     if spec.dtype == tf.string:
         dtype = tf.string
     elif spec.dtype.is_floating:

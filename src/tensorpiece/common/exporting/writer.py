@@ -91,7 +91,7 @@ def write(
     default: Signature,
     others: Mapping[str, Signature] | None = None,
     metadata: Mapping[str, str] | None = None,
-    resources: Iterable[Any] = (),
+    resources: Iterable[tf.saved_model.experimental.TrackableResource] = (),
 ) -> None:
     """`metadata` has small texts by name. `resources` are the lookup tables that the graphs use."""
     if where.is_converted:
@@ -111,7 +111,7 @@ def _write_saved_model(
     default: Signature,
     others: Mapping[str, Signature] | None,
     metadata: Mapping[str, str] | None,
-    resources: Iterable[Any],
+    resources: Iterable[tf.saved_model.experimental.TrackableResource],
 ) -> None:
     signatures = {"serving_default": default} | {name: _traced(each) for name, each in (others or {}).items()}
     if (examples := on_examples(default)) is not None:

@@ -1,7 +1,8 @@
 """Each family of networks, by the `model_type` in its config.json."""
 
+from tensorpiece.common.types import Json
 from tensorpiece.networks.blocks.base import Scope
-from tensorpiece.networks.config import ConfigError, Json
+from tensorpiece.networks.config import ConfigError
 from tensorpiece.networks.families.albert import Albert
 from tensorpiece.networks.families.bart import Bart
 from tensorpiece.networks.families.bert import Bert

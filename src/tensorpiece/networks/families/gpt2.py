@@ -5,13 +5,14 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from tensorpiece.common.types import Json
 from tensorpiece.networks.blocks.attention import Attention, Heads
 from tensorpiece.networks.blocks.base import Scope
 from tensorpiece.networks.blocks.embedding import Embedding, InputEmbeddings
 from tensorpiece.networks.blocks.layers import Layer, Residual, Stack
 from tensorpiece.networks.blocks.mlp import MLP
 from tensorpiece.networks.blocks.norms import LayerNorm
-from tensorpiece.networks.config import Activation, Config, DropoutRate, Json, Size, require_whole_heads
+from tensorpiece.networks.config import Activation, Config, DropoutRate, Size, require_whole_heads
 from tensorpiece.networks.heads import GENERATION, HeadSettings
 from tensorpiece.networks.network import Network, Parts
 from tensorpiece.networks.weight_map import WeightMap

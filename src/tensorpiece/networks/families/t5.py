@@ -5,6 +5,7 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
+from tensorpiece.common.types import Json
 from tensorpiece.networks.blocks.activations import ACTIVATIONS
 from tensorpiece.networks.blocks.attention import Attention, CrossAttention, Heads
 from tensorpiece.networks.blocks.base import Scope
@@ -13,7 +14,7 @@ from tensorpiece.networks.blocks.layers import Layer, Residual, Stack
 from tensorpiece.networks.blocks.mlp import MLP
 from tensorpiece.networks.blocks.norms import RMSNorm
 from tensorpiece.networks.blocks.positions import RelativeBias
-from tensorpiece.networks.config import Activation, Config, DropoutRate, Json, Size, unimplemented
+from tensorpiece.networks.config import Activation, Config, DropoutRate, Size, unimplemented
 from tensorpiece.networks.heads import GENERATION, HeadSettings
 from tensorpiece.networks.network import NO_LIMIT, Network, Parts
 from tensorpiece.networks.weight_map import WeightMap

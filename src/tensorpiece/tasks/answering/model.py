@@ -128,11 +128,11 @@ class QuestionAnswerer(TaskModel):
         )
         self._server.export(destination, request, metadata=metadata)
 
-    def _asking(self, handle_impossible_answer: bool, jit_compile: bool | None) -> Request:
+    def _asking(self, handle_impossible_answer: bool, jit_compile: bool | None) -> Request[bool]:
         may_decline = one_of("handle_impossible_answer", handle_impossible_answer, (True, False))
-        return self._request(self.input_names, jit_compile, may_decline=may_decline)
+        return self._request(self.input_names, jit_compile, may_decline)
 
-    def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
+    def _serve(self, request: Request[bool], inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
         tokenized = TokenizedTexts(self.tokenizer, inputs["context"])
         windows = question_windows(self.tokenizer, inputs["question"], tokenized)
         bounds = word_bounds(tokenized, windows)
@@ -142,7 +142,8 @@ class QuestionAnswerer(TaskModel):
 
         chosen = best_windows(of_windows["sum"], windows.texts)
         starts, ends, scores = (gather(of_windows[name], chosen) for name in ("start", "end", "score"))
-        if dict(request.static)["may_decline"]:
+        may_decline = request.static
+        if may_decline:
             # As in the pipeline of transformers 4, "no answer" has its score from the window that doubts it most.
             no_answer = tf.math.unsorted_segment_min(of_windows["no_answer"], windows.texts, tf.size(chosen))
             starts = tf.where(scores >= no_answer, starts, 0)

@@ -2,13 +2,13 @@
 
 import numbers
 from collections.abc import Mapping
-from typing import Any
 
 import tensorflow as tf
 
 from tensorpiece.common.columns import Column, assert_none, flat_values
 from tensorpiece.common.rows import gather, shaped_like
-from tensorpiece.model.preprocessor import Examples, Nest, ReadOptions
+from tensorpiece.common.types import Data, Nest
+from tensorpiece.model.preprocessor import Examples, ReadOptions
 from tensorpiece.tasks.answering.spans import for_answer_metrics
 from tensorpiece.tasks.preprocessor import Batch, ElementParts, TaskPreprocessor
 from tensorpiece.tasks.tokenized_texts import TokenizedTexts
@@ -31,7 +31,7 @@ class AnsweringPreprocessor(TaskPreprocessor):
     label_keys = ("answers",)
     list_advice = "Pass pairs as a tuple of two columns, or as a list of tuples: `[(question, context), ...]`."
 
-    def convert(self, name: str, values: Any, class_names: list[str] | None) -> Column:
+    def convert(self, name: str, values: Data, class_names: list[str] | None) -> Column:
         if isinstance(values, list) and any(isinstance(value, str) for value in values):
             # A spreadsheet gives a number for an answer such as 1843.
             values = [_spelled(value) if _is_number(value) else value for value in values]
@@ -53,7 +53,7 @@ class AnsweringPreprocessor(TaskPreprocessor):
             raise self.wrong_form(f"Received examples of {len(element)} parts.")
         return ElementParts(element[:2], element[2:4] or None, *element[4:])
 
-    def _as_table(self, labels: Any) -> Mapping[str, Any]:
+    def _as_table(self, labels: Nest) -> Mapping[str, Nest]:
         if isinstance(labels, Mapping):
             return labels
         if tf.is_tensor(labels) and labels.dtype.is_integer and labels.shape[-1:] == [2]:
@@ -62,7 +62,7 @@ class AnsweringPreprocessor(TaskPreprocessor):
             raise self.wrong_form("An answer needs its text and its start.")
         return {"answer": labels[0], "answer_start": labels[1]}
 
-    def _labels_in(self, table: Mapping[str, Any]) -> dict[str, Column]:
+    def _labels_in(self, table: Mapping[str, Nest]) -> dict[str, Column]:
         if any(name in table for name in _POSITIONS) and ("input_ids" in table or "context" not in table):
             if not all(name in table for name in _POSITIONS):
                 raise self.wrong_keys(table, _POSITIONS)
@@ -94,7 +94,7 @@ class AnsweringPreprocessor(TaskPreprocessor):
         labels = self._answers(inputs, examples.labels) if options.with_labels else {}
         return examples._replace(inputs=inputs, labels=labels)
 
-    def _answers(self, inputs: dict[str, Any], labels: dict[str, Column]) -> dict[str, Column]:
+    def _answers(self, inputs: dict[str, Nest], labels: dict[str, Column]) -> dict[str, Column]:
         """`first` and `second` are an answer's text and start. With ids, they are its first and last token."""
         if "input_ids" in inputs:
             if tf.string in (labels["first"].dtype, labels["second"].dtype):
@@ -201,9 +201,9 @@ def _as_text(answers: Column) -> Column:
     return shaped_like(answers, texts)
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and value == value  # NaN is a gap.
 
 
-def _spelled(number: Any) -> str:
+def _spelled(number: float) -> str:
     return str(int(number)) if float(number).is_integer() else str(number)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -15,19 +15,18 @@ from tensorpiece.checkpoints.pretrained import Pretrained
 from tensorpiece.checkpoints.sentence_modules import CrossEncoder
 from tensorpiece.common.arguments import one_of, optional_integer
 from tensorpiece.common.files import Location
-from tensorpiece.common.types import TextLike
+from tensorpiece.common.types import Json, TextLike
 from tensorpiece.encoder.keywords import ClassifierKeywords
 from tensorpiece.encoder.layer import Encoder
 from tensorpiece.model.datasets import BATCH_SIZE
 from tensorpiece.networks.backbone import Mode, Tokens
 from tensorpiece.networks.blocks.activations import ACTIVATIONS
-from tensorpiece.networks.config import Json
 from tensorpiece.networks.heads import SEQUENCE
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.networks.weight_store import Reader
 from tensorpiece.tasks import stored_heads
 from tensorpiece.tasks.base import TaskModel
-from tensorpiece.tasks.classes import LabelSet, labels_as_metadata
+from tensorpiece.tasks.classes import LabelNames, LabelSet, labels_as_metadata
 from tensorpiece.tasks.classification.objective import classification_objective
 from tensorpiece.tasks.classification.preprocessor import MULTI, REGRESSION, SINGLE, ClassificationPreprocessor
 from tensorpiece.tasks.infer_inputs import texts_to_infer
@@ -57,7 +56,7 @@ class TextClassifier(TaskModel):
     def __init__(
         self,
         encoder: Encoder,
-        labels: Any = (),
+        labels: Sequence[str] = (),
         problem_type: str | None = None,
         integer_labels: bool = False,
         cross_encoder: Mapping[str, Any] | None = None,
@@ -81,7 +80,7 @@ class TextClassifier(TaskModel):
     def from_pretrained(
         cls,
         name_or_folder: Location,
-        labels: Any = None,
+        labels: LabelNames | None = None,
         problem_type: str | None = None,
         **options: Unpack[ClassifierKeywords],
     ) -> Self:
@@ -149,7 +148,7 @@ class TextClassifier(TaskModel):
             single text there is no batch axis.
         """
         texts = texts_to_infer(self._task_preprocessor, text=text, text_pair=text_pair)
-        request = self._request(texts.columns, jit_compile, top_k=optional_integer("top_k", top_k))
+        request = self._request(texts.columns, jit_compile, optional_integer("top_k", top_k))
         return self._server.infer(request, texts, batch_size)
 
     def export(  # type: ignore[override]
@@ -194,7 +193,7 @@ class TextClassifier(TaskModel):
                 "`pairs=True`. If it is for single texts, say `pairs=False`."
             )
         request = self._request(
-            text_names(pairs or False), destination.compiles(jit_compile), top_k=optional_integer("top_k", top_k)
+            text_names(pairs or False), destination.compiles(jit_compile), optional_integer("top_k", top_k)
         )
         metadata = recorded_options(self.tokenizer, int8=self._backbone.is_int8)
         if destination.is_converted:
@@ -205,7 +204,9 @@ class TextClassifier(TaskModel):
         pooled = self._backbone.pooled(tokens, mode, self._head.settings.pooling or "cls")
         return self._head(pooled, self._backbone.dropout(mode))
 
-    def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
+    def _serve(
+        self, request: Request[int | None], inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]
+    ) -> Served:
         logits = network_outputs(self._outputs, self._task_preprocessor.tokens(inputs, ragged=True), request)
         if self._cross_encoder and self._cross_encoder.activation:
             scores = ACTIVATIONS[self._cross_encoder.activation](logits)
@@ -214,8 +215,8 @@ class TextClassifier(TaskModel):
         classes = self._task_preprocessor.classes
         ids = {"label": tf.argmax(logits, 1, tf.int32)}
         answers = {"score": tf.reduce_max(scores, 1), "logits": logits}
-        if top_k := dict(request.static)["top_k"]:
-            ids["labels"] = tf.math.top_k(logits, min(top_k, len(classes))).indices  # type: ignore[call-overload]
+        if top_k := request.static:
+            ids["labels"] = tf.math.top_k(logits, min(top_k, len(classes))).indices
             answers["scores"] = tf.gather(scores, ids["labels"], batch_dims=1)
         if request.is_converted:
             return {_NAMES_OF_IDS[name]: each for name, each in ids.items()} | answers

@@ -1,14 +1,14 @@
 """The examples of `TextClassifier`."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import tensorflow as tf
 
 from tensorpiece.common.columns import Column, assert_none, finite, flat_values, without_column_axis
 from tensorpiece.common.rows import flatten, row_ids
+from tensorpiece.common.types import Data, Nest
 from tensorpiece.encoder.layer import Encoder
-from tensorpiece.model.preprocessor import ClassWeight, Examples, Nest, ReadOptions, weights_by_class
+from tensorpiece.model.preprocessor import ClassWeight, Examples, ReadOptions, weights_by_class
 from tensorpiece.networks.backbone import Tokens
 from tensorpiece.tasks.classes import LabelSet, are_placeholders
 from tensorpiece.tasks.preprocessor import Batch, TaskPreprocessor
@@ -34,7 +34,7 @@ class ClassificationPreprocessor(TaskPreprocessor):
         self._problem = problem
         self._prompt = prompt
 
-    def convert(self, name: str, values: Any, class_names: list[str] | None) -> Column:
+    def convert(self, name: str, values: Data, class_names: list[str] | None) -> Column:
         column = super().convert(name, values, None)
         if class_names is None or self._problem == REGRESSION:
             return column
@@ -131,7 +131,7 @@ class ClassificationPreprocessor(TaskPreprocessor):
         by_class = weights_by_class(targets, of_classes)
         return tokens, targets, by_class if weights is None else by_class * weights
 
-    def tokens(self, inputs: Mapping[str, Any], ragged: bool = False) -> Tokens:
+    def tokens(self, inputs: Mapping[str, Nest], ragged: bool = False) -> Tokens:
         if self._prompt and "text" in inputs:
             inputs = {**inputs, "text": after_prompt(self._prompt, inputs["text"])}
         return super().tokens(inputs, ragged)

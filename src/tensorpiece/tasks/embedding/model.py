@@ -18,7 +18,7 @@ from tensorpiece.checkpoints.weights import StoredWeights
 from tensorpiece.checkpoints.writing import Contents, write_weights
 from tensorpiece.common.arguments import one_of
 from tensorpiece.common.files import Location
-from tensorpiece.common.types import TextLike
+from tensorpiece.common.types import Json, Nest, TextLike
 from tensorpiece.encoder.keywords import NetworkKeywords
 from tensorpiece.encoder.layer import Encoder, contents_of, load_encoder
 from tensorpiece.model.datasets import BATCH_SIZE
@@ -27,7 +27,6 @@ from tensorpiece.networks.backbone import Mode, Tokens
 from tensorpiece.networks.blocks.activations import ACTIVATIONS
 from tensorpiece.networks.blocks.base import Scope
 from tensorpiece.networks.blocks.linear import Linear
-from tensorpiece.networks.config import Json
 from tensorpiece.networks.pooling import POOLINGS, pool
 from tensorpiece.networks.tensors import Tensor, cast
 from tensorpiece.networks.weight_map import WeightMap
@@ -212,7 +211,7 @@ class TextEmbedder(TaskModel):
         """
         destination = self._destination(path, filepath, format, portable, warmup, default_signature, verbose)
         prompt = self._prompt(prompt_name, prompt)
-        request = self._request(self.input_names, destination.compiles(jit_compile), prompt=prompt)
+        request = self._request(self.input_names, destination.compiles(jit_compile), prompt)
         metadata = recorded_options(self.tokenizer, prompt=prompt, int8=self._backbone.is_int8)
         self._server.export(destination, request, metadata=metadata)
 
@@ -232,7 +231,7 @@ class TextEmbedder(TaskModel):
         prompt = self._prompt(name, prompt)
         return {"prompt": np.array(prompt, object)} if prompt or self._prompt() else {}
 
-    def call(self, inputs: Any, training: bool | None = None, keeps_row_axis: bool = False) -> Any:
+    def call(self, inputs: Nest, training: bool | None = None, keeps_row_axis: bool = False) -> Tensor:
         """Keras runs this in a call, once the arguments are tensors."""
         embed = functools.partial(super().call, training=training, keeps_row_axis=keeps_row_axis)
         return tuple(map(embed, inputs)) if isinstance(inputs, tuple) else embed(inputs)
@@ -250,13 +249,20 @@ class TextEmbedder(TaskModel):
                 vectors = unit(vectors)
         return vectors[:, : self._recipe.truncate_dim]
 
-    def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
-        prompt = settings.get("prompt", dict(request.static).get("prompt"))
+    def _serve(
+        self, request: Request[str | None], inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]
+    ) -> Served:
+        prompt = settings.get("prompt", request.static)
         tokens = self._task_preprocessor.tokens(inputs, ragged=True, prompt=prompt)
         return {"embedding": network_outputs(self._outputs, tokens, request)}
 
     def compute_loss(
-        self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
+        self,
+        x: Nest = None,
+        y: Nest = None,
+        y_pred: Nest = None,
+        sample_weight: Tensor | None = None,
+        training: bool = True,
     ) -> Tensor:
         """As Keras's. Scored pairs get the CoSENT loss, unless the model was compiled with another."""
         if are_scores(y) and losses.is_sparse(self.loss):

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import keras
 from keras import ops
 
+from tensorpiece.common.types import Nest
 from tensorpiece.model.gradients import of_all_replicas
-from tensorpiece.model.preprocessor import Nest
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.tasks.objective import Objective, Terms
 from tensorpiece.tokenizer.options import IGNORED_LABEL

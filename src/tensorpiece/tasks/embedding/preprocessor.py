@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
 import tensorflow as tf
 
 from tensorpiece.common.columns import Column, finite, without_column_axis
 from tensorpiece.common.rows import flatten
+from tensorpiece.common.types import Data, Nest
 from tensorpiece.encoder.inputs import NETWORK_INPUTS
 from tensorpiece.encoder.layer import Encoder
-from tensorpiece.model.preprocessor import WEIGHT_KEY, Examples, Nest, ReadOptions
+from tensorpiece.model.preprocessor import WEIGHT_KEY, Examples, ReadOptions
 from tensorpiece.networks.backbone import Tokens
 from tensorpiece.tasks.preprocessor import Batch, ElementParts, TaskPreprocessor
 from tensorpiece.tokenizer.portable.text_bytes import after_prompt
@@ -38,7 +38,7 @@ class EmbeddingPreprocessor(TaskPreprocessor):
         self._prompt = prompt
         self._pools_prompt = pools_prompt
 
-    def convert(self, name: str, values: Any, class_names: list[str] | None) -> Column:
+    def convert(self, name: str, values: Data, class_names: list[str] | None) -> Column:
         if class_names is not None and len(class_names) > 2:
             raise ValueError(
                 f"The column `{name}` holds the classes {class_names!r:.200}, which are no scores. Map each class to a "
@@ -70,7 +70,7 @@ class EmbeddingPreprocessor(TaskPreprocessor):
         count = next((number for number, part in enumerate(element) if not _is_side(part)), len(element))
         return self.split((element[:count], *element[count:]))
 
-    def _sides(self, inputs: Any) -> dict[str, Any]:
+    def _sides(self, inputs: Nest) -> dict[str, Nest]:
         if isinstance(inputs, Mapping):
             pairs = [keys for keys in _PAIR_KEYS if all(key in inputs for key in keys)]
             if len(pairs) != 1:
@@ -84,7 +84,7 @@ class EmbeddingPreprocessor(TaskPreprocessor):
         names = ["anchor", "positive", *(f"negative_{number}" for number in range(1, len(inputs) - 1))]
         return {name: self._side(side, name) for name, side in zip(names, inputs, strict=True)}
 
-    def _side(self, side: Any, name: str) -> Any:
+    def _side(self, side: Nest, name: str) -> Nest:
         if isinstance(side, Mapping) and "input_ids" in side:
             return self.inputs(side)
         return self.texts(side["text"] if isinstance(side, Mapping) else side, name)
@@ -136,7 +136,7 @@ class EmbeddingPreprocessor(TaskPreprocessor):
         rows = tf.shape(tokens[0]["input_ids"])[0]
         return Batch(tokens, examples.labels["label"] if examples.labels else tf.zeros([rows], tf.int32))
 
-    def tokens(self, inputs: Mapping[str, Any], ragged: bool = False, prompt: str | tf.Tensor | None = None) -> Tokens:
+    def tokens(self, inputs: Mapping[str, Nest], ragged: bool = False, prompt: str | tf.Tensor | None = None) -> Tokens:
         """With `prompt_mask` for the tokens of a prompt that isn't pooled."""
         if "input_ids" in inputs:
             own = {name: inputs[name] for name in inputs.keys() & {"prompt_mask"}}
@@ -162,13 +162,13 @@ class EmbeddingPreprocessor(TaskPreprocessor):
         return tf.where(tf.equal(prompt, ""), 0, tf.size(ids) - tf.cast(ends_special, tf.int32))
 
 
-def _is_side(part: Any) -> bool:
+def _is_side(part: Nest) -> bool:
     if isinstance(part, Mapping):
         return "input_ids" in part or ("text" in part and not _is_table_of_pairs(part))
     return getattr(part, "dtype", None) == tf.string
 
 
-def _is_table_of_pairs(part: Any) -> bool:
+def _is_table_of_pairs(part: Nest) -> bool:
     return isinstance(part, Mapping) and any(keys[1] in part for keys in _PAIR_KEYS)
 
 

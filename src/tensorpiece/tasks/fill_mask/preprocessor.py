@@ -1,13 +1,13 @@
 """The examples of `MaskedLM`."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from tensorpiece.batching.masker import Masker
 from tensorpiece.common.columns import Column
+from tensorpiece.common.types import Nest
 from tensorpiece.encoder.inputs import NETWORK_INPUTS
 from tensorpiece.encoder.layer import Encoder, backbone_of
-from tensorpiece.model.preprocessor import Examples, Nest, ReadOptions
+from tensorpiece.model.preprocessor import Examples, ReadOptions
 from tensorpiece.tasks.preprocessor import Batch, TaskPreprocessor, per_token, token_weights, vocabulary_labels
 from tensorpiece.tasks.tokenized_texts import token_ids
 from tensorpiece.tasks.windows import consecutive_windows
@@ -28,7 +28,7 @@ class MaskingPreprocessor(TaskPreprocessor):
         parts = self.split(element)
         return self.examples(parts, self.inputs(parts.inputs), options, self._labels_in, needs_labels=False)
 
-    def _labels_in(self, table: Mapping[str, Any]) -> dict[str, Column]:
+    def _labels_in(self, table: Mapping[str, Nest]) -> dict[str, Column]:
         # Beside texts, labels are those of some other task.
         return {} if "text" in table and "input_ids" not in table else self.labels_in(table)
 

@@ -1,7 +1,7 @@
 """The `TokenClassifier` model."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self, Unpack
 
 import keras
@@ -12,16 +12,15 @@ from tensorpiece.common.arguments import one_of
 from tensorpiece.common.files import Location
 from tensorpiece.common.rows import flatten, gather, lengths_of, totals_before, true_indices
 from tensorpiece.common.strings import as_strings
-from tensorpiece.common.types import TextLike
+from tensorpiece.common.types import Json, TextLike
 from tensorpiece.encoder.keywords import ClassifierKeywords
 from tensorpiece.encoder.layer import Encoder
 from tensorpiece.model.datasets import BATCH_SIZE
-from tensorpiece.networks.config import Json
 from tensorpiece.networks.heads import TOKEN
 from tensorpiece.networks.weight_store import Reader
 from tensorpiece.tasks import stored_heads
 from tensorpiece.tasks.base import TaskModel
-from tensorpiece.tasks.classes import LabelSet, labels_as_metadata
+from tensorpiece.tasks.classes import LabelNames, LabelSet, labels_as_metadata
 from tensorpiece.tasks.infer_inputs import InferInputs, texts_to_infer
 from tensorpiece.tasks.inference import Answers, Served, in_batches
 from tensorpiece.tasks.serving import Request, float_outputs
@@ -48,7 +47,7 @@ class TokenClassifier(TaskModel):
     def __init__(
         self,
         encoder: Encoder,
-        labels: Any = (),
+        labels: Sequence[str] = (),
         integer_labels: bool = False,
         read: Reader | None = None,
         **kwargs: Any,
@@ -60,7 +59,7 @@ class TokenClassifier(TaskModel):
 
     @classmethod
     def from_pretrained(
-        cls, name_or_folder: Location, labels: Any = None, **options: Unpack[ClassifierKeywords]
+        cls, name_or_folder: Location, labels: LabelNames | None = None, **options: Unpack[ClassifierKeywords]
     ) -> Self:
         """Loads a checkpoint with its head. It warns if the head is new.
 

@@ -10,7 +10,7 @@ from keras import ops
 
 from tensorpiece.common.internals import mark_higher_as_better
 from tensorpiece.common.rows import gather, true_indices
-from tensorpiece.model.preprocessor import Nest
+from tensorpiece.common.types import Nest
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.tasks.metrics import SCORES, BatchMetric, score_of
 from tensorpiece.tasks.objective import Objective, Terms

@@ -1,14 +1,15 @@
 """The examples of `TokenClassifier`."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 
 from tensorpiece.common.columns import Column, assert_none
 from tensorpiece.common.rows import flatten, gather, join_rows, lengths_of, previous, row_ids, to_ragged, true_indices
+from tensorpiece.common.types import Data, Nest
 from tensorpiece.encoder.layer import Encoder
-from tensorpiece.model.preprocessor import Examples, Nest, ReadOptions
+from tensorpiece.model.preprocessor import Examples, ReadOptions
 from tensorpiece.networks.backbone import Tokens
 from tensorpiece.tasks.classes import LabelSet
 from tensorpiece.tasks.preprocessor import Batch, TaskPreprocessor, per_token, token_weights
@@ -71,7 +72,7 @@ class TaggingPreprocessor(TaskPreprocessor):
         self.classes = classes
         self.scheme = TagScheme(classes.names)
 
-    def convert(self, name: str, values: Any, class_names: list[str] | None) -> Column:
+    def convert(self, name: str, values: Data, class_names: list[str] | None) -> Column:
         column = super().convert(name, values, None)
         return column if class_names is None else self.classes.from_class_label(name, column, class_names)
 
@@ -82,7 +83,7 @@ class TaggingPreprocessor(TaskPreprocessor):
             inputs = {"words": inputs["text"]}
         return self.examples(parts, inputs, options)
 
-    def _inputs(self, given: Any) -> dict[str, Any]:
+    def _inputs(self, given: Nest) -> dict[str, Nest]:
         if isinstance(given, Mapping) and "input_ids" not in given:
             if key := self.pick(given, _WORD_KEYS):
                 return {"words": self.texts(given[key], key)}
@@ -96,7 +97,7 @@ class TaggingPreprocessor(TaskPreprocessor):
         labels = {"label": self._tag_ids(inputs, examples.labels["label"])} if options.with_labels else {}
         return examples._replace(inputs=inputs, labels=labels)
 
-    def _tag_ids(self, inputs: dict[str, Any], given: Column) -> Column:
+    def _tag_ids(self, inputs: dict[str, Nest], given: Column) -> Column:
         if "input_ids" in inputs:
             per_token(given, inputs, "" if given.dtype == tf.string else 0, "labels")
             return self.classes.ids(given, may_be_blank=True)
@@ -131,7 +132,7 @@ class TaggingPreprocessor(TaskPreprocessor):
         tokens["is_later_piece"] = by_position(tf.cast(~pieces.is_first, tf.int32), 0)
         return Batch(tokens, by_position(tags, IGNORED_LABEL), windows.texts)
 
-    def tokens(self, inputs: Mapping[str, Any], ragged: bool = False) -> Tokens:
+    def tokens(self, inputs: Mapping[str, Nest], ragged: bool = False) -> Tokens:
         if "words" in inputs:
             inputs = {"text": sentences(*flatten(inputs["words"]))[0]}
         return super().tokens(inputs, ragged)

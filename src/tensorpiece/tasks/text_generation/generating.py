@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -29,6 +29,7 @@ _COLUMNS_AT_ONCE = 256
 # A compiled search starts with room for this many new tokens, and gets more only when it has used them.
 _FIRST_ROOM = 32
 
+State = Beams | Sampling
 Layers = tuple[KeyValues, ...]
 Source = tuple[tf.Tensor, ...]  # Empty, or an encoder's states and which of them are real.
 
@@ -141,11 +142,11 @@ class Generator:
         tokens = {"input_ids": ids, "attention_mask": tf.cast(is_real, tf.int32)}
         return self._decoder.encode(tokens, Mode(compiled=self._shapes is not None), chunk_sizes), is_real
 
-    def _start(self, problem: Problem) -> tuple[Any, Layers]:
+    def _start(self, problem: Problem) -> tuple[State, Layers]:
         layers = self._decoder.empty_layers(tf.size(problem.limits) * self._search.num_beams)
         return self._state_class.start(problem, self._search), layers
 
-    def _in_stages(self, problem: Problem, source: Source, size: tf.Tensor, widths: list[int]) -> Any:
+    def _in_stages(self, problem: Problem, source: Source, size: tf.Tensor, widths: list[int]) -> State:
         """Runs the compiled search until its cache is full, moves it into the next wider one, and so on."""
         # The rows that round up the shape repeat the first, and have a limit of 0.
         is_real = tf.range(size) < tf.size(problem.limits)
@@ -155,7 +156,7 @@ class Generator:
         )
         problem = problem._replace(limits=tf.where(is_real, problem.limits, 0))
 
-        def run_stage(stage: tuple[tf.Tensor, Any, Layers]) -> tuple[tf.Tensor, Any, Layers]:
+        def run_stage(stage: tuple[tf.Tensor, State, Layers]) -> tuple[tf.Tensor, State, Layers]:
             needed, state, layers = stage
             width = rounded_up(needed, widths)
             return width + 1, *self._compiled_stage(problem, source, state, layers, width)
@@ -164,8 +165,8 @@ class Generator:
         return search_loop(lambda stage: tf.reduce_any(stage[1].is_open), run_stage, (first, *self._start(problem)))[1]
 
     def _compiled_stage(
-        self, problem: Problem, source: Source, state: Any, layers: Layers, width: tf.Tensor
-    ) -> tuple[Any, Layers]:
+        self, problem: Problem, source: Source, state: State, layers: Layers, width: tf.Tensor
+    ) -> tuple[State, Layers]:
         inputs = (
             problem.with_width(width),
             source,
@@ -180,7 +181,7 @@ class Generator:
     def _compiled_advanced(self) -> tf.types.experimental.PolymorphicFunction:
         return tf.function(self._advanced, jit_compile=True, autograph=False)
 
-    def _advanced(self, problem: Problem, source: Source, state: Any, layers: Layers) -> tuple[Any, Layers]:
+    def _advanced(self, problem: Problem, source: Source, state: State, layers: Layers) -> tuple[State, Layers]:
         """`layers` has a row for each beam. Before the first step, it gets the prompts."""
         beams = self._search.num_beams
         starts = tf.argmax(tf.cast(problem.tokens > NO_TOKEN, tf.int32), 1, tf.int32)

@@ -24,7 +24,9 @@ class LengthSettings(NamedTuple):
     truncates_targets: bool = False
 
 
-def asked_lengths(stored: Mapping[str, Any], source: Any, target: Any, truncation: Any) -> LengthSettings:
+def asked_lengths(
+    stored: Mapping[str, Any], source: int | None, target: int | None, truncation: bool | str | None
+) -> LengthSettings:
     """A length asks for a cut, unless `truncation` is off. What isn't given stays as it was stored."""
     settings = LengthSettings(**{name: stored[name] for name in LengthSettings._fields if name in stored})
     if source is not None:

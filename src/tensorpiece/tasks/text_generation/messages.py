@@ -1,19 +1,19 @@
 """Reads a table's `messages`, in which each example is a list of turns with a `role` and a `content`."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import tensorflow as tf
 
 from tensorpiece.common.columns import Column, assert_none
 from tensorpiece.common.conversion import as_tensor
 from tensorpiece.common.rows import flatten, gather
+from tensorpiece.common.types import Data, Nest
 from tensorpiece.tokenizer.loading.chat import Chat
 
 _FORM = "Each example of `messages` must be a list of dicts with a 'role' and a 'content', which is a string."
 
 
-def message_columns(conversations: Any) -> dict[str, Column]:
+def message_columns(conversations: Data) -> dict[str, Column]:
     """From data in memory."""
     try:
         return {
@@ -24,7 +24,7 @@ def message_columns(conversations: Any) -> dict[str, Column]:
         raise ValueError(f"{_FORM} {error}") from None
 
 
-def message_inputs(messages: Any) -> dict[str, Column]:
+def message_inputs(messages: Nest) -> dict[str, Column]:
     if not isinstance(messages, Mapping) or not {"role", "content"} <= set(messages):
         raise ValueError(_FORM)
     return {"roles": messages["role"], "contents": messages["content"]}

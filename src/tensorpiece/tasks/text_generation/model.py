@@ -15,7 +15,7 @@ from tensorpiece.common import exporting
 from tensorpiece.common.arguments import one_of, pop_arguments
 from tensorpiece.common.columns import assert_none
 from tensorpiece.common.files import Location
-from tensorpiece.common.types import TextLike
+from tensorpiece.common.types import Json, TextLike
 from tensorpiece.encoder.keywords import NetworkKeywords
 from tensorpiece.encoder.layer import Encoder, contents_of
 from tensorpiece.generation import settings as generation
@@ -25,7 +25,6 @@ from tensorpiece.generation.stop_strings import StopStrings
 from tensorpiece.model.datasets import BATCH_SIZE
 from tensorpiece.networks.backbone import Mode, Tokens
 from tensorpiece.networks.blocks.context import NO_DROPOUT
-from tensorpiece.networks.config import Json
 from tensorpiece.networks.decoder_steps import DecoderSteps
 from tensorpiece.networks.heads import GENERATION
 from tensorpiece.networks.network import NO_LIMIT
@@ -146,8 +145,7 @@ class TextGenerator(TaskModel):
         """
         texts = texts_to_infer(self._task_preprocessor, text=text)
         request, numbers = self._generating(jit_compile, settings)
-        search: Any = dict(request.static)["search"]
-        if tf.executing_eagerly() and search.do_sample and numbers["seed"] == generation.NO_SEED:
+        if tf.executing_eagerly() and request.static.do_sample and numbers["seed"] == generation.NO_SEED:
             # From Python's generator, so that `keras.utils.set_random_seed` has its effect.
             numbers["seed"] = np.array([random.getrandbits(62)])
         return self._server.infer(request, texts._replace(columns={"text": texts.columns["text"]}), batch_size, numbers)
@@ -190,12 +188,12 @@ class TextGenerator(TaskModel):
         self._server.export(destination, request, numbers, others, cuts_long_texts=self._lengths.truncates_sources)
 
     def _other_signatures(
-        self, numbers: dict[str, np.ndarray], request: Request, default: exporting.Signature
+        self, numbers: dict[str, np.ndarray], request: Request[generation.Search], default: exporting.Signature
     ) -> dict[str, exporting.Signature]:
         def answer(texts: tf.Tensor, of_rows: dict[str, tf.Tensor]) -> Served:
             return self._server.in_graph(request, [texts], numbers | of_rows | {"seeds_by_place": np.int32(0)})
 
-        search: Any = dict(request.static)["search"]
+        search = request.static
         most = int(numbers["max_new_tokens"][0]) or int(numbers["max_length"]) - 1
         signatures = {"generate": generate_signature(answer, default, most, search.do_sample)}
         if not request.jit_compile:
@@ -215,11 +213,11 @@ class TextGenerator(TaskModel):
 
     def _generating(
         self, jit_compile: bool | None, settings: Mapping[str, Any]
-    ) -> tuple[Request, dict[str, np.ndarray]]:
+    ) -> tuple[Request[generation.Search], dict[str, np.ndarray]]:
         search, numbers = generation.resolve(json.loads(self._stored_json), settings)
         if self._lengths.positions == NO_LIMIT and numbers["max_new_tokens"] > _MOST_NEW_TOKENS:
             raise ValueError(f"`max_new_tokens` doesn't fit this model, which has room for {_MOST_NEW_TOKENS}.")
-        request = self._request(self.input_names, jit_compile, search=search)
+        request = self._request(self.input_names, jit_compile, search)
         # With one seed for a whole call, equal texts should still get different draws.
         numbers["seeds_by_place"] = np.array(1, np.int32)
         return request._replace(fills=(("token_ids", self._special.pad),)), numbers
@@ -259,8 +257,10 @@ class TextGenerator(TaskModel):
         shapes = self._shapes if compiled else None
         return Generator(self._decoder, head, search, stop_strings, self._special.generation_start, shapes)
 
-    def _serve(self, request: Request, inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]) -> Served:
-        search: Any = dict(request.static)["search"]
+    def _serve(
+        self, request: Request[generation.Search], inputs: dict[str, tf.Tensor], settings: dict[str, tf.Tensor]
+    ) -> Served:
+        search = request.static
         rows = self._rows(inputs["text"], settings, search)
         generator = self._generators(search, request.jit_compile, self._backbone.revision)
         tokens, counts, has_stop_string = generator(rows, {name: settings[name] for name in _SETTINGS_OF_ALL_ROWS})

@@ -8,9 +8,10 @@ import tensorflow as tf
 from tensorpiece.batching.collation import shifted_right
 from tensorpiece.common.columns import Column, assert_none
 from tensorpiece.common.rows import flatten, gather
+from tensorpiece.common.types import Data, Nest
 from tensorpiece.encoder.layer import Encoder, backbone_of
 from tensorpiece.generation.problem import is_among
-from tensorpiece.model.preprocessor import Examples, Nest, ReadOptions
+from tensorpiece.model.preprocessor import Examples, ReadOptions
 from tensorpiece.networks.backbone import Tokens
 from tensorpiece.tasks.preprocessor import Batch, ElementParts, TaskPreprocessor, vocabulary_labels
 from tensorpiece.tasks.text_generation import messages
@@ -67,7 +68,7 @@ class GenerationPreprocessor(TaskPreprocessor):
                 f"{self.prompts.least_length - 1} tokens. Raise it."
             )
 
-    def convert(self, name: str, values: Any, class_names: list[str] | None) -> Any:
+    def convert(self, name: str, values: Data, class_names: list[str] | None) -> Nest:
         return messages.message_columns(values) if name == "messages" else super().convert(name, values, None)
 
     def name_columns(self, element: Nest, options: ReadOptions) -> Examples:
@@ -85,7 +86,7 @@ class GenerationPreprocessor(TaskPreprocessor):
             self.refuse_unread(table, [], f"{_LIKE_PAIRS}|label" if has_text_labels else _LIKE_PAIRS)
         return examples
 
-    def _inputs(self, given: Any) -> dict[str, Any]:
+    def _inputs(self, given: Nest) -> dict[str, Any]:
         if tf.is_tensor(given) and given.dtype.is_integer and given.shape[:1] != [0]:  # The blocks of `pack`.
             return {"input_ids": given}
         if not isinstance(given, Mapping) or "input_ids" in given:
@@ -156,7 +157,7 @@ class GenerationPreprocessor(TaskPreprocessor):
         is_aligned = tf.reduce_all(examples.labels["is_aligned"])
         return _next_token_batch(*tf.cond(is_aligned, lambda: (tokens, _dense(labels, IGNORED_LABEL)), joined))
 
-    def tokens(self, inputs: Mapping[str, Any], ragged: bool = False) -> Tokens:
+    def tokens(self, inputs: Mapping[str, Nest], ragged: bool = False) -> Tokens:
         """For a call and `predict`."""
         if "input_ids" in inputs:
             return self._sources(inputs) | (self._decoder_inputs(inputs, None) if self._has_encoder else {})

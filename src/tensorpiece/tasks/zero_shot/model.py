@@ -10,12 +10,11 @@ from keras import ops
 from tensorpiece.checkpoints.pretrained import Pretrained
 from tensorpiece.common.arguments import one_of
 from tensorpiece.common.files import Location
-from tensorpiece.common.types import TextLike
+from tensorpiece.common.types import Json, TextLike
 from tensorpiece.encoder.keywords import NetworkKeywords
 from tensorpiece.encoder.layer import Encoder
 from tensorpiece.model.datasets import BATCH_SIZE
 from tensorpiece.networks.backbone import Mode, Tokens
-from tensorpiece.networks.config import Json
 from tensorpiece.networks.heads import SEQUENCE
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.networks.weight_store import Reader

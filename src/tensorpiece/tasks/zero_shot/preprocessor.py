@@ -1,11 +1,11 @@
 """The examples of `ZeroShotClassifier`."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import tensorflow as tf
 
 from tensorpiece.common.rows import flatten, gather, lengths_of
+from tensorpiece.common.types import Nest
 from tensorpiece.encoder.layer import Encoder
 from tensorpiece.networks.backbone import Tokens
 from tensorpiece.tasks.classes import LabelSet
@@ -27,7 +27,7 @@ class HypothesisPreprocessor(ClassificationPreprocessor):
         super().__init__(model_name, encoder, LabelSet(names, are_integers=False), problem)
         self._hypotheses = [template.replace("{}", name) for name in names]
 
-    def tokens(self, inputs: Mapping[str, Any], ragged: bool = False) -> Tokens:
+    def tokens(self, inputs: Mapping[str, Nest], ragged: bool = False) -> Tokens:
         """`[..., labels, length]`."""
         if "input_ids" in inputs:
             return super().tokens(inputs)

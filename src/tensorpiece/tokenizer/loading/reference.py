@@ -3,17 +3,30 @@
 import copy
 import json
 from collections import defaultdict
-from typing import Any
+from typing import Any, TypeVar
 
 from tensorpiece.tokenizer import probing
 from tensorpiece.tokenizer.loading.loaded import Loaded
 from tensorpiece.tokenizer.loading.templates import parts_of, read_template
+from tensorpiece.tokenizer.loading.transformers_library import Backend, Reference
 from tensorpiece.tokenizer.loading.vocabulary import missing_token, misspelled_roles
 from tensorpiece.tokenizer.options import Options
-from tensorpiece.tokenizer.spec import AddedToken, Decoder, Model, Normalizer, PreTokenizer, Settings, Spec, unsupported
+from tensorpiece.tokenizer.spec import (
+    AddedToken,
+    Component,
+    Decoder,
+    Model,
+    Normalizer,
+    PreTokenizer,
+    Settings,
+    Spec,
+    unsupported,
+)
 from tensorpiece.tokenizer.text.decoders.cleanup import Cleanup
 from tensorpiece.tokenizer.text.decoders.spaces import Spaces
 from tensorpiece.tokenizer.text.kinds import KINDS
+
+Stage = TypeVar("Stage", bound=Component)
 
 ROLES = ("pad", "unk", "cls", "sep", "mask", "bos", "eos")
 ROLE_ARGUMENTS = tuple(f"{role}_token" for role in ROLES)
@@ -27,7 +40,7 @@ OUR_SETTINGS = "tensorpiece"
 _TRUNCATIONS = {"LongestFirst": "longest_first", "OnlyFirst": "only_first", "OnlySecond": "only_second"}
 
 
-def read_reference(tokenizer: Any, named: dict[str, Any] | None = None) -> Loaded:
+def read_reference(tokenizer: Reference, named: dict[str, Any] | None = None) -> Loaded:
     """`named` has arguments such as `pad_token`, which give roles to tokens that the tokenizer has."""
     backend = _backend_of(tokenizer)
     try:
@@ -71,24 +84,24 @@ def read_reference(tokenizer: Any, named: dict[str, Any] | None = None) -> Loade
     return Loaded(spec, Options().updated(most_bytes | defaults), (*warnings, *misspelled_roles(spec)))
 
 
-def _files_of(tokenizer: Any, pipeline: Settings) -> str:
+def _files_of(tokenizer: Reference, pipeline: Settings) -> str:
     config = {name: getattr(tokenizer, name) for name in _KEPT_SETTINGS if getattr(tokenizer, name, None) is not None}
     without_vocabulary = pipeline | {"model": pipeline["model"] | {"vocab": None}, "truncation": None, "padding": None}
     return json.dumps({"tokenizer": without_vocabulary, "tokenizer_config": config}, ensure_ascii=False)
 
 
-def _kind_for(stage: Any, settings: Settings) -> Any:
+def _kind_for(stage: type[Stage], settings: Settings) -> type[Stage]:
     for kind in KINDS[stage]:
-        if settings["type"] in kind.reads:
+        if issubclass(kind, stage) and settings["type"] in kind.reads:
             return kind
     raise unsupported(f"the {_STAGE_NAMES[stage]} {settings['type']}")
 
 
-def _read_all(stage: Any, settings: Settings | None) -> tuple[Any, ...]:
+def _read_all(stage: type[Stage], settings: Settings | None) -> tuple[Stage, ...]:
     return tuple(_kind_for(stage, part).read(part) for part in parts_of(settings))
 
 
-def _backend_of(tokenizer: Any) -> Any:
+def _backend_of(tokenizer: Reference) -> Backend:
     kind = type(tokenizer).__name__
     if type(tokenizer).__module__.split(".")[0] == "tokenizers" and hasattr(tokenizer, "to_str"):
         return tokenizer
@@ -104,12 +117,12 @@ def _backend_of(tokenizer: Any) -> Any:
     return tokenizer.backend_tokenizer
 
 
-def _cleans_text(tokenizer: Any, pipeline: Settings) -> bool:
+def _cleans_text(tokenizer: Reference, pipeline: Settings) -> bool:
     insists = getattr(tokenizer, _CLEANS_BPE, False)
     return bool(tokenizer.clean_up_tokenization_spaces and (pipeline["model"]["type"] != "BPE" or insists))
 
 
-def _settings(tokenizer: Any) -> tuple[dict[str, int], dict[str, Any]]:
+def _settings(tokenizer: Reference) -> tuple[dict[str, int], dict[str, Any]]:
     """The roles and default options of a transformers tokenizer."""
     named = tokenizer.special_tokens_map
     roles = {
@@ -127,7 +140,7 @@ def _settings(tokenizer: Any) -> tuple[dict[str, int], dict[str, Any]]:
     }
 
 
-def _bare_settings(backend: Any, pipeline: Settings) -> tuple[dict[str, int], dict[str, Any]]:
+def _bare_settings(backend: Backend, pipeline: Settings) -> tuple[dict[str, int], dict[str, Any]]:
     """The same for a `tokenizers.Tokenizer`, from its own settings for truncation and padding."""
     model = pipeline["model"]
     truncation = pipeline["truncation"]
@@ -159,16 +172,17 @@ def _usual_roles(added_tokens: tuple[AddedToken, ...], roles: tuple[str, ...]) -
     return {role: token.id for role in roles for token in special if token.content in _USUAL_TOKENS[role]}
 
 
-def _with_named(backend: Any, roles: dict[str, int], named: dict[str, Any]) -> dict[str, int]:
+def _with_named(backend: Backend, roles: dict[str, int], named: dict[str, Any]) -> dict[str, int]:
     for argument, token in named.items():
         if token is not None:
-            if backend.token_to_id(str(token)) is None:
+            token_id = backend.token_to_id(str(token))
+            if token_id is None:
                 raise missing_token(argument, str(token), backend.get_vocab())
-            roles[argument.removesuffix("_token")] = backend.token_to_id(str(token))
+            roles[argument.removesuffix("_token")] = token_id
     return roles
 
 
-def _read_added_tokens(backend: Any, entries: list[dict[str, Any]]) -> tuple[tuple[AddedToken, ...], list[str]]:
+def _read_added_tokens(backend: Backend, entries: list[dict[str, Any]]) -> tuple[tuple[AddedToken, ...], list[str]]:
     by_pattern = defaultdict(list)
     for entry in entries:
         pattern = entry["content"]
@@ -189,7 +203,7 @@ def _read_added_tokens(backend: Any, entries: list[dict[str, Any]]) -> tuple[tup
     return tuple(token for rivals in by_pattern.values() for token in rivals), warnings
 
 
-def _put_winner_first(backend: Any, rivals: list[AddedToken]) -> None:
+def _put_winner_first(backend: Backend, rivals: list[AddedToken]) -> None:
     found = backend.encode(rivals[0].content, add_special_tokens=False).ids
     rivals.sort(key=lambda token: token.id not in found)
     if rivals[0].id not in found:
@@ -197,7 +211,7 @@ def _put_winner_first(backend: Any, rivals: list[AddedToken]) -> None:
         raise unsupported(f"the added tokens {contents}, which are the same once normalized")
 
 
-def with_lowercase(tokenizer: Any, lowercase: bool) -> Any:
+def with_lowercase(tokenizer: Reference, lowercase: bool) -> Reference:
     """A copy of a BERT tokenizer that does or doesn't lowercase."""
     tokenizer = copy.deepcopy(tokenizer)
     backend = _backend_of(tokenizer)

@@ -9,7 +9,7 @@ from tensorpiece.common.checkpoint import HUB_ARGUMENTS, Checkpoint
 from tensorpiece.tokenizer.loading.cache import cached
 from tensorpiece.tokenizer.loading.loaded import Loaded
 from tensorpiece.tokenizer.loading.reference import ROLE_ARGUMENTS, read_reference
-from tensorpiece.tokenizer.loading.transformers_library import import_transformers
+from tensorpiece.tokenizer.loading.transformers_library import Backend, Reference, import_transformers
 from tensorpiece.tokenizer.loading.vocabulary import VocabularySource, missing_token, read_vocabulary
 
 BERT_TOKENS = {f"{role}_token": f"[{role.upper()}]" for role in ("pad", "unk", "cls", "sep", "mask")}
@@ -46,7 +46,7 @@ def _fetch_settings(checkpoint: Checkpoint) -> None:
             checkpoint.file(name)
 
 
-def read_backend(path: files.Location) -> Any:
+def read_backend(path: files.Location) -> Backend:
     """A tokenizer.json, just as it is."""
     import tokenizers
 
@@ -59,7 +59,7 @@ def read_backend(path: files.Location) -> Any:
         ) from error
 
 
-def load_reference(checkpoint: Checkpoint, arguments: dict[str, Any]) -> Any:
+def load_reference(checkpoint: Checkpoint, arguments: dict[str, Any]) -> Reference:
     transformers = import_transformers()
     _fetch_settings(checkpoint)
     arguments = arguments | checkpoint.arguments

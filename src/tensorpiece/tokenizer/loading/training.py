@@ -18,7 +18,9 @@ _LONGEST_WORD = 100
 _CHUNK_CHARACTERS = 2**22
 
 
-def trained_vocabulary(corpus: Any, size: int, lowercase: bool, arguments: Mapping[str, Any]) -> list[str]:
+def trained_vocabulary(
+    corpus: Iterable[str] | tf.data.Dataset, size: int, lowercase: bool, arguments: Mapping[str, Any]
+) -> list[str]:
     """The special tokens, the characters, and then ever rarer pieces.
 
     `arguments` are those of `from_vocab`, so that the corpus is normalized as later texts will be.
@@ -78,7 +80,7 @@ def _without(special_tokens: list[str], texts: Iterable[str]) -> Iterator[str]:
     return (pattern.sub(" ", text) for text in texts)
 
 
-def _batches(corpus: Any) -> Iterable[Any]:
+def _batches(corpus: Iterable[str] | tf.data.Dataset) -> Iterable[Any]:
     if isinstance(corpus, tf.data.Dataset):
         if getattr(corpus.element_spec, "dtype", None) != tf.string:
             raise TypeError(f"The dataset must hold only texts. Map it to them first. It has: {corpus.element_spec}")

@@ -2,6 +2,15 @@
 
 import logging
 from types import ModuleType
+from typing import TYPE_CHECKING, TypeAlias
+
+if TYPE_CHECKING:
+    import tokenizers
+    import transformers
+
+Backend: TypeAlias = "tokenizers.Tokenizer"
+# The tokenizer whose ids we reproduce. `read_reference` also takes a bare `Backend`.
+Reference: TypeAlias = "transformers.PreTrainedTokenizerBase"
 
 
 def _is_worth_telling(record: logging.LogRecord) -> bool:

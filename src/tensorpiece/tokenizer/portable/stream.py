@@ -75,6 +75,10 @@ class PortableStep(Protocol):
     def portable(self, stream: Stream) -> Stream: ...
 
 
+# A dict is a table of characters.
+PortableSteps = list[PortableStep | dict[int, str]]
+
+
 class PortableModel(Protocol):
     def __call__(self, codes: tf.Tensor, max_word_bytes: int) -> Tiles: ...
 

@@ -10,13 +10,14 @@ from tensorpiece.common.conversion import as_tensor, widened
 from tensorpiece.common.converting import is_converting
 from tensorpiece.common.graph import checked, no_autograph
 from tensorpiece.common.rows import flatten, gather, lengths_of
+from tensorpiece.common.types import Fill, NumberLike, TextLike
 from tensorpiece.tokenizer.options import SIDES
 
 # One GiB of int32. A single huge row in a batch would otherwise make every row huge.
 MOST_POSITIONS = 2**28
 
 
-def rounded_up(length: Any, multiple_of: int | None) -> Any:
+def rounded_up(length: tf.Tensor | int | None, multiple_of: int | None) -> Any:
     return length if length is None or not multiple_of else (length + multiple_of - 1) // multiple_of * multiple_of
 
 
@@ -40,7 +41,7 @@ def padded_width(splits: tf.Tensor, length: int | tf.Tensor | None, multiple_of:
     )
 
 
-def pad_rows(values: tf.Tensor, splits: tf.Tensor, width: tf.Tensor, fill: Any, side: str) -> tf.Tensor:
+def pad_rows(values: tf.Tensor, splits: tf.Tensor, width: tf.Tensor, fill: Fill, side: str) -> tf.Tensor:
     if is_converting():
         return _padded_by_gather(values, splits, width, fill, side)
     if side == "left":
@@ -57,7 +58,7 @@ def pad_rows(values: tf.Tensor, splits: tf.Tensor, width: tf.Tensor, fill: Any, 
     return dense
 
 
-def _padded_by_gather(values: tf.Tensor, splits: tf.Tensor, width: tf.Tensor, fill: Any, side: str) -> tf.Tensor:
+def _padded_by_gather(values: tf.Tensor, splits: tf.Tensor, width: tf.Tensor, fill: Fill, side: str) -> tf.Tensor:
     """With the fill in front of the values `a b c`, the rows `a b` and `c` have the indices `1 2` and `3 0`."""
     starts = tf.expand_dims(splits[:-1], 1)
     ends = tf.expand_dims(splits[1:], 1)
@@ -66,7 +67,7 @@ def _padded_by_gather(values: tf.Tensor, splits: tf.Tensor, width: tf.Tensor, fi
     return gather(with_fill, tf.where((places >= starts) & (places < ends), places + 1, 0))
 
 
-def as_fill(value: Any, dtype: tf.DType) -> tf.Tensor:
+def as_fill(value: Fill, dtype: tf.DType) -> tf.Tensor:
     """`value` in `dtype`. For strings and booleans, 0 stands for "" and False."""
     if isinstance(value, int) and value == 0:
         return tf.zeros([], dtype)
@@ -78,8 +79,8 @@ def as_fill(value: Any, dtype: tf.DType) -> tf.Tensor:
 
 @no_autograph
 def pad(
-    ragged: Any,
-    value: Any = 0,
+    ragged: NumberLike | TextLike,
+    value: Fill = 0,
     length: int | tf.Tensor | None = None,
     multiple_of: int | None = None,
     side: str = "right",

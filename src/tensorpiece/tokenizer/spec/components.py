@@ -4,7 +4,14 @@ A component is a frozen dataclass. Its class name is its stored `kind`, and its 
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    from tensorpiece.tokenizer.portable.stream import PortableModel, PortableSteps
+    from tensorpiece.tokenizer.spec.core import Spec
+    from tensorpiece.tokenizer.text.steps import Steps, WordTokenizer
 
 # A component as the reference's tokenizer.json has it.
 Settings = dict[str, Any]
@@ -28,13 +35,17 @@ class Component:
 
 
 class _TextComponent(Component):
-    def steps(self) -> list[Any]:
-        """What runs in the graph: tables, rewriters and splitters. See `text.steps`."""
+    is_portable: ClassVar[bool] = False  # Whether each of its steps is a table, or has the method `portable`.
+
+    def steps(self) -> "Steps":
+        """What runs in the graph: tables, rewriters and splitters."""
         raise NotImplementedError
 
-    def portable_steps(self) -> list[Any]:
-        """The same without TF Text: tables, and steps that have the method `portable`. See `portable.stream`."""
-        raise not_portable(f"the tokenizer's component {type(self).__name__}")
+    def portable_steps(self) -> "PortableSteps":
+        """The same, for an export without TF Text."""
+        if not self.is_portable:
+            raise not_portable(f"the tokenizer's component {type(self).__name__}")
+        return cast("PortableSteps", self.steps())
 
     def can_prove_cut(self, side: str) -> bool:
         """Whether dropping this side of a text changes only the words near the cut."""
@@ -85,12 +96,12 @@ class Model(Component):
         """Raises if the model doesn't go with these tokens."""
         raise NotImplementedError
 
-    def tokenizer(self, spec: Any) -> Any:
-        """What runs in the graph: a `text.steps.WordTokenizer`."""
+    def tokenizer(self, spec: "Spec") -> "WordTokenizer":
+        """What runs in the graph."""
         raise NotImplementedError
 
-    def portable(self, spec: Any) -> Any:
-        """The same without TF Text: a `portable.stream.PortableModel`."""
+    def portable(self, spec: "Spec") -> "PortableModel":
+        """The same without TF Text."""
         raise not_portable(f"the tokenizer's model {type(self).__name__}")
 
 
@@ -98,7 +109,7 @@ class Decoder(Component):
     # Up to the first decoder that joins tokens, each token is spelled alone, and only once. The rest run in the graph.
     joins_tokens: ClassVar[bool] = False
 
-    def in_graph(self, tokens: Any, splits: Any) -> tuple[Any, Any]:
+    def in_graph(self, tokens: "tf.Tensor", splits: "tf.Tensor") -> tuple["tf.Tensor", "tf.Tensor"]:
         """Rows of tokens as strings -> new ones. A decoder that can't follow one that joins tokens has none."""
         return tokens, splits
 
@@ -106,6 +117,6 @@ class Decoder(Component):
         """A token's part of the text."""
         return token
 
-    def finish(self, texts: Any) -> Any:
+    def finish(self, texts: "tf.Tensor") -> "tf.Tensor":
         """Works on the joined texts, in the graph."""
         return texts

@@ -62,8 +62,8 @@ class Offsets:
         ids = fields["ids"]
         left = fields["grown_left"]
         right = fields["grown_right"]
-        is_blank = gather(self._is_blank, ids)
-        leading = gather(self._leading, ids) + left + is_blank * right
-        trailing = gather(self._trailing, ids) + right + is_blank * left
+        is_blank = gather(self._is_blank, ids) > 0
+        leading = gather(self._leading, ids) + left + tf.where(is_blank, right, 0)
+        trailing = gather(self._trailing, ids) + right + tf.where(is_blank, left, 0)
         starts = tf.minimum(starts + tf.where(tf.equal(leading, 1) & spares_space, 0, leading), ends)
         return starts, tf.where(ends >= trailing, tf.maximum(ends - trailing, starts), ends)

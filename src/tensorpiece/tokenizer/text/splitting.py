@@ -23,7 +23,7 @@ from tensorpiece.tokenizer.kernels.character_table import CharacterTable
 from tensorpiece.tokenizer.portable.code_table import CodeTable, by_ranges
 from tensorpiece.tokenizer.portable.stream import END_OF_WORD, Stream
 from tensorpiece.tokenizer.spec import Ranges, from_ranges
-from tensorpiece.tokenizer.text.steps import Restore, Step, Texts
+from tensorpiece.tokenizer.text.steps import Restore, Step, Steps, Texts
 from tensorpiece.tokenizer.text.tokens import Wanted, shift
 
 # The class between two texts and beyond both ends, and that of any character with no class of its own.
@@ -165,7 +165,7 @@ def by_text(tokens: Rows, segments: Segments, wanted: Wanted) -> Rows:
     return Rows(tokens.fields, gather(tokens.splits, segments.splits))
 
 
-def last_splitter(steps: list[object]) -> Splitter | Unsplit:
+def last_splitter(steps: Steps) -> Splitter | Unsplit:
     """Takes the final splitter out of `steps`, for a model to run itself. If they end in none, a text is a word."""
     if steps and isinstance(last := steps[-1], Splitter):
         steps.pop()

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -37,6 +37,9 @@ class Step:
     def __call__(self, texts: Texts, wanted: Wanted) -> tuple[Texts, Restore]:
         """The texts for the next step, and what turns their tokens into those of `texts`."""
         raise NotImplementedError
+
+
+Steps = list[Step | Table]
 
 
 class Rewriter(Step):
@@ -98,7 +101,7 @@ class RareRewriter(Rewriter):
 class WordTokenizer:
     """The end of the pipeline: a model, with the last steps of splitting folded into it where that is faster."""
 
-    steps: list[Any]  # The pre-tokenizers' steps that are left to run before it.
+    steps: Steps  # The pre-tokenizers' steps that are left to run before it.
     # Makes one table that does the work of the last one before the model, and respells the text for it.
     alphabet: Callable[[Table], CharacterTable] | None = None
     uses_all_cores = False
@@ -121,7 +124,7 @@ def compiled(table: Table) -> CharacterTable:
     return CharacterTable(table) if table else repair_table()
 
 
-def steps_of(components: Sequence[Normalizer | PreTokenizer]) -> list[Any]:
+def steps_of(components: Sequence[Normalizer | PreTokenizer]) -> Steps:
     return [step for component in components for step in component.steps()]
 
 

@@ -119,7 +119,10 @@ class MergedWords(SegmentTokenizer):
         self._tokens = spec.tokens
         self.steps = steps_of(spec.pre_tokenizers)
         # Bytes are spelled late, and only those that the kernel gets.
-        self._speller = self.steps.pop() if self.steps and isinstance(self.steps[-1], ByteSpeller) else None
+        self._speller: ByteSpeller | None = None
+        if self.steps and isinstance(last := self.steps[-1], ByteSpeller):
+            self._speller = last
+            self.steps.pop()
         self._splitter = last_splitter(self.steps)
         made = [token if rank != _NEVER_MADE else None for token, rank in zip(spec.tokens, model.ranks, strict=True)]
         self._made = self._as_segments(made)

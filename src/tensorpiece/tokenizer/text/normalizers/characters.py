@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from tensorpiece.tokenizer import probing
 from tensorpiece.tokenizer.spec import CharacterMap, Normalizer, Settings
 from tensorpiece.tokenizer.text.normalizers.mark_order import MarkOrder, MarkSorter
+from tensorpiece.tokenizer.text.steps import Steps
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class MappingNormalizer(Normalizer):
 @dataclass(frozen=True)
 class Characters(MappingNormalizer):
     reads = ("BertNormalizer", "Lowercase", "StripAccents", "NFD", "NFKD")
+    is_portable = True
 
     mark_order: MarkOrder | None
 
@@ -42,9 +44,6 @@ class Characters(MappingNormalizer):
         decomposed = probing.character_map({"type": "NFD"}).replaced
         return cls(characters, MarkOrder.probe(CharacterMap(decomposed, probing.character_map(cleaning).deleted)))
 
-    def steps(self) -> list[Any]:
+    def steps(self) -> Steps:
         table = self.table()
         return [MarkSorter(self.mark_order, table), table] if self.mark_order else [table]
-
-    def portable_steps(self) -> list[Any]:
-        return self.steps()

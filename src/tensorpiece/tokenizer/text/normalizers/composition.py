@@ -1,7 +1,7 @@
 """NFC and NFKC. Most texts need only a table; those with marks are decomposed, sorted and composed again."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import tensorflow as tf
 
@@ -11,6 +11,7 @@ from tensorpiece.tokenizer.spec import CharacterMap, Settings, require, unsuppor
 from tensorpiece.tokenizer.text.normalizers import code_points
 from tensorpiece.tokenizer.text.normalizers.characters import MappingNormalizer
 from tensorpiece.tokenizer.text.normalizers.mark_order import MarkOrder, MarkSorter, Sorted
+from tensorpiece.tokenizer.text.steps import Steps
 
 _MOST_MARKS = 3  # As in U+1F82.
 
@@ -18,6 +19,7 @@ _MOST_MARKS = 3  # As in U+1F82.
 @dataclass(frozen=True)
 class Composition(MappingNormalizer):
     reads = ("NFC", "NFKC")
+    is_portable = True
 
     decomposition: CharacterMap
     mark_order: MarkOrder
@@ -40,11 +42,8 @@ class Composition(MappingNormalizer):
         decomposition = probing.character_map({"type": settings["type"].replace("C", "D")})
         return cls(probing.character_map(settings), decomposition, MarkOrder.probe(decomposition), pairs)
 
-    def steps(self) -> list[Any]:
+    def steps(self) -> Steps:
         return [Composer(self), self.table()]
-
-    def portable_steps(self) -> list[Any]:
-        return self.steps()
 
 
 class Composer(MarkSorter):

@@ -7,7 +7,7 @@ shortest prefix. Any other cluster goes character by character.
 import base64
 import unicodedata
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import tensorflow as tf
@@ -30,7 +30,7 @@ from tensorpiece.tokenizer.spec import (
 )
 from tensorpiece.tokenizer.text.normalizers import code_points
 from tensorpiece.tokenizer.text.normalizers.characters import MappingNormalizer
-from tensorpiece.tokenizer.text.steps import RareRewriter, Table
+from tensorpiece.tokenizer.text.steps import RareRewriter, Steps, Table
 from tensorpiece.tokenizer.text.tokens import Rewritten
 
 _LONGEST_CLUSTER = 5
@@ -53,6 +53,7 @@ class Clusters:
 @dataclass(frozen=True)
 class Precompiled(MappingNormalizer):
     reads = ("Precompiled",)
+    is_portable = True
 
     clusters: Clusters
 
@@ -62,12 +63,9 @@ class Precompiled(MappingNormalizer):
         keys = _short_keys(base64.b64decode(settings["precompiled_charsmap"]))
         return cls(characters, _clusters(probing.normalizer(settings), characters, keys))
 
-    def steps(self) -> list[Any]:
+    def steps(self) -> Steps:
         table = self.table()
         return [ClusterComposer(self.clusters, table), table]
-
-    def portable_steps(self) -> list[Any]:
-        return self.steps()
 
 
 class ClusterComposer(RareRewriter):

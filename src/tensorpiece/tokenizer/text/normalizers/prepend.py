@@ -1,10 +1,11 @@
 """Puts a string before each text that isn't empty."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from tensorpiece.tokenizer.spec import Normalizer, Settings, unsupported
 from tensorpiece.tokenizer.text.prefixing import Prefixer
+from tensorpiece.tokenizer.text.steps import Steps
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Prepend(Normalizer):
             raise unsupported("the normalizer Prepend with an empty string")
         return cls(settings["prepend"])
 
-    def steps(self) -> list[Any]:
+    def steps(self) -> Steps:
         return [Prefixer(self.prefix, once=False)]
 
     def longest_form(self, text: str) -> str:

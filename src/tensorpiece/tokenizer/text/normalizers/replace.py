@@ -11,7 +11,7 @@ from tensorpiece.tokenizer import probing
 from tensorpiece.tokenizer.kernels import patterns
 from tensorpiece.tokenizer.portable.chains import leftmost
 from tensorpiece.tokenizer.portable.code_table import within
-from tensorpiece.tokenizer.portable.stream import Stream, shifted
+from tensorpiece.tokenizer.portable.stream import PortableSteps, Stream, shifted
 from tensorpiece.tokenizer.spec import (
     Normalizer,
     Ranges,
@@ -23,7 +23,7 @@ from tensorpiece.tokenizer.spec import (
     to_ranges,
     unsupported,
 )
-from tensorpiece.tokenizer.text.steps import Rewriter, Texts
+from tensorpiece.tokenizer.text.steps import Rewriter, Steps, Texts
 from tensorpiece.tokenizer.text.tokens import Rewritten
 
 # These match only white space, and depend on nothing around it.
@@ -38,6 +38,7 @@ _CLOSING = 0xFF
 @dataclass(frozen=True)
 class Replace(Normalizer, Rewriter):
     reads = ("Replace",)
+    is_portable = True
 
     old: str
     new: str
@@ -54,13 +55,10 @@ class Replace(Normalizer, Rewriter):
             raise unsupported(f"the normalizer Replace with the pattern {pattern}")
         return cls(pattern["String"], settings["content"])
 
-    def steps(self) -> list[Any]:
+    def steps(self) -> Steps:
         if len(self.old) == 1 and self.new and "\0" not in self.new:
             return [{ord(self.old): self.new}]  # A table runs as one with the tables beside it.
         return [self]
-
-    def portable_steps(self) -> list[Any]:
-        return self.steps()
 
     def can_prove_cut(self, side: str) -> bool:
         # Occurrences that can overlap make a chain, which a cut on the left could shift from end to end.
@@ -106,13 +104,13 @@ class RegexReplace(Normalizer, Rewriter):
         require(self.regex in (*_BLANK_REGEXES, *_OTHER_REGEXES), "Replace has an unknown regex")
         require_ranges(self.whitespace)
 
-    def steps(self) -> list[Any]:
+    def steps(self) -> Steps:
         return [self]
 
-    def portable_steps(self) -> list[Any]:
+    def portable_steps(self) -> PortableSteps:
         if self.regex not in _PORTABLE_REGEXES:
             raise not_portable(f"the normalizer Replace with the regex {self.regex!r}")
-        return self.steps()
+        return [self]
 
     def can_prove_cut(self, side: str) -> bool:
         return self.regex in _BLANK_REGEXES

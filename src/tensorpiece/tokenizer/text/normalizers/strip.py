@@ -1,7 +1,7 @@
 """Drops the white space at a text's ends."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import tensorflow as tf
 
@@ -11,13 +11,14 @@ from tensorpiece.tokenizer.kernels import patterns
 from tensorpiece.tokenizer.portable.code_table import within
 from tensorpiece.tokenizer.portable.stream import Stream, is_edge, run_ends, run_starts
 from tensorpiece.tokenizer.spec import Normalizer, Ranges, Settings, require_ranges
-from tensorpiece.tokenizer.text.steps import Rewriter, Texts
+from tensorpiece.tokenizer.text.steps import Rewriter, Steps, Texts
 from tensorpiece.tokenizer.text.tokens import Rewritten
 
 
 @dataclass(frozen=True)
 class Strip(Normalizer, Rewriter):
     reads = ("Strip",)
+    is_portable = True
     strips_whitespace = True
 
     whitespace: Ranges
@@ -31,11 +32,8 @@ class Strip(Normalizer, Rewriter):
     def read(cls, settings: Settings) -> Self:
         return cls(probing.word_boundaries()[0], settings["strip_left"], settings["strip_right"])
 
-    def steps(self) -> list[Any]:
+    def steps(self) -> Steps:
         return [self]
-
-    def portable_steps(self) -> list[Any]:
-        return self.steps()
 
     def rewrite(self, texts: Texts, with_sources: bool) -> Rewritten:
         def without(pattern: str, strings: tf.Tensor) -> tf.Tensor:

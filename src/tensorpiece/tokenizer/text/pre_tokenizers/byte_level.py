@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import tensorflow as tf
@@ -16,7 +16,7 @@ from tensorpiece.tokenizer.text.pre_tokenizers import gpt_classes
 from tensorpiece.tokenizer.text.pre_tokenizers.gpt_classes import LETTERS, NUMBER, SPACE, SYMBOLS, WHITES, GptClasses
 from tensorpiece.tokenizer.text.prefixing import Prefixer
 from tensorpiece.tokenizer.text.splitting import EDGE, Neighbourhood, Splitter
-from tensorpiece.tokenizer.text.steps import Rewriter, Texts
+from tensorpiece.tokenizer.text.steps import Rewriter, Steps, Texts
 from tensorpiece.tokenizer.text.tokens import Rewritten
 
 _UNPRINTABLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
@@ -34,6 +34,7 @@ def bytes_of(token: str) -> bytes | None:
 @dataclass(frozen=True)
 class ByteLevel(PreTokenizer):
     reads = ("ByteLevel",)
+    is_portable = True
 
     add_prefix_space: bool
     classes: GptClasses | None  # None if it doesn't split.
@@ -42,16 +43,13 @@ class ByteLevel(PreTokenizer):
     def read(cls, settings: Settings) -> Self:
         return cls(settings["add_prefix_space"], GptClasses.probe(ignore_case=False) if settings["use_regex"] else None)
 
-    def steps(self) -> list[Any]:
-        steps: list[Any] = [Prefixer(" ", once=True)] if self.add_prefix_space else []
+    def steps(self) -> Steps:
+        steps: Steps = [Prefixer(" ", once=True)] if self.add_prefix_space else []
         if self.classes:
             steps.append(
                 Splitter(self.classes.by_class(), lambda classes: gpt_classes.with_contractions(_rule()(classes)))
             )
         return [*steps, ByteSpeller()]
-
-    def portable_steps(self) -> list[Any]:
-        return self.steps()
 
 
 @functools.cache

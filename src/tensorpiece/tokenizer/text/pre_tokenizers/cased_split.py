@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import tensorflow as tf
@@ -12,6 +12,7 @@ from tensorpiece.tokenizer import probing
 from tensorpiece.tokenizer.spec import PreTokenizer, Ranges, require, require_ranges
 from tensorpiece.tokenizer.text.class_patterns import MATCH_REST, Classes, any_of, label_matches
 from tensorpiece.tokenizer.text.splitting import EDGE, Splitter
+from tensorpiece.tokenizer.text.steps import Steps
 
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
 _UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
@@ -46,7 +47,7 @@ class CasedSplit(PreTokenizer):
     def can_prove_cut(self, side: str) -> bool:
         return side == "right"  # Digits and contractions are counted from the start of their run.
 
-    def steps(self) -> list[Any]:
+    def steps(self) -> Steps:
         classes = Classes(self.sets | _FIXED)
         # RE2 can't look ahead, as `\s+(?!\S)` does. So a space that stands right before a word gets a class of its own.
         spaces = sorted(classes.of("white") - classes.of("newline"))

@@ -1,11 +1,12 @@
 """Splits off each number, or each of its digits."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from tensorpiece.tokenizer import probing
 from tensorpiece.tokenizer.spec import PreTokenizer, Ranges, Settings, require_ranges
 from tensorpiece.tokenizer.text.splitting import Splitter
+from tensorpiece.tokenizer.text.steps import Steps
 
 _DIGIT = 2
 
@@ -25,7 +26,7 @@ class Digits(PreTokenizer):
         _, digits = probing.dropped_and_isolated(settings | {"individual_digits": True})
         return cls(digits, settings["individual_digits"])
 
-    def steps(self) -> list[Any]:
+    def steps(self) -> Steps:
         def opens(previous: int, this: int) -> bool:
             return previous != this or (self.individual and this == _DIGIT)
 

@@ -2,12 +2,12 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any
 
 from tensorpiece.tokenizer.kernels import patterns
 from tensorpiece.tokenizer.spec import PreTokenizer, require
 from tensorpiece.tokenizer.text.class_patterns import MATCH_REST, MATCH_START, Classes, any_of, label_matches
 from tensorpiece.tokenizer.text.splitting import EDGE, OTHER, Neighbourhood, Splitter
+from tensorpiece.tokenizer.text.steps import Steps
 
 LONGEST_LITERAL = 64
 _BEHAVIORS = ("Removed", "Isolated", "Contiguous", "MergedWithPrevious", "MergedWithNext")
@@ -30,7 +30,7 @@ class LiteralSplit(PreTokenizer):
         # Occurrences that can overlap make a chain, which a cut on the left could shift from end to end.
         return side == "right" or not patterns.can_overlap([self.literal])
 
-    def steps(self) -> list[Any]:
+    def steps(self) -> Steps:
         classes = Classes({char: ((ord(char), ord(char)),) for char in self.literal})
         relabel = None  # A single character's class is `MATCH_START` already.
         if len(self.literal) > 1:

@@ -1,11 +1,12 @@
 """Splits at punctuation."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from tensorpiece.tokenizer import probing
 from tensorpiece.tokenizer.spec import PreTokenizer, Ranges, Settings, require, require_ranges
 from tensorpiece.tokenizer.text.splitting import Splitter
+from tensorpiece.tokenizer.text.steps import Steps
 
 _MARK = 2
 # Whether a word starts, given the classes of the previous character and of this one.
@@ -21,6 +22,7 @@ _RULES = {
 @dataclass(frozen=True)
 class Punctuation(PreTokenizer):
     reads = ("Punctuation",)
+    is_portable = True
 
     punctuation: Ranges
     behavior: str
@@ -33,9 +35,6 @@ class Punctuation(PreTokenizer):
     def read(cls, settings: Settings) -> Self:
         return cls(probing.word_boundaries()[1], settings["behavior"])
 
-    def steps(self) -> list[Any]:
+    def steps(self) -> Steps:
         dropped = [_MARK] if self.behavior == "Removed" else []
         return [Splitter.by_pairs({_MARK: self.punctuation}, _RULES[self.behavior], dropped)]
-
-    def portable_steps(self) -> list[Any]:
-        return self.steps()

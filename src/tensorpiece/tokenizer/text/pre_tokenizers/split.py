@@ -24,6 +24,7 @@ from tensorpiece.tokenizer.text.pre_tokenizers.gpt_classes import (
 )
 from tensorpiece.tokenizer.text.pre_tokenizers.literal_split import LONGEST_LITERAL, LiteralSplit
 from tensorpiece.tokenizer.text.splitting import EDGE, Neighbourhood, Splitter
+from tensorpiece.tokenizer.text.steps import Steps
 
 _BEFORE_DIGITS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
 _AFTER_DIGITS = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -62,7 +63,7 @@ class Split(PreTokenizer):
     def can_prove_cut(self, side: str) -> bool:
         return side == "right" or self.most_digits == 1  # Digits are counted from the start of their run.
 
-    def steps(self) -> list[Any]:
+    def steps(self) -> Steps:
         return [Splitter(self.classes.by_class(), self._opens)]
 
     def _opens(self, classes: tf.Tensor) -> tf.Tensor:

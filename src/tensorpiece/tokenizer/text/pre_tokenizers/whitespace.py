@@ -1,11 +1,12 @@
 """Makes a word of each run of word characters, and of each run of other characters but white space."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from tensorpiece.tokenizer import probing
 from tensorpiece.tokenizer.spec import PreTokenizer, Ranges, Settings, require_ranges
 from tensorpiece.tokenizer.text.splitting import Splitter
+from tensorpiece.tokenizer.text.steps import Steps
 
 _SPACE = 2
 _WORD = 3
@@ -26,6 +27,6 @@ class Whitespace(PreTokenizer):
     def read(cls, settings: Settings) -> Self:
         return cls(probing.word_boundaries()[0], probing.word_characters())
 
-    def steps(self) -> list[Any]:
+    def steps(self) -> Steps:
         classes = {_SPACE: self.whitespace, _WORD: self.word_characters}
         return [Splitter.by_pairs(classes, lambda previous, this: previous != this, [_SPACE])]

@@ -1,11 +1,12 @@
 """Splits at white space, and drops it."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from tensorpiece.tokenizer import probing
 from tensorpiece.tokenizer.spec import PreTokenizer, Ranges, Settings, require_ranges
 from tensorpiece.tokenizer.text.splitting import Splitter
+from tensorpiece.tokenizer.text.steps import Steps
 
 _SPACE = 2
 
@@ -13,6 +14,7 @@ _SPACE = 2
 @dataclass(frozen=True)
 class WhitespaceSplit(PreTokenizer):
     reads = ("WhitespaceSplit",)
+    is_portable = True
     drops_whitespace = True
 
     whitespace: Ranges
@@ -24,8 +26,5 @@ class WhitespaceSplit(PreTokenizer):
     def read(cls, settings: Settings) -> Self:
         return cls(probing.word_boundaries()[0])
 
-    def steps(self) -> list[Any]:
+    def steps(self) -> Steps:
         return [Splitter.by_pairs({_SPACE: self.whitespace}, lambda previous, this: previous != this, [_SPACE])]
-
-    def portable_steps(self) -> list[Any]:
-        return self.steps()
