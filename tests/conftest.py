@@ -1,9 +1,14 @@
+import gc
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+# Traced graphs are millions of objects that live long. At Python's default thresholds, the garbage collector
+# spends a sixth of the tests' time on walking them.
+gc.set_threshold(100_000, 20, 20)
 
 # The first example of a property traces a graph, so deadlines would only measure that.
 settings.register_profile(
