@@ -26,7 +26,7 @@ def is_from_keras(value: object) -> bool:
     value = internals.wrapped_function(value) or value
     value = getattr(value, "func", value)
     owner = value if inspect.isfunction(value) else type(value)
-    return owner.__module__.startswith("keras.")
+    return (owner.__module__ or "").startswith("keras.")  # A function from `exec` may have no module.
 
 
 def _aligned_for(owner: keras.Loss | keras.Metric, y: Nest, y_pred: Nest, weights: tf.Tensor | None) -> Aligned | None:

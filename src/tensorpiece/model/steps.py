@@ -25,7 +25,7 @@ def is_user_defined(part: object) -> bool:
         return False
     if is_from_keras(part):
         return isinstance(part, keras.layers.Lambda)
-    return getattr(part, "__module__", "").partition(".")[0] != "tensorpiece"
+    return not (getattr(part, "__module__", None) or "").startswith("tensorpiece.")
 
 
 def has_rows_of_texts(spec: Nest) -> bool:
