@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 import tensorflow as tf
 from recorded import close, load
 from support import SPECIALS
@@ -156,9 +157,21 @@ def two_outputs(kind):
     return kind(inputs, [dense()(inputs), keras.layers.Dense(1, kernel_initializer="ones", name="other")(inputs)])
 
 
+def subclass_with_two_outputs(kind):
+    class Own(type(subclass(kind))):
+        def call(self, inputs):
+            return [self.dense(inputs), self.dense(inputs)[:, :1]]
+
+    return Own()
+
+
 FORMS = {
     "an optional input": (with_optional, fit_and_predict({"x": X, "more": None})),
     "sparse": (lambda kind: functional(kind, sparse=True), fit_and_predict(tf.sparse.from_dense(X))),
+    "SciPy": (lambda kind: functional(kind, sparse=True), fit_and_predict(scipy.sparse.csr_matrix(X))),
+    "class weights": (functional, fit_and_predict(X, np.eye(2)[CLASSES], class_weight={1: 3.0})),
+    "validation with no weights": (functional, fit_and_predict(X, validation_data=(X[:4], Y[:4], None))),
+    "a subclass's outputs": (subclass_with_two_outputs, fit_and_predict(X, [Y, X[:, :1]])),
     "pandas": (subclass, fit_and_predict(pd.DataFrame(X), pd.DataFrame(Y), validation_split=0.25)),
     "a list of one array": (functional, fit_and_predict([X])),
     "lists for outputs": (two_outputs, fit_and_predict(X, [Y, X[:, 0]], sample_weight=[X[:, 0] ** 2, X[:, 1] ** 2])),
@@ -170,7 +183,57 @@ FORMS = {
 @pytest.mark.sweep
 @pytest.mark.parametrize(("make", "run"), FORMS.values(), ids=FORMS)
 def test_other_forms(make, run):
-    assert_alike(make, run, optimizer="adam", loss=["mse", "mae"] if make is two_outputs else "mse")
+    assert_alike(
+        make, run, optimizer="adam", loss=["mse", "mae"] if make in (two_outputs, subclass_with_two_outputs) else "mse"
+    )
+
+
+def test_sparse_batches_and_outputs():
+    for kind in (keras.Model, tp.Model):
+
+        class Doubling(kind):
+            def call(self, rows):
+                return rows * 2
+
+        batches = ((tf.sparse.from_dense(rows),) for rows in (X[:4], X[4:]))
+        close(tf.sparse.to_dense(Doubling().predict(batches, verbose=0)), X * 2)
+
+
+def test_classes_on_another_axis():
+    def make(kind):
+        inputs = keras.Input((4, 2))
+        return kind(inputs, dense()(inputs))
+
+    loss = keras.losses.CategoricalCrossentropy(from_logits=True, axis=1)
+    labels = np.eye(4)[[[3, 0], [1, 2]]].transpose(0, 2, 1)
+    assert_alike(make, lambda model: model.evaluate(Y.reshape(2, 4, 2), labels), loss=loss)
+
+
+REFUSED = {
+    "its input is not optional": lambda model: model.predict(None),
+    "For one text, pass": lambda model: model.predict("a"),
+    "share from 0 up to 1": lambda model: model.fit(TEXTS, CLASSES, validation_split=1.5),
+    "leaves none": lambda model: model.fit(TEXTS, CLASSES, validation_split=0.99),
+    "Only data in memory": lambda model: model.fit(Indexed(TEXTS, CLASSES), validation_split=0.5),
+    "holds its own labels": lambda model: model.fit(Indexed(TEXTS, CLASSES), CLASSES),
+    "has no batches": lambda model: model.fit(batch for batch in ()),
+    "have no labels": lambda model: model.fit(TEXTS),
+    "It has 4 parts": lambda model: model.fit([("a", 0, 1, 1)]),
+    "tuples of different lengths": lambda model: model.fit([("a", 0), ("b", 0, 1)]),
+    "Keep only the one": lambda model: model.fit({"text": TEXTS, "label": CLASSES, "labels": CLASSES}),
+    "Drop one": lambda model: model.fit({"text": TEXTS, "sample_weight": CLASSES}, CLASSES, sample_weight=CLASSES),
+    "weights that were passed": lambda model: model.fit([("a", 0, 1.0)], sample_weight=[2.0]),
+    "labels are strings": lambda model: model.fit(TEXTS, TEXTS),
+    "one class for each example": lambda model: model.fit(["a", "b"], [[0], [0, 1]], class_weight={0: 2}),
+    "never ends": lambda model: model.predict(tf.data.Dataset.from_tensors(TEXTS).repeat()),
+}
+
+
+def test_data_that_is_refused():
+    model = on_text()
+    for message, run in REFUSED.items():
+        with pytest.raises(ValueError, match=message):
+            run(model)
 
 
 def test_ragged_inputs_and_outputs_stay_ragged():

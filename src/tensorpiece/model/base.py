@@ -274,7 +274,7 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
             dataset = preprocessor.training_batches(batches, class_weight, training=mode == "fit")
         if not self._declares_inputs:  # In a dataset's spec, the lengths that vary are open.
             self._seen_inputs.note(keras.utils.unpack_x_y_sample_weight(dataset.element_spec)[0], is_call=False)
-        return datasets.Steps(dataset, batches.source, self.distribute_strategy)
+        return datasets.Steps(dataset, batches, self.distribute_strategy)
 
     def __build_and_check(self, preprocessor: NestPreprocessor, batches: Batches) -> None:
         """For a model on text. A dataset gets made-up rows, since it may be unable to give its first ones twice."""

@@ -132,9 +132,7 @@ def _from_memory(examples: Examples, size: int, shuffle: bool, seed: int | None)
         numbers = numbers.shuffle(count, seed)
     # No examples still make a batch, which shows the shapes of the outputs.
     numbers = numbers.batch(size) if count else numbers.from_tensors(examples.rows)
-    options = tf.data.Options()
-    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
-    return Batches(map_elements(numbers, row_picker(examples)).with_options(options), examples, size)
+    return Batches(map_elements(numbers, row_picker(examples)), examples, size)
 
 
 def _from_dataset(
@@ -323,9 +321,7 @@ def validation_parts(data: Data) -> tuple[Data, Data, Data]:
 class Steps(internals.DataAdapter):
     """What each step takes, in the form in which Keras's loops take data as it is."""
 
-    def __init__(
-        self, dataset: tf.data.Dataset, source: internals.DataAdapter | None, strategy: tf.distribute.Strategy
-    ) -> None:
+    def __init__(self, dataset: tf.data.Dataset, batches: Batches, strategy: tf.distribute.Strategy) -> None:
         if strategy.num_replicas_in_sync > 1:
             # A strategy that can find the batch size joins a short batch to the next, whose width is another.
             is_tuple = type(dataset.element_spec) is tuple
@@ -336,11 +332,13 @@ class Steps(internals.DataAdapter):
             if has_several_workers(strategy):
                 options.experimental_optimization.apply_default_optimizations = False
                 options.autotune.enabled = False
+                if batches.examples is not None:  # There are no files to share out.
+                    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
             else:
                 options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
             dataset = dataset.with_options(options)
         self._dataset = dataset
-        self._source = source
+        self._source = batches.source
 
     def repeat(self) -> int | None:
         """Repeats the steps if their number is known, and returns that.

@@ -36,6 +36,7 @@ from tensorpiece.tokenizer.spec_layer import definition_of
 _LABEL_KEYS = ("label", "labels")
 # The name of the inputs where they are ragged tensors that the model takes as they are.
 _STAY_RAGGED = "ragged"
+_WEIGHTS_TWICE = f"The examples have their own {WEIGHT_KEY!r} beside the weights that were passed. Drop one."
 
 
 class NestPreprocessor(Preprocessor):
@@ -134,9 +135,7 @@ class NestPreprocessor(Preprocessor):
                 y = table[names[0]] if len(names) == 1 else {name: table[name] for name in names}
         if WEIGHT_KEY in others and options.with_labels and self._is_functional:
             if weights is not None:
-                raise ValueError(
-                    f"The table has a column {WEIGHT_KEY!r} beside the weights that were passed. Drop one."
-                )
+                raise ValueError(_WEIGHTS_TWICE)
             weights = table[WEIGHT_KEY]
         if options.with_labels and self._is_functional:
             for name in others:
@@ -184,6 +183,8 @@ class NestPreprocessor(Preprocessor):
         return len({column.shape[0] for column in columns} - {None}) < 2
 
     def validate(self, examples: Examples, options: ReadOptions) -> Examples:
+        if examples.repeated:
+            raise ValueError(_WEIGHTS_TWICE)
         if self._needs_labels and any(column.dtype == tf.string for column in tensors_in(examples.labels)):
             raise ValueError("The labels are strings. Map them to numbers, as `keras.layers.StringLookup` does.")
         weights = tf.nest.map_structure(lambda each: None if each is None else checked_weights(each), examples.weights)

@@ -103,7 +103,7 @@ def _joined_array(batches: Sequence[Nest], padding: _Padding) -> np.ndarray | tf
     if isinstance(batches[0], tf.RaggedTensor):
         return tf.concat(batches, 0)
     if isinstance(batches[0], tf.SparseTensor):
-        return tf.sparse.concat(0, batches, expand_nonconcat_dims=True)
+        return tf.sparse.concat(0, list(batches), expand_nonconcat_dims=True)
     arrays = [np.atleast_1d(np.asarray(each)) for each in batches]
     if len({array.shape[1:] for array in arrays}) == 1:
         return np.concatenate(arrays)
