@@ -87,10 +87,11 @@ def test_graph_stays_shallow(name):
     assert len(functions) < sum(map(chains_from, functions)) < 3000
 
 
-def assert_trains_as_on_one_device(folder, **environment):
+def assert_trains_as_on_one_device(folder, other, **environment):
+    """A subclass tokenizes in its step. A Functional model and a task model both do so in tf.data."""
     program = (PROGRAMS / "on_strings.py").read_text()
-    results, outputs = run_python(program, checkpoint("bert", SEQUENCE), folder, **environment)
-    assert len(results) == 3
+    results, outputs = run_python(program, checkpoint("bert", SEQUENCE), folder, "subclass", other, **environment)
+    assert list(results) == ["subclass", other]
     for name, (change, difference) in results.items():
         assert difference < 1e-5 < change / 100, name
     assert_stock_serving_runs(folder)
@@ -98,7 +99,7 @@ def assert_trains_as_on_one_device(folder, **environment):
 
 
 def test_mirrored_strategy(tmp_path):
-    assert_trains_as_on_one_device(tmp_path)
+    assert_trains_as_on_one_device(tmp_path, "task")
 
 
 def test_multi_worker_mirrored_strategy(tmp_path):
@@ -107,7 +108,7 @@ def test_multi_worker_mirrored_strategy(tmp_path):
 
     def worker(index):
         config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
-        assert_trains_as_on_one_device(tmp_path / str(index), TF_CONFIG=config)
+        assert_trains_as_on_one_device(tmp_path / str(index), "functional", TF_CONFIG=config)
 
     checkpoint("bert", SEQUENCE)  # Written once, before the threads ask for it.
     with ThreadPoolExecutor(2) as pool:

@@ -338,6 +338,27 @@ def test_constants_and_a_step_of_ones_own(tmp_path):
     assert [each.name for each in onnx.load(tmp_path / "model.onnx").graph.input] == ["text"]
 
 
+class Arithmetic(keras.layers.Layer):
+    """Ops whose forms in ONNX no tokenizer needs."""
+
+    def call(self, values):
+        values = values * 10
+        signs = tf.where(values > 1, values > 2, values < -1)
+        swapped = tf.scatter_nd([[1], [0]], tf.transpose(values)[:2], [8, tf.shape(values)[0]])
+        return values % 3.0 + values // 3.0 + tf.cast(signs, tf.float32) + tf.transpose(swapped)
+
+
+@pytest.mark.slow
+def test_arithmetic_of_ones_own(tmp_path):
+    keras.utils.set_random_seed(0)
+    model = tp.Sequential(
+        [tp.Tokenizer.from_pretrained(checkpoint()), tp.TokenEmbedding(200, 8), tp.Pooling("max"), Arithmetic()]
+    )
+    model.set_weights([weight * 20 for weight in model.get_weights()])
+    model.export(tmp_path / "model.onnx", format="onnx")
+    close(runner(tmp_path / "model.onnx")(text=TEXTS)["output_0"], model(TEXTS), 1e-4)
+
+
 def test_too_large_a_model_is_refused_before_converting(tmp_path, monkeypatch):
     monkeypatch.setattr(conversion, "_MOST_WEIGHT_BYTES", 1000)
     monkeypatch.setitem(conversion.CONVERTERS, "onnx", None)

@@ -54,8 +54,11 @@ CASES = {
     "TextGenerator": lambda text: rounded(load(tp.TextGenerator, "t5")(text, text)),
     "ZeroShotClassifier": lambda text: rounded(load(tp.ZeroShotClassifier)(text)),
 }
+# An export takes ten seconds, so these are left out where another case runs the same code.
+NOT_EXPORTED = {"TextEmbedder", "TokenClassifier", "MaskedLM"}
 if importlib.util.find_spec("keras_hub"):
     # This is the second run, on the older Keras. Two task models stand for the others, which save by the same code.
+    NOT_EXPORTED |= {"unigram", "windows", "tf_bert", "collator", "seq2seq", "encoder", "TextGenerator"}
     for name in ("TextEmbedder", "TokenClassifier", "QuestionAnswerer", "MaskedLM", "ZeroShotClassifier"):
         del CASES[name]
     CASES["bert_encoder"] = lambda text: {
@@ -131,10 +134,11 @@ def test_saved_files_work_in_a_new_process(tmp_path):
         model = model_of(case)
         wanted[case] = plain(model(tf.constant(TEXTS)))
         model.save(tmp_path / f"{case}.keras")
-        model.export(exports / case, verbose=False)
+        if case not in NOT_EXPORTED:
+            model.export(exports / case, verbose=False)
     offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "empty")}
     assert run_python(WITHOUT_TRANSFORMERS, tmp_path, json.dumps(TEXTS), **offline) == wanted
-    assert_served_alone(exports, wanted)
+    assert_served_alone(exports, {case: wanted[case] for case in CASES.keys() - NOT_EXPORTED})
 
 
 @pytest.mark.slow

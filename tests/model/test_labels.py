@@ -94,6 +94,56 @@ def test_losses_and_metrics_of_ones_own():
         assert evaluated(tagger(), *data, loss=for_each_token, metrics=metrics) == wanted
 
 
+def test_losses_over_whole_rows():
+    model = tagger(table=np.array([[0.9]] * 5 + [[0.75], [0.25]], "f"))
+    tags = np.concatenate(TAGS)[:, None].astype("f")
+    wanted = keras.losses.dice(tags, np.where(REAL_LOGITS[:, 1:] > 0, 0.75, 0.25).astype("f"))
+    assert evaluated(model, TEXTS, TAGS, loss="dice", metrics=None, run_eagerly=True) == {"loss": float(wanted)}
+
+    def padding(labels, scores):
+        return ops.sum(ops.cast(labels == -100, "float32"))
+
+    class Padding(keras.Loss):
+        def __call__(self, labels, scores, sample_weight=None):
+            return padding(labels, scores)
+
+    for loss in (padding, Padding()):
+        assert evaluated(model, TEXTS, TAGS, loss=loss, metrics=None, run_eagerly=True) == {"loss": 5}
+
+
+def test_ctc():
+    table = np.random.default_rng(0).normal(size=(7, 3)).astype("f")
+    model = tagger(table=table)
+    texts = ["a b a", "b b a"]
+    wanted = keras.losses.CTC()(np.array([[1, 2], [2, 0]]), model(texts))
+    assert evaluated(model, texts, [[1, 2], [2]], loss="CTC", metrics=None, run_eagerly=True) == {"loss": float(wanted)}
+
+
+def test_a_function_with_no_module():
+    def right(labels, logits):
+        return ops.argmax(logits, -1) == labels
+
+    right.__module__ = None  # As after `exec`.
+    assert evaluated(tagger(), TEXTS, TAGS, metrics=[right]) == {"loss": WANTED["loss"], "right": WANTED["accuracy"]}
+
+
+def test_single_examples_for_a_subclass_that_has_seen_none():
+    class Own(tp.Model):
+        def __init__(self):
+            super().__init__()
+            self.tokenizer = tp.Tokenizer.from_vocab(
+                [*SPECIALS, *"ab"], add_special_tokens=False, is_split_into_words=True
+            )
+            self.embedding = keras.layers.Embedding(*LOGITS.shape, weights=[LOGITS])
+
+        def call(self, words):
+            return self.embedding(self.tokenizer(words)["input_ids"])
+
+    words = tf.ragged.constant([text.split() for text in TEXTS])
+    examples = tf.data.Dataset.from_tensor_slices((words, tf.ragged.constant(TAGS)))
+    assert evaluated(Own(), examples, run_eagerly=True) == WANTED
+
+
 def test_a_step_of_ones_own():
     class Stepping(tp.Model):
         def test_step(self, data):
@@ -193,6 +243,7 @@ def test_rows_with_another_number_of_labels(side):
         model.evaluate(TEXTS, tp.pad(TAGS, -100)[0], batch_size=1, verbose=0)
 
 
+@pytest.mark.slow
 def test_predictions_that_are_padded_on_the_left():
     class Subclass(tp.Model):
         def __init__(self, inner):

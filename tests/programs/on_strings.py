@@ -1,4 +1,4 @@
-"""Trains a subclass, a Functional model and a task model on strings, and exports the first.
+"""Trains the models named in argv[3:] on strings, and exports the subclass.
 
 With TF_CONFIG set it is one worker of several. Otherwise it mirrors over two logical devices. argv[1] is a checkpoint,
 and argv[2] a folder. For each model it prints how far the weights moved, and how far they are from one device's.
@@ -45,7 +45,8 @@ def distance(first, second):
 
 
 results = {}
-for name, make in MODELS.items():
+for name in sys.argv[3:]:
+    make = MODELS[name]
     with strategy.scope():
         model, start = trained(make)
     alone, _ = trained(make, start)

@@ -27,6 +27,12 @@ ADAPTERS = {
     "output layer": ("llama", "Generation", {"task_type": "CAUSAL_LM", "target_modules": ["q_proj", "lm_head"]}),
     "added tokens": ("llama", "Generation", {"task_type": "CAUSAL_LM"}),
     "added tokens, tied": ("gpt2", "Generation", {"task_type": "CAUSAL_LM", "fan_in_fan_out": True}),
+    "token rows": ("llama", "Generation", {"task_type": "CAUSAL_LM", "trainable_token_indices": [7, 2, 30]}),
+    "token rows, tied": (
+        "gpt2",
+        "Generation",
+        {"task_type": "CAUSAL_LM", "fan_in_fan_out": True, "trainable_token_indices": {"wte": [7, 2, 30]}},
+    ),
 }
 
 

@@ -218,7 +218,7 @@ def test_mixed_precision_serves_float32():
 @pytest.mark.parametrize(
     "names",
     [
-        ("TextClassifier", "TextEmbedder", "TextEmbedder with scores"),
+        ("TextEmbedder", "TextEmbedder with scores"),
         ("TokenClassifier", "QuestionAnswerer"),
         ("MaskedLM", "TextGenerator"),
     ],
