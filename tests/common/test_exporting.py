@@ -13,6 +13,7 @@ import tensorflow as tf
 from recorded import TASKS, assert_answers_equal, checkpoint, load
 from serving import Served, as_examples
 from support import BERT, ROBERTA, ROOT, T5, TEXTS, expected, plain, reference
+from tensorflow.core.protobuf.config_pb2 import CallableOptions
 
 import tensorpiece as tp
 from tensorpiece.tokenizer.text.sharding import SMALL_BATCH_BYTES, large_batch_bytes
@@ -105,6 +106,22 @@ def test_the_oldest_tensorflow_runs_what_the_newest_wrote(tmp_path):
     assert sorted(answers) == sorted(os.listdir(tmp_path))
     for name, wanted in answers.items():
         assert_answers_equal(Served(tmp_path / name)(text=texts), wanted)
+
+
+def test_a_scalar_is_a_batch_of_one(tmp_path):
+    tokenizer = tp.Tokenizer.from_pretrained(checkpoint())
+    tokenizer.export(tmp_path)
+    wanted = tokenizer(["a b"])["input_ids"].numpy().tolist()
+    loaded = tf.saved_model.load(tmp_path)
+    for text in ("a b", ["a b"], [["a b"]]):
+        assert loaded.signatures["serving_default"](text=tf.constant(text))["input_ids"].numpy().tolist() == wanted
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        loaded.signatures["serving_default"](text=tf.constant([["a", "b"]]))
+    with tf.compat.v1.Session(graph=tf.Graph()) as session:
+        signature = tf.compat.v1.saved_model.load(session, ["serve"], str(tmp_path)).signature_def["serving_default"]
+        # As in Serving, a callable doesn't check its feeds' shapes.
+        options = CallableOptions(feed=[signature.inputs["text"].name], fetch=[signature.outputs["input_ids"].name])
+        assert session._make_callable_from_options(options)(np.array(b"a b", object))[0].tolist() == wanted
 
 
 def test_the_warm_up_has_few_rows_and_can_be_left_out(tmp_path):

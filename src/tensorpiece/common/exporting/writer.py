@@ -142,8 +142,19 @@ def _write_saved_model(
 
 def _traced(signature: Signature) -> Signature:
     """`tf.saved_model.save` would trace a plain function anew, and once more for each signature that calls it."""
-    function = tf.function(signature.function, autograph=False).get_concrete_function(*signature.specs)
-    signature = signature._replace(function=function)
+    serve = signature.function
+    function = tf.function(lambda *inputs: serve(*tf.nest.map_structure(_as_batch, inputs)), autograph=False)
+    signature = signature._replace(function=function.get_concrete_function(*signature.specs))
     if signature.tries_warmup:
         return signature._replace(warmup=list(filter(signature.answers, signature.warmup)))
     return signature
+
+
+def _as_batch(values: tf.Tensor) -> tf.Tensor:
+    """A server doesn't check a request's rank against the signature. A single text becomes a batch of one."""
+    if values.dtype != tf.string or values.shape != [None]:
+        return values
+    # The shapes `[]`, `[3]` and `[3, 1]` give `[1]`, `[3]` and `[3]`. With `[3, 2]` the reshaping fails.
+    shape = tf.concat([tf.shape(values), [1]], 0)[:1]
+    # TensorFlow's optimizer trusts the signature, and would drop a reshape from one vector to another.
+    return tf.reshape(tf.expand_dims(values, 0), shape)
