@@ -125,8 +125,8 @@ def memory(data: corpora.Corpora) -> None:
         tp.MaskedLM.from_pretrained(small),
         tp.TextGenerator.from_pretrained(corpora.T5, truncation=True),
     ]
-    queries = [f"{query} [MASK]" for query in data.queries * (1 + 1000 // len(data.queries))]
-    requests = {"1,000 queries": queries[:1000]}
+    queries = [f"{query} [MASK]" for query in data.queries * (1 + 10_000 // len(data.queries))]
+    requests = {f"{count:,} queries": queries[:count] for count in (1000, 10_000)}
     requests["One text of 2 MB"] = [f"{data.documents(1, 2_000_000)[0]} [MASK]"]
     rows = []
     for model in models:

@@ -166,6 +166,18 @@ def test_each_of_two_heads_has_the_mean_over_its_labels():
         assert evaluated(model, table, batch_size=size, **losses) == wanted
 
 
+def test_each_of_two_heads_needs_a_weight_for_each_label():
+    model = tagger(head=lambda logits: {"first": logits, "second": logits * 1})
+    model.compile(loss=LOSS, run_eagerly=True)
+    labels = {"first": TAGS, "second": TAGS}
+    right = [[1] * 4, [1], [1, 1]]
+    wrong = [[1] * 4, [1], [1]]
+    assert model.test_on_batch(TEXTS, labels, right, return_dict=True)["loss"] == pytest.approx(2 * WANTED["loss"])
+    for weights in (wrong, {"first": right, "second": wrong}):
+        with pytest.raises(tf.errors.InvalidArgumentError, match="one sample weight"):
+            model.evaluate(TEXTS, labels, sample_weight=weights, verbose=0)
+
+
 def test_outputs_that_do_not_fit_the_labels():
     model = tagger(pad_to_multiple_of=8)
     model.compile(loss=LOSS, run_eagerly=True)

@@ -223,6 +223,10 @@ REFUSED = {
     "Keep only the one": lambda model: model.fit({"text": TEXTS, "label": CLASSES, "labels": CLASSES}),
     "Drop one": lambda model: model.fit({"text": TEXTS, "sample_weight": CLASSES}, CLASSES, sample_weight=CLASSES),
     "weights that were passed": lambda model: model.fit([("a", 0, 1.0)], sample_weight=[2.0]),
+    "which differ from `y`": lambda model: model.fit({"text": TEXTS, "label": CLASSES}, [0] * 8),
+    "0 or more": lambda model: model.fit(TEXTS, CLASSES, class_weight={0: -3}),
+    "as keys, and has 2": lambda model: model.fit(TEXTS, CLASSES, class_weight={2: 3}),
+    "as keys, and has 'a'": lambda model: model.fit(TEXTS, CLASSES, class_weight={"a": 3}),
     "labels are strings": lambda model: model.fit(TEXTS, TEXTS),
     "one class for each example": lambda model: model.fit(["a", "b"], [[0], [0, 1]], class_weight={0: 2}),
     "never ends": lambda model: model.predict(tf.data.Dataset.from_tensors(TEXTS).repeat()),
@@ -234,6 +238,24 @@ def test_data_that_is_refused():
     for message, run in REFUSED.items():
         with pytest.raises(ValueError, match=message):
             run(model)
+
+
+def test_y_beside_the_column_that_it_was_made_of():
+    model = on_text()
+    wanted = model.test_on_batch(TEXTS, CLASSES)
+    for column in (CLASSES, list(map(str, CLASSES))):
+        assert model.test_on_batch({"text": TEXTS, "label": column}, CLASSES) == pytest.approx(wanted)
+
+
+@pytest.mark.parametrize("count", range(4))
+def test_a_subclass_keeps_any_number_of_arguments(count):
+    class Own(tp.Model):
+        def __init__(self, first=0, second=0, third=0, **kwargs):
+            super().__init__(**kwargs)
+            self.given = [first, second, third]
+
+    model = Own(*[1, 2, 3][:count])
+    assert Own.from_config(model.get_config()).given == model.given
 
 
 def test_ragged_inputs_and_outputs_stay_ragged():

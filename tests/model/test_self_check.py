@@ -66,3 +66,28 @@ def test_a_model_of_format_4_is_not_checked(make):
     del stored["build_config"]["check_padding"]
     stored["config"].pop("check_padding", None)
     assert keras.saving.deserialize_keras_object(stored).predict(TEXTS, verbose=0).shape == (2, 8)
+
+
+def summing(head):
+    """Its padding is zeros, until the first `Dense` has a bias."""
+    text = keras.Input((), dtype="string", name="text")
+    vectors = tp.TokenEmbedding(7, 8)(tp.Tokenizer.from_vocab([*SPECIALS, *"ab"])(text))
+    return tp.Model(text, head(keras.layers.Dense(2)(vectors)))
+
+
+def test_weights_that_start_at_zero_hide_nothing_from_fit():
+    model = summing(lambda vectors: keras.ops.sum(vectors, 1))
+    model.compile(loss="mse")
+    with pytest.raises(ValueError, match="reads padding"):
+        model.fit(TEXTS, [0.0, 1.0])
+    assert not model.get_weights()[-1].any()
+    assert model.predict(TEXTS, verbose=0).shape == (2, 2)
+
+
+def test_labels_are_checked_by_their_scores():
+    def labels(pool):
+        return lambda vectors: keras.ops.argmax(keras.layers.Dense(2)(pool(vectors)), -1)
+
+    assert summing(labels(tp.Pooling())).predict(TEXTS, verbose=0).shape == (2,)
+    with pytest.raises(ValueError, match="reads padding"):
+        summing(labels(lambda vectors: keras.ops.mean(vectors, 1))).predict(TEXTS)

@@ -80,7 +80,9 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
     test_function: Callable[..., Logs] | None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> "Model":
-        if internals.has_inputs_and_outputs(args, kwargs):
+        # Keras takes any two arguments for inputs and outputs, also those of a subclass.
+        has_tensors = any(isinstance(each, keras.KerasTensor) for each in keras.tree.flatten((args, kwargs)))
+        if internals.has_inputs_and_outputs(args, kwargs) and (cls is Model or has_tensors):
             return super().__new__(FunctionalModel if cls is Model else cls, *args, **kwargs)
         # A layer keeps its arguments for `get_config`. `keras.Model` drops them, and would store their defaults.
         return keras.layers.Layer.__new__(cls, *args, **kwargs)
@@ -265,7 +267,7 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
         self, preprocessor: Preprocessor, batches: Batches, mode: _Mode, class_weight: ClassWeight = None
     ) -> datasets.Steps:
         if isinstance(preprocessor, NestPreprocessor) and not self._is_ready:
-            self.__build_and_check(preprocessor, batches)
+            self.__build_and_check(preprocessor, batches, mode)
         if mode != "fit":
             batches = batches._replace(traces=self._compiled.traces)
         if mode == "predict":
@@ -276,7 +278,7 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
             self._seen_inputs.note(keras.utils.unpack_x_y_sample_weight(dataset.element_spec)[0], is_call=False)
         return datasets.Steps(dataset, batches, self.distribute_strategy)
 
-    def __build_and_check(self, preprocessor: NestPreprocessor, batches: Batches) -> None:
+    def __build_and_check(self, preprocessor: NestPreprocessor, batches: Batches, mode: _Mode) -> None:
         """For a model on text. A dataset gets made-up rows, since it may be unable to give its first ones twice."""
         spec = batches.dataset.element_spec
         if not tokenizers_in(self) and all(each.dtype != tf.string for each in datasets.tensors_in(spec.inputs)):
@@ -299,7 +301,7 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
                 self.optimizer.learning_rate = optimizers.FINE_TUNING_RATE  # `compile` couldn't see this encoder yet.
                 self._compiled.has_rate_from_scratch = False
         if self._checks_padding:
-            check_padding(self, inputs(_ROWS_FOR_THE_CHECK))
+            check_padding(self, inputs(_ROWS_FOR_THE_CHECK), will_train=mode == "fit")
         self._is_ready = True
 
     def fit(
@@ -434,7 +436,7 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
         preprocessor = self._preprocessor()
         examples = datasets.read(preprocessor, *data, with_labels=mode != "predict")
         if isinstance(preprocessor, NestPreprocessor) and not self._is_ready:
-            self.__build_and_check(preprocessor, datasets.read_batches(preprocessor, examples, None))
+            self.__build_and_check(preprocessor, datasets.read_batches(preprocessor, examples, None), mode)
         if mode == "predict":
             return keras.utils.pack_x_y_sample_weight(preprocessor.make_inputs(examples))
         return preprocessor.make_batch(examples, class_weight, training=mode == "fit")

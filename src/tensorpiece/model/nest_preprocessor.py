@@ -1,6 +1,8 @@
 """The examples of a user's own model, which may be any nest of tensors."""
 
 import inspect
+import itertools
+import math
 import re
 from collections.abc import Mapping
 
@@ -11,7 +13,7 @@ import tensorflow as tf
 from tensorpiece.batching.elements import Path, encodings, leaves
 from tensorpiece.batching.features import LABEL_NAMES
 from tensorpiece.common import internals
-from tensorpiece.common.columns import Column
+from tensorpiece.common.columns import Column, flat_values
 from tensorpiece.common.graph import checked
 from tensorpiece.common.strings import as_strings
 from tensorpiece.common.types import Data, Nest
@@ -126,6 +128,12 @@ class NestPreprocessor(Preprocessor):
     def _from_table(self, table: Mapping[str, Nest], y: Nest, weights: Nest, options: ReadOptions) -> tuple[Nest, ...]:
         """A Functional model gets the columns that its inputs are named for, and a subclass all that aren't labels."""
         others = [name for name in table if name not in self._input_names]
+        is_one_text = self._takes_text and set(others) - set(_LABEL_KEYS) == {"text"}
+        if options.with_labels and options.in_memory and y is not None and (self._is_functional or is_one_text):
+            given = self._by_output(y) or dict.fromkeys((*self._output_names, *_LABEL_KEYS), y)
+            for name in others:
+                if name in given:
+                    _refuse_other_labels(name, table[name], given[name])
         if options.with_labels and y is None and self._needs_labels:
             names = self._label_names(others)
             others = [name for name in others if name not in names]
@@ -142,7 +150,6 @@ class NestPreprocessor(Preprocessor):
                 if name != WEIGHT_KEY and re.fullmatch(LIKE_WEIGHTS, str(name).lower()):
                     raise ValueError(f"The column {name!r} isn't read. Rename it to {WEIGHT_KEY!r}, or drop it.")
         if not self._is_functional:
-            is_one_text = self._takes_text and set(others) - set(_LABEL_KEYS) == {"text"}
             return table["text"] if is_one_text else {name: table[name] for name in others}, y, weights
         inputs = self._expected
         parts = list(inputs.values()) if isinstance(inputs, Mapping) else keras.tree.flatten(inputs)
@@ -155,6 +162,12 @@ class NestPreprocessor(Preprocessor):
         if isinstance(inputs, Mapping):
             return x, y, weights
         return next(iter(x.values())) if len(x) == 1 else tuple(x.values()), y, weights
+
+    def _by_output(self, nest: Nest) -> Mapping[str | int, Nest]:
+        """Labels or weights by their outputs' names or places. Empty for a single column."""
+        if isinstance(nest, tuple):
+            return dict(zip(self._output_names or itertools.count(), nest, strict=False))
+        return nest if isinstance(nest, Mapping) else {}
 
     def _label_names(self, columns: list[str]) -> list[str]:
         if len(self._output_names) > 1:
@@ -233,15 +246,48 @@ class NestPreprocessor(Preprocessor):
                 raise ValueError(
                     "`class_weight` needs one output, and one class for each example. Pass `sample_weight`."
                 )
-            by_number = {int(number): float(weight) for number, weight in class_weight.items()}
-            by_class = weights_by_class(y, [by_number.get(number, 1.0) for number in range(max(by_number) + 1)])
+            by_class = weights_by_class(y, self._class_weights(class_weight))
             weights = by_class if weights is None else weights * by_class
-        if isinstance(y, tf.RaggedTensor) and isinstance(weights, tf.RaggedTensor):
-            fits = tf.reduce_all(tf.equal(y.row_splits, tf.cast(weights.row_splits, y.row_splits.dtype)))
-            problem = "Each label needs one sample weight. The rows' numbers of labels and of weights:"
-            weights = checked(weights.to_tensor(), fits, problem, y.row_lengths(), weights.row_lengths())
-        weights = tf.nest.map_structure(lambda each: each.to_tensor() if hasattr(each, "to_tensor") else each, weights)
+        weights = self._padded_weights(weights, y)
         return self.make_inputs(examples, training), tf.nest.map_structure(padded_labels, y), weights
+
+    def _class_weights(self, class_weight: Mapping[int | str, float]) -> list[float]:
+        """A weight for each class up to the last that is named."""
+        shape = list(self._model.outputs[0].shape) if self._is_functional else []
+        has_classes = len(shape) == 2 and shape[1] not in (None, 1)
+        by_number = {}
+        for label, weight in class_weight.items():
+            is_number = re.fullmatch(r"[0-9]+(\.0)?", str(label)) or isinstance(label, bool | np.bool_)
+            if not is_number or (has_classes and float(label) >= shape[1]):
+                raise ValueError(f"`class_weight` takes this model's class numbers as keys, and has {label!r}.")
+            if not 0 <= float(weight) < math.inf:
+                raise ValueError(f"`class_weight` needs a weight of 0 or more for {label!r}. Received: {weight}")
+            by_number[int(float(label))] = float(weight)
+        return [by_number.get(number, 1.0) for number in range(max(by_number) + 1)]
+
+    def _padded_weights(self, weights: Nest, y: Nest) -> Nest:
+        """One column of weights serves all outputs. Otherwise each output has its own."""
+        padded = tf.nest.map_structure(lambda each: each.to_tensor() if hasattr(each, "to_tensor") else each, weights)
+        own_weights = self._by_output(weights)
+        for name, labels in (self._by_output(y) or {"y": y}).items():
+            own = own_weights.get(name, weights)
+            if isinstance(labels, tf.RaggedTensor) and isinstance(own, tf.RaggedTensor):
+                lengths = [tf.cast(each.row_lengths(), tf.int64) for each in (labels, own)]
+                problem = "Each label needs one sample weight. The rows' numbers of labels and of weights:"
+                fits = checked(True, tf.reduce_all(tf.equal(*lengths)), problem, *lengths)
+                with tf.control_dependencies([fits]):
+                    padded = tf.nest.map_structure(lambda each: None if each is None else tf.identity(each), padded)
+        return padded
+
+
+def _refuse_other_labels(name: str, column: Nest, y: Nest) -> None:
+    """`y` may rightly be the numbers for a column of names, or a column's one-hot form. Otherwise they must agree."""
+    both = (column, y)
+    if not all(isinstance(each, tf.Tensor | tf.RaggedTensor) and each.dtype != tf.string for each in both):
+        return
+    values = [tf.cast(flat_values(each), tf.float32) for each in both]
+    if column.shape.rank == y.shape.rank and not np.array_equal(*values):
+        raise ValueError(f"The table has labels of its own in {name!r}, which differ from `y`. Drop one of the two.")
 
 
 def _refuse_padded_with_zeros(table: Mapping[str, Nest], label_names: list[str]) -> None:

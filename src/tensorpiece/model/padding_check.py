@@ -56,12 +56,14 @@ class _Run(NamedTuple):
     layer_outputs: list[tuple[keras.layers.Layer, Nest]]  # In the order in which the layers returned.
 
 
-def check_padding(model: keras.Model, inputs: Nest) -> None:
+def check_padding(model: keras.Model, inputs: Nest, will_train: bool = False) -> None:
     """Refuses a model whose answer for a text depends on how far its batch is padded. It changes no variable.
 
     Args:
         model: A built model. One with no tokenizer in it passes.
         inputs: A batch that it takes, of any size. If the model fails on its first rows, that proves nothing.
+        will_train: Weights that start at zero, such as biases, can hide padding until they have trained. With this
+            they get other values for the test.
 
     Raises:
         ValueError: If the model reads padding.
@@ -77,7 +79,8 @@ def check_padding(model: keras.Model, inputs: Nest) -> None:
     def run(length: int, pads: bool) -> _Run | None:
         return _run(model, inputs, definition, PaddingProbe(length, pads))
 
-    with _trial_calls() as scope:
+    trial_weights = _in_place_of_zeros(model) if will_train else []
+    with _trial_calls(trial_weights) as scope:
         for length in _LENGTHS:
             plain = run(length, pads=False)
             if plain is not None and not plain.widths:  # Its length is fixed.
@@ -86,7 +89,7 @@ def check_padding(model: keras.Model, inputs: Nest) -> None:
             if plain is None or padded is None:
                 continue
             changed = _changed_answers(plain, padded, tolerance)
-            repeats = _REPEATS_WITH_SEEDS if scope.state_mapping else _REPEATS
+            repeats = _REPEATS_WITH_SEEDS if len(scope.state_mapping) > len(trial_weights) else _REPEATS
             for first, pads in [(plain, False), (padded, True)] * repeats:
                 if changed:
                     again = run(length, pads)
@@ -95,8 +98,15 @@ def check_padding(model: keras.Model, inputs: Nest) -> None:
                 raise ValueError(_refusal(model, _first_changed_layer(plain, padded, tolerance)))
 
 
+def _in_place_of_zeros(model: keras.Model) -> list[tuple[keras.Variable, np.ndarray]]:
+    """Small values for each trainable weight that is all zeros."""
+    random = np.random.default_rng(0)
+    zeros = [weight for weight in model.trainable_weights if not np.any(weight.numpy())]
+    return [(weight, random.normal(0, 0.1, weight.shape)) for weight in zeros]
+
+
 @contextlib.contextmanager
-def _trial_calls() -> Iterator[keras.StatelessScope]:
+def _trial_calls(weights: list[tuple[keras.Variable, np.ndarray]]) -> Iterator[keras.StatelessScope]:
     """Within this context, calls are eager, silent and in full precision, and their updates don't last.
 
     All calls share one scope, so that seeds move on from one to the next, and a random model shows itself.
@@ -106,7 +116,7 @@ def _trial_calls() -> Iterator[keras.StatelessScope]:
     tf.config.run_functions_eagerly(True)
     tf.config.experimental.enable_tensor_float_32_execution(False)
     try:
-        with keras.StatelessScope() as scope, warnings.catch_warnings(action="ignore"):
+        with keras.StatelessScope(weights) as scope, warnings.catch_warnings(action="ignore"):
             yield scope
     finally:
         tf.config.run_functions_eagerly(ran_eagerly)
@@ -121,7 +131,12 @@ def _run(model: keras.Model, inputs: Nest, definition: Definition, probe: Paddin
             outputs = model(_first_rows(inputs, definition, probe), **settings)
     except Exception:
         return None
-    return _Run(_arrays(outputs), probe.widths, layer_outputs)
+    answers = _arrays(outputs)
+    if not any(each.dtype.kind == "f" for each in answers):
+        # A few rows may keep their labels although their scores change, so the last scores count too.
+        scores = [each for _, values in layer_outputs for each in _arrays(values) if each.dtype.kind == "f"]
+        answers += scores[-1:]
+    return _Run(answers, probe.widths, layer_outputs)
 
 
 def _first_rows(inputs: Nest, definition: Definition, probe: PaddingProbe) -> Nest:

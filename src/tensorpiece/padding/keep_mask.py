@@ -17,10 +17,11 @@ from tensorpiece.padding.masks import WHERE_MASKS_COME_FROM, fits, zeroed
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
 class KeepMask(VersionedLayer):
-    """Wraps a layer that keeps the length, so that it neither reads the padding nor loses the mask.
+    """Wraps a layer that keeps the length, so that it gets zeros for padding and doesn't lose the mask.
 
     The layer gets its inputs with zeros at padding, and with their masks. The inputs keep their masks, whatever the
-    layer does. The padding may be on either side.
+    layer does. The padding may be on either side. Wrap each layer of a stack by itself. Zeros don't help a layer that
+    counts positions, such as `AveragePooling1D`, and a `tp.Model` refuses that.
 
     Args:
         layer: Such as `Conv1D` with `padding="same"`, an RNN with `return_sequences=True`, `MultiHeadAttention` or
