@@ -279,6 +279,7 @@ def test_an_unknown_label_in_a_dataset_is_shown():
         model.fit(tf.data.Dataset.from_tensor_slices((["a"], ["Pos"])), verbose=0)
 
 
+@pytest.mark.slow
 def test_the_arguments_of_fit_and_compile():
     model = load(tp.TextClassifier)
     x, y = DATA[tp.TextClassifier]

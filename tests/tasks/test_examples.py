@@ -111,6 +111,7 @@ def test_each_container_of_texts_with_each_method(container):
         close(logits, model(TEXTS))
 
 
+@pytest.mark.slow
 def test_a_generator_with_no_shapes(classifier):
     def rows():
         yield from zip(TEXTS, NAMES, strict=True)
@@ -288,6 +289,7 @@ def test_a_position_past_the_row_does_not_count(answerer):
     assert wanted == loss(answerer, tokens | {"start_positions": [99, 1], "end_positions": [6, 2]})
 
 
+@pytest.mark.slow
 def test_a_failed_fit_leaves_the_model_usable():
     model = load(tp.TextClassifier)
     model.compile(loss=keras.losses.MeanSquaredError())

@@ -86,6 +86,7 @@ def test_fit_traces_its_step_once_and_sees_each_batch_once(monkeypatch):
     assert history["val_loss"] == pytest.approx(history["loss"])
 
 
+@pytest.mark.slow
 def test_a_loss_of_ones_own_sees_the_shapes_that_keras_gives():
     def own(loss):
         return lambda labels, logits: loss(labels, logits) / logits.shape[0]
@@ -194,6 +195,7 @@ LONG = {
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("kind", LONG)
+@pytest.mark.slow
 def test_batch_size_bounds_the_windows_of_a_step(kind, monkeypatch):
     model = load(kind, "gpt2" if kind is tp.TextGenerator else None)
     model.compile(keras.optimizers.SGD(0.0), run_eagerly=True)

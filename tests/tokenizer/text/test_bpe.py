@@ -80,6 +80,7 @@ def test_known_ids(name, text, ids):
     assert plain(tokenizer(name)(text)["input_ids"]) == ids
 
 
+@pytest.mark.slow
 def test_a_prefix_space_with_words_and_windows():
     oracle = transformers.AutoTokenizer.from_pretrained(ROBERTA, add_prefix_space=True)
     ours = tp.Tokenizer.from_pretrained(ROBERTA, add_prefix_space=True)
