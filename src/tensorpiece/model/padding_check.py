@@ -134,8 +134,10 @@ def _run(model: keras.Model, inputs: Nest, definition: Definition, probe: Paddin
     answers = _arrays(outputs)
     if not any(each.dtype.kind == "f" for each in answers):
         # A few rows may keep their labels although their scores change, so the last scores count too.
-        scores = [each for _, values in layer_outputs for each in _arrays(values) if each.dtype.kind == "f"]
-        answers += scores[-1:]
+        for _, values in reversed(layer_outputs):
+            if scores := [each for each in _arrays(values) if each.dtype.kind == "f"]:
+                answers.append(scores[-1])
+                break
     return _Run(answers, probe.widths, layer_outputs)
 
 
