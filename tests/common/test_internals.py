@@ -8,7 +8,6 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-import tensorflow_text
 from serving import Served
 from support import ROOT
 
@@ -147,11 +146,14 @@ def test_every_name_is_tested_here():
     tests = Path(__file__).read_text(encoding="utf-8")
     source = inspect.getsource(internals)
     names = re.findall(r"^(?:def |class )?([a-zA-Z]\w*)(?: =|\(|:)", source, re.M)
+    names += re.findall(r"^    (\w+) = (?:gen|pywrap)_", source, re.M)
     assert len(names) > 30
     assert [name for name in names if not re.search(rf"internals\.{name}\b", tests)] == []
 
 
 def test_the_kernels_of_tf_text():
+    tensorflow_text = pytest.importorskip("tensorflow_text")
+    assert internals.HAS_TF_TEXT
     words = tf.constant(["ab"])
     model = internals.build_fast_wordpiece_model(["[UNK]", "a", "##b"], 100, "##", "[UNK]", True, False)
     _, ids, *_ = internals.fast_wordpiece_tokenize_with_offsets(words, np.frombuffer(model, np.uint8))

@@ -4,6 +4,7 @@ An upgrade may change any of them without notice, so tests/common/test_internals
 """
 
 import functools
+import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Iterator
@@ -22,20 +23,24 @@ from keras.src.utils import io_utils
 from tensorflow.lite.python import convert_phase, schema_py_generated
 from tensorflow.python.framework import convert_to_constants
 from tensorflow.python.grappler import tf_optimizer
-from tensorflow_text.core.pybinds import pywrap_fast_wordpiece_tokenizer_model_builder
-from tensorflow_text.python.ops.fast_bert_normalizer import gen_fast_bert_normalizer
-from tensorflow_text.python.ops.fast_wordpiece_tokenizer import gen_fast_wordpiece_tokenizer
-from tensorflow_text.python.ops.sentencepiece_tokenizer import gen_sentencepiece_tokenizer
 
 from tensorpiece.common.types import Nest, Store
 
-# TF Text's public classes own resources and wrap these ops in many more.
-build_fast_wordpiece_model = pywrap_fast_wordpiece_tokenizer_model_builder.build_fast_wordpiece_model
-fast_bert_normalize = gen_fast_bert_normalizer.fast_bert_normalize
-fast_wordpiece_tokenize_with_offsets = gen_fast_wordpiece_tokenizer.fast_wordpiece_tokenize_with_offsets
-sentencepiece_op = gen_sentencepiece_tokenizer.sentencepiece_op
-sentencepiece_tokenize_op = gen_sentencepiece_tokenizer.sentencepiece_tokenize_op
-sentencepiece_tokenize_with_offsets_op = gen_sentencepiece_tokenizer.sentencepiece_tokenize_with_offsets_op
+# It has no wheel for Windows. One that is installed and fails to import is an error, and no reason to do without it.
+HAS_TF_TEXT = importlib.util.find_spec("tensorflow_text") is not None
+if HAS_TF_TEXT:
+    from tensorflow_text.core.pybinds import pywrap_fast_wordpiece_tokenizer_model_builder
+    from tensorflow_text.python.ops.fast_bert_normalizer import gen_fast_bert_normalizer
+    from tensorflow_text.python.ops.fast_wordpiece_tokenizer import gen_fast_wordpiece_tokenizer
+    from tensorflow_text.python.ops.sentencepiece_tokenizer import gen_sentencepiece_tokenizer
+
+    # TF Text's public classes own resources and wrap these ops in many more.
+    build_fast_wordpiece_model = pywrap_fast_wordpiece_tokenizer_model_builder.build_fast_wordpiece_model
+    fast_bert_normalize = gen_fast_bert_normalizer.fast_bert_normalize
+    fast_wordpiece_tokenize_with_offsets = gen_fast_wordpiece_tokenizer.fast_wordpiece_tokenize_with_offsets
+    sentencepiece_op = gen_sentencepiece_tokenizer.sentencepiece_op
+    sentencepiece_tokenize_op = gen_sentencepiece_tokenizer.sentencepiece_tokenize_op
+    sentencepiece_tokenize_with_offsets_op = gen_sentencepiece_tokenizer.sentencepiece_tokenize_with_offsets_op
 
 # The classes of LiteRT's file format.
 litert_schema = schema_py_generated
