@@ -1,5 +1,6 @@
 """Each private name of Keras and TensorFlow that the package relies on still does what it did."""
 
+import contextlib
 import inspect
 import re
 from pathlib import Path
@@ -102,6 +103,14 @@ def test_layers_and_their_paths_in_a_file(tmp_path):
     assert internals.all_layers(model)[0] is model
     assert model.layers[0] in internals.all_layers(model)
     assert model.layers[0].path_in_file == "layers/holder"
+
+
+def test_keras_reads_an_unzipped_model_through_one_function(tmp_path, monkeypatch):
+    monkeypatch.setattr(internals.saving_lib, "_load_model_from_dir", internals.saving_lib._load_model_from_dir)
+    for name in ("asked", "read"):
+        keras.Sequential([keras.Input((1,)), keras.layers.Identity()], name=name).save(tmp_path / name, zipped=False)
+    internals.load_unzipped_models_from(lambda folder: contextlib.nullcontext(str(tmp_path / "read")))
+    assert keras.saving.load_model(tmp_path / "asked").name == "read"
 
 
 def test_inputs_are_taken_as_they_come():

@@ -10,8 +10,7 @@ import numpy as np
 from tensorpiece.checkpoints import tokenizer_files
 from tensorpiece.checkpoints.pretrained import Pretrained
 from tensorpiece.checkpoints.reader import reader_for
-from tensorpiece.checkpoints.writing import FIELDS_OF_THE_FILES, STALE_FILES, write_json, write_weights
-from tensorpiece.common.staging import staged
+from tensorpiece.checkpoints.writing import FIELDS_OF_THE_FILES, staged_checkpoint, write_json, write_weights
 from tensorpiece.networks.blocks.base import Scope
 from tensorpiece.networks.families import compose
 from tensorpiece.networks.network import Parts
@@ -50,7 +49,7 @@ def convert(
 
     config = {name: value for name, value in pretrained.config.items() if name not in FIELDS_OF_THE_FILES}
     config["architectures"] = [name.removeprefix("TF") for name in config.get("architectures") or []] or None
-    with staged(folder, "config.json", STALE_FILES) as new:
+    with staged_checkpoint(folder) as new:
         write_weights(
             new / "model.safetensors", {name: np.asarray(value, np.float32) for name, value in weights.items()}
         )

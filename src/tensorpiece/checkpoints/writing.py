@@ -61,6 +61,12 @@ class Contents(NamedTuple):
     head_config: Mapping[str, Any] | None = None  # What config.json says of it.
 
 
+def staged_checkpoint(folder: str | os.PathLike[str]) -> contextlib.AbstractContextManager[Path]:
+    # The oldest BERT checkpoints don't name their family.
+    files.refuse_other_config(folder, "a checkpoint", "model_type", "type_vocab_size")
+    return staged(folder, "config.json", STALE_FILES)
+
+
 @contextlib.contextmanager
 def writing_checkpoint(folder: str | os.PathLike[str], contents: Contents) -> Iterator[Path]:
     """Writes the checkpoint into a new folder and yields that, for more files. They then all go into `folder`."""
@@ -73,7 +79,7 @@ def writing_checkpoint(folder: str | os.PathLike[str], contents: Contents) -> It
         name: value for name, value in json.loads(contents.origin.config_json).items() if name not in _STALE_FIELDS
     }
     config |= {"architectures": [network.architecture(contents.task)], "vocab_size": network.embedding.rows}
-    with staged(folder, "config.json", STALE_FILES) as new:
+    with staged_checkpoint(folder) as new:
         write_weights(new / "model.safetensors", weights)
         write_json(new / "config.json", config | {"dtype": "float32"} | dict(contents.head_config or {}))
         if contents.origin.generation_json is not None:
@@ -135,7 +141,8 @@ def write_weights(path: Path, weights: Mapping[str, np.ndarray]) -> None:
     usual_mode = path.stat().st_mode
     contiguous = {name: np.ascontiguousarray(value) for name, value in weights.items()}
     safetensors.numpy.save_file(contiguous, path, {"format": "pt"})
-    path.chmod(usual_mode)  # safetensors writes a file that only its owner can read.
+    with contextlib.suppress(OSError):  # Some mounts have no modes.
+        path.chmod(usual_mode)  # safetensors writes a file that only its owner can read.
 
 
 def write_json(path: Path, content: Json | list[Json]) -> None:

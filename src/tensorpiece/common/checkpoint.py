@@ -13,7 +13,7 @@ import tensorflow as tf
 from huggingface_hub import errors
 
 from tensorpiece.common import files
-from tensorpiece.common.staging import require_whole
+from tensorpiece.common.notices import CHECKPOINT_FILES, require_whole
 
 HUB_ARGUMENTS = ("revision", "cache_dir", "token", "local_files_only", "force_download", "subfolder")
 # A checkpoint has at least one of these, and the Hub's answer for it names the commit.
@@ -34,7 +34,7 @@ class Checkpoint:
 
     def __init__(self, name_or_folder: str | os.PathLike[str], arguments: Mapping[str, Any]) -> None:
         self.name = files.resolved(name_or_folder)
-        require_whole(files.joined(self.name, arguments.get("subfolder") or ""))
+        require_whole(files.joined(self.name, arguments.get("subfolder") or ""), *CHECKPOINT_FILES)
         self.arguments = {key: arguments[key] for key in HUB_ARGUMENTS if arguments.get(key) is not None}
         self._copy = tempfile.TemporaryDirectory() if files.is_address(name_or_folder) else None
         self.location = self._copy.name if self._copy else self.name  # The name under which transformers finds it.

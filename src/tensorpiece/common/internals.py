@@ -3,6 +3,7 @@
 An upgrade may change any of them without notice, so tests/common/test_internals.py tests each one.
 """
 
+import contextlib
 import functools
 import importlib.util
 import inspect
@@ -17,6 +18,7 @@ from keras.src import backend as keras_backend
 from keras.src.backend.common import masking, symbolic_scope
 from keras.src.models import functional
 from keras.src.models import model as keras_model
+from keras.src.saving import saving_lib
 from keras.src.trainers import data_adapters
 from keras.src.trainers.data_adapters import data_adapter
 from keras.src.utils import io_utils
@@ -152,6 +154,17 @@ def remove_variable(layer: keras.layers.Layer, attribute: str) -> None:
 def stored_path(store: Store) -> str:
     """The path within a weights file of the layer that is reading from `store`."""
     return store._h5_entry_path  # type: ignore[attr-defined]
+
+
+def load_unzipped_models_from(readable: Callable[[str], contextlib.AbstractContextManager[str]]) -> None:
+    """Has `keras.saving.load_model` read a folder through `readable`. Keras has no hook that runs before it reads."""
+    load = saving_lib._load_model_from_dir
+
+    def load_readable(folder: str, *args: Any, **kwargs: Any) -> keras.Model:
+        with readable(folder) as local:
+            return load(local, *args, **kwargs)
+
+    saving_lib._load_model_from_dir = load_readable
 
 
 def mark_higher_as_better(metric: keras.Metric) -> None:

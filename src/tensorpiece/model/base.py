@@ -28,7 +28,7 @@ from tensorpiece.model.objective import OutputLoss, update_metrics
 from tensorpiece.model.padding_check import check_padding
 from tensorpiece.model.preprocessor import Batches, ClassWeight, Examples, Preprocessor
 from tensorpiece.model.reading import read_call_inputs
-from tensorpiece.model.saving import readable, restoring_on_failure, write_whole
+from tensorpiece.model.saving import readable_weights, restoring_on_failure, write_whole
 from tensorpiece.model.splitting import SplitModel, Tokenized
 from tensorpiece.model.steps import Logs, StepFunction
 
@@ -561,8 +561,8 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
         Raises:
             ValueError: If the file is from a model with other labels, another vocabulary or another LoRA `alpha`.
         """
-        with restoring_on_failure(self):
-            super().load_weights(readable(filepath), *args, **kwargs)
+        with readable_weights(filepath) as path, restoring_on_failure(self):
+            super().load_weights(path, *args, **kwargs)
 
     def export(
         self,

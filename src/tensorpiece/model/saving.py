@@ -4,18 +4,18 @@ import contextlib
 import glob
 import json
 import os
-import posixpath
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, TypeGuard
 
 import keras
-import tensorflow as tf
 
-from tensorpiece.common import files
+from tensorpiece.common import files, internals, notices
 from tensorpiece.common.files import Location
-from tensorpiece.common.internals import ask_to_overwrite
-from tensorpiece.common.staging import require_whole, staged, staged_file
+from tensorpiece.common.staging import staged, staged_file
+
+# What `save(zipped=False)` writes.
+_UNZIPPED = ("config.json", "metadata.json", "model.weights.h5", "assets")
 
 
 def write_whole(
@@ -30,32 +30,45 @@ def write_whole(
         write(target)
         return
     path = files.resolved(target)
-    if not overwrite and tf.io.gfile.exists(path) and not ask_to_overwrite(path):
+    if not overwrite and (files.is_file(path) or files.is_folder(path)) and not internals.ask_to_overwrite(path):
         return
-    parent = posixpath.dirname(path)
+    parent = os.path.dirname(path)
     if not (is_folder or files.is_address(path) or os.path.isdir(parent or ".")):
         raise FileNotFoundError(f"Can't write {path}: there is no folder {parent}. Make it first.")
     staging: contextlib.AbstractContextManager[Path]
     if is_folder:
         if path.endswith(".keras"):
             raise ValueError(f"With `zipped=False`, the path names a folder, and can't end in `.keras`: {path}")
+        files.refuse_other_config(path, "a Keras model", "class_name")
         staging = staged(path, "config.json")
     elif is_sharded:
-        index = posixpath.splitext(path)[0] + ".json"
-        staging = staged_file(path, map(glob.escape, _shards(index)), main=posixpath.basename(index))
+        index = os.path.splitext(path)[0] + ".json"
+        staging = staged_file(path, map(glob.escape, _shards(index)), main=os.path.basename(index))
     else:
         staging = staged_file(path)
     with staging as new:
         write(new)
 
 
-def readable(source: Location) -> Location:
-    """What Keras's readers take for it. It raises if a write of several files there hasn't finished."""
+@contextlib.contextmanager
+def readable_weights(source: Location) -> Iterator[Location]:
+    """What Keras's reader takes for them. At an address, it would fetch an index without its shards."""
     if not _is_path(source):
-        return source
-    path = files.resolved(source)
-    require_whole(posixpath.dirname(path) or "." if path.endswith(".json") else path)
-    return path
+        yield source
+    elif not os.fspath(source).endswith(".json"):
+        yield files.resolved(source)
+    else:
+        index = files.resolved(source)
+        folder, name = os.path.split(index)
+        notices.require_whole(folder, name)
+        with files.on_this_machine(folder, {name, *_shards(index)}) as local:
+            yield os.path.join(local, name)
+
+
+def _readable_model(folder: Location) -> contextlib.AbstractContextManager[str]:
+    """The same for a folder from `save(zipped=False)`. Keras's reader opens only local files."""
+    notices.require_whole(os.fspath(folder), "config.json")
+    return files.on_this_machine(os.fspath(folder), _UNZIPPED)
 
 
 def _is_path(value: object) -> TypeGuard[Location]:
@@ -63,10 +76,10 @@ def _is_path(value: object) -> TypeGuard[Location]:
 
 
 def _shards(index: str) -> Iterator[str]:
-    """The shards that an earlier index lists. It is read only when they are asked for, once the folder is whole."""
-    if files.is_file(index):
+    """The shards that an index lists. It is read only when they are asked for, which for a write is in its turn."""
+    if files.is_file(index) and not notices.read(index):
         for names in json.loads(files.read_bytes(index))["weight_map"].values():
-            yield from map(posixpath.basename, [names] if isinstance(names, str) else names)
+            yield from map(os.path.basename, [names] if isinstance(names, str) else names)
 
 
 @contextlib.contextmanager
@@ -80,3 +93,6 @@ def restoring_on_failure(model: keras.Model) -> Iterator[None]:
         for variable, value in zip(variables, values, strict=True):
             variable.assign(value)
         raise
+
+
+internals.load_unzipped_models_from(_readable_model)
