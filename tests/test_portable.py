@@ -1,6 +1,7 @@
 """Exports that need no TF Text, each in its own runtime. The tokenizer's property tests cover this route too."""
 
 import json
+import re
 
 import keras
 import numpy as np
@@ -42,7 +43,7 @@ from tokenizers import AddedToken
 from users_models import MAKERS
 
 import tensorpiece as tp
-from tensorpiece.common.exporting import conversion
+from tensorpiece.common.exporting import conversion, onnx_graph
 from tensorpiece.common.exporting.onnx_graph import with_subgraphs
 from tensorpiece.tokenizer.portable.chains import LONGEST_RUN
 from tensorpiece_cli import main
@@ -148,13 +149,16 @@ def test_unigram_breaks_ties_as_the_reference_does(name):
 def test_a_lower_limit_on_words_holds():
     for name in (T5, ROBERTA):
         assert_same(portable(tokenizer(name)), reference(name), ["." * 60 + " a" * 99])
-        with pytest.raises(tf.errors.InvalidArgumentError, match="is not in"):  # A `Gather`'s message.
+        with pytest.raises(tf.errors.InvalidArgumentError, match="Input to reshape"):
             portable(tokenizer(name))(["." * 60], max_word_bytes=50)
 
 
 def assert_raises(stem, node_name, **texts):
     """In both runtimes, which must work afterwards. Only ONNX Runtime's message can name the cause."""
-    for ending, message in ((".onnx", node_name), (".tflite", "gather index out of bounds")):
+    # A `Reshape` is checked on the host, whichever provider runs it.
+    graphs = onnx_graph.with_subgraphs(onnx.load(stem.with_suffix(".onnx")).graph)
+    assert "Reshape" in {node.op_type for graph in graphs for node in graph.node if re.search(node_name, node.name)}
+    for ending, message in ((".onnx", node_name), (".tflite", "num_input_elements != num_output_elements")):
         run = runner(stem.with_suffix(ending))
         with pytest.raises(Exception, match=message):
             run(**texts)

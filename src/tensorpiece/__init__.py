@@ -19,6 +19,7 @@ from tensorpiece.compat.tf_bert_tokenizer import TFBertTokenizer
 from tensorpiece.encoder.layer import Encoder
 from tensorpiece.model.base import Model
 from tensorpiece.model.optimizer import create_optimizer
+from tensorpiece.model.padding_check import check_padding
 from tensorpiece.model.sequential import Sequential
 from tensorpiece.padding.keep_mask import KeepMask
 from tensorpiece.padding.pooling import Pooling
@@ -65,6 +66,7 @@ __all__ = [
     "align_labels",
     "answer_positions",
     "batch",
+    "check_padding",
     "create_optimizer",
     "length_stats",
     "pack",

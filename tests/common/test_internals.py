@@ -65,9 +65,16 @@ def test_masks_and_the_symbolic_scope():
     assert not keras.layers.LSTM(1)(values).numpy().any()
     seen = []
     layer = keras.layers.Lambda(lambda values: seen.append(internals.in_symbolic_scope()) or values, (1,))
-    internals.build_by_calling(layer, keras.KerasTensor((1, 1)))
+    assert internals.output_specs(layer, keras.KerasTensor((3, 1))).shape == (3, 1)
     layer(tf.ones([1, 1]))
     assert (seen[0], seen[-1]) == (True, False)
+
+
+def test_saving_is_noticed(tmp_path):
+    module = tf.Module()
+    module.answer = tf.function(lambda: tf.constant(internals.is_saving()), [])
+    tf.saved_model.save(module, tmp_path)
+    assert tf.saved_model.load(tmp_path).answer() and not internals.is_saving()
 
 
 def test_xla_is_noticed():
@@ -196,9 +203,14 @@ def test_an_export_by_keras_stores_a_weight_once(tmp_path):
 
     inputs = keras.Input((1,))
     model = Listing(inputs, keras.layers.Dense(7, use_bias=False)(inputs))
-    model.export(tmp_path, verbose=False)
-    assert [shape for _, shape in tf.train.list_variables(f"{tmp_path}/variables/variables")].count([1, 7]) == 1
-    assert keras.__version__.startswith("3.15") == internals.EXPORTS_WEIGHTS_TWICE
+
+    def copies_in_an_export(model):
+        model.export(tmp_path / model.name, verbose=False)
+        stored = tf.train.list_variables(f"{tmp_path}/{model.name}/variables/variables")
+        return [shape for _, shape in stored].count([1, 7])
+
+    assert copies_in_an_export(model) == 1
+    assert copies_in_an_export(keras.Model(inputs, model.output)) == (2 if internals.EXPORTS_WEIGHTS_TWICE else 1)
     assert isinstance(model.variables[0], keras.Variable)
 
 
@@ -238,21 +250,27 @@ def test_sources_of_batches():
     assert [tf.is_tensor(x) for (x,) in internals.batches_of(source)] == [True]
 
 
+def test_the_sources_of_a_dataset():
+    first = tf.data.Dataset.range(2)
+    second = first.map(tf.negative)
+    assert {first, second} <= set(internals.sources_of(second.batch(1).prefetch(1)))
+
+
 def test_losses_and_metrics_by_output():
     inputs = keras.Input((1,))
     model = keras.Model(inputs, [keras.layers.Identity(name=name)(inputs) for name in "ab"])
     model.compile(loss=["mse", "mae"], loss_weights=[1.0, 3.0], metrics=[["mse"], ["mae"]])
     seen = []
 
-    def wrap(loss, weight, tracker):
-        seen.append((loss.name, weight, tracker.name))
+    def wrap(loss, weight, tracker, output):
+        seen.append((loss.name, weight, tracker.name, output))
         return lambda *_: tf.constant(2.0)
 
-    internals.compute_by_output(model, wrap, lambda metrics, *_: seen.append(metrics[0].name))
+    internals.compute_by_output(model, str, wrap, lambda metrics, output, *_: seen.append((metrics[0].name, output)))
     both = [tf.ones([1, 1])] * 2
     assert internals.compute_loss(model, None, both, both, None, False) == 8
     model.compute_metrics(None, both, both)
-    assert seen == [("mse", 1, "a_loss"), ("mae", 3, "b_loss"), "mse", "mae"]
+    assert seen == [("mse", 1, "a_loss", "0"), ("mae", 3, "b_loss", "1"), ("mse", "0"), ("mae", "1")]
     assert [loss() for loss in internals.output_losses(model)] == [2, 2]
 
 

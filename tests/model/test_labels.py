@@ -58,14 +58,66 @@ def test_ignored_labels(ignored):
     assert evaluated(tagger(), TEXTS, labels, loss=loss, run_eagerly=True).expected["accuracy"] == 1
 
 
-@pytest.mark.parametrize("head", [lambda scores: scores, lambda scores: scores[..., 0]], ids=["column", "no last axis"])
-def test_one_number_for_each_token(head):
+@pytest.mark.parametrize("has_last_axis", [True, False])
+def test_one_number_for_each_token(has_last_axis):
+    def head(scores):
+        return scores if has_last_axis else scores[..., 0]
+
     model = tagger(table=np.array([[0.9]] * 5 + [[0.75], [0.25]], "f"), head=head)
     numbers = [[float(tag) for tag in row] for row in TAGS]
     wanted = {"loss": (6 * 0.25**2 + 0.75**2) / 7, "precision": 3 / 4}
     for data in ((TEXTS, numbers), (batched(numbers),), (batched(),)):
         metrics = [keras.metrics.Precision(name="precision")]
-        assert evaluated(model, *data, loss="mse", metrics=metrics, run_eagerly=True) == wanted
+        if has_last_axis or len(data) == 2:
+            assert evaluated(model, *data, loss="mse", metrics=metrics, run_eagerly=True) == wanted
+        else:  # Labels that came padded don't show that `[batch, None]` is for tokens.
+            with pytest.raises(tf.errors.InvalidArgumentError, match="Keras mask or a last axis of 1"):
+                evaluated(model, *data, loss="mse", metrics=metrics, run_eagerly=True)
+
+
+def test_outputs_with_no_tokens():
+    model = tagger(masked=True, head=tp.Pooling())
+    logits = model(TEXTS).numpy()
+    wanted = {"loss": float(LOSS(np.array([1, 0]), logits[::2])), "accuracy": 0.5}
+    assert evaluated(model, TEXTS, [1, -100, 0], run_eagerly=True) == wanted
+    targets = [[-100.0, 1.0], [0.0, 0.0], [2.0, 2.0]]
+    wanted = {"loss": np.mean((logits - targets) ** 2)}
+    assert evaluated(model, TEXTS, targets, loss="mse", metrics=None, run_eagerly=True) == wanted
+    for labels, message in (([[1, -100], [0, 0], [1, 1]], "t be left out"), ([[1.0, 0.0], [0.0], [1.0]], "differ")):
+        with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+            evaluated(model, TEXTS, labels, loss="binary_crossentropy", metrics=None)
+
+
+def test_scores_among_the_rows_of_a_batch():
+    def head(logits):
+        return ops.matmul(tp.Pooling()(logits), ops.transpose(tp.Pooling()(logits)))
+
+    model = tagger(masked=True, head=head)
+    data = tf.data.Dataset.from_tensor_slices(TEXTS).batch(3).map(lambda text: (text, tf.eye(tf.size(text))))
+    loss = keras.losses.CategoricalCrossentropy(from_logits=True)
+    assert evaluated(model, data, loss=loss, metrics=None) == {"loss": float(loss(np.eye(3), model(TEXTS)))}
+
+
+@pytest.mark.parametrize("options", [{}, {"padding": "max_length", "max_length": 8}], ids=["open", "fixed"])
+def test_labels_of_ones_own_that_are_not_for_tokens(options):
+    def span_loss(spans, logits):
+        return ops.cast(spans[:, 1] - spans[:, 0], "float32") + 0 * logits[:, 0, 0]
+
+    model = tagger(masked=True, **options)
+    texts = ["a a a", "a b a b", "b b b b b"]
+    assert evaluated(model, texts, [[0, 1], [1, 3], [1, 4]], batch_size=1, loss=span_loss, metrics=None) == {"loss": 2}
+
+
+@pytest.mark.parametrize(("side", "other_side"), [("left", "post"), ("right", "pre")])
+def test_labels_that_are_padded_on_either_side(side, other_side):
+    model = tagger(masked=True, padding_side=side)
+    in_place = keras.utils.pad_sequences(TAGS, padding="pre" if side == "left" else "post")
+    assert evaluated(model, TEXTS, in_place, run_eagerly=True) == WANTED
+    with pytest.raises(tf.errors.InvalidArgumentError, match="Pass the labels unpadded"):
+        evaluated(model, TEXTS, keras.utils.pad_sequences(TAGS, padding=other_side), run_eagerly=True)
+    if side == "left":  # Special tokens have no label, so the second row fits at either end.
+        with pytest.raises(tf.errors.InvalidArgumentError, match="Pass the labels unpadded"):
+            evaluated(model, ["a a a a", "a a a"], [[-100, 1, 1, -100], [-100, 1, -100, -100]], run_eagerly=True)
 
 
 def test_weights_for_each_example_and_each_token():
@@ -180,9 +232,10 @@ def test_each_of_two_heads_needs_a_weight_for_each_label():
 
 def test_outputs_that_do_not_fit_the_labels():
     model = tagger(pad_to_multiple_of=8)
-    model.compile(loss=LOSS, run_eagerly=True)
-    with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match=r"shape|an output for each label"):
-        model.evaluate(TEXTS, TAGS, verbose=0)
+    for run_eagerly in (True, False):
+        model.compile(loss=LOSS, run_eagerly=run_eagerly)
+        with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match=r"an output for each label.*8\D+4"):
+            model.evaluate(TEXTS, TAGS, verbose=0)
 
 
 def test_the_fills_of_batch():
@@ -251,8 +304,9 @@ def test_rows_with_another_number_of_labels(side):
     with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match="Each label needs one sample weight"):
         model.test_on_batch(TEXTS, TAGS, [[1.0] * 4, [1.0], [1.0]])
     model.compile(loss=LOSS)
+    assert model.evaluate(TEXTS, tp.pad(TAGS, -100)[0], batch_size=1, verbose=0) == pytest.approx(WANTED["loss"])
     with pytest.raises(tf.errors.InvalidArgumentError, match="Pass the labels unpadded"):
-        model.evaluate(TEXTS, tp.pad(TAGS, -100)[0], batch_size=1, verbose=0)
+        model.evaluate(TEXTS, tp.pad(TAGS, 0)[0], batch_size=1, verbose=0)
 
 
 @pytest.mark.slow

@@ -123,6 +123,8 @@ def test_sources_of_strings(make):
     for batches in (Indexed(TEXTS, CLASSES), tf.data.Dataset.from_tensors((TEXTS, CLASSES))):
         with pytest.raises(ValueError, match="comes in batches"):
             model.fit(batches, batch_size=8)
+        assert model.evaluate(batches, batch_size=3, verbose=0) == wanted
+        close(model.predict(batches, batch_size=3, verbose=0), model(TEXTS))
 
 
 def test_a_callback_asks_the_model():
@@ -165,7 +167,18 @@ def subclass_with_two_outputs(kind):
     return Own()
 
 
+def two_inputs(kind):
+    inputs = [keras.Input((3,)), keras.Input((3,))]
+    return kind(inputs, dense()(inputs[0] - 2 * inputs[1]))
+
+
 FORMS = {
+    "validation on two inputs": (two_inputs, fit_and_predict([X, -X], validation_data=([X[:4], X[4:]], Y[:4]))),
+    "validation on two outputs": (
+        two_outputs,
+        fit_and_predict(X, [Y, X[:, 0]], validation_data=(X, [Y, X[:, 1]], [X[:, 0] ** 2, X[:, 1] ** 2])),
+    ),
+    "validation on a frame": (functional, fit_and_predict(X, validation_data=(pd.DataFrame(X), Y))),
     "an optional input": (with_optional, fit_and_predict({"x": X, "more": None})),
     "sparse": (lambda kind: functional(kind, sparse=True), fit_and_predict(tf.sparse.from_dense(X))),
     "SciPy": (lambda kind: functional(kind, sparse=True), fit_and_predict(scipy.sparse.csr_matrix(X))),
@@ -186,6 +199,51 @@ def test_other_forms(make, run):
     assert_alike(
         make, run, optimizer="adam", loss=["mse", "mae"] if make in (two_outputs, subclass_with_two_outputs) else "mse"
     )
+
+
+def test_a_train_step_with_no_call():
+    class Wrapper(tp.Model):
+        def __init__(self):
+            super().__init__()
+            self.inner = on_text()
+
+        def train_step(self, data):
+            texts, labels = data
+            return {"error": self.inner.loss(labels, self.inner(texts))}
+
+    model = Wrapper()
+    model.compile()
+    assert model.fit(TEXTS, CLASSES, verbose=0).history["error"] == [
+        pytest.approx(model.inner.test_on_batch(TEXTS, CLASSES))
+    ]
+
+
+def test_a_tool_that_wraps_fit_sees_its_arguments(monkeypatch):
+    """MLflow's `autolog` replaces `keras.Model.fit`, and reads `x.batch_size`."""
+    seen = {}
+    fit = keras.Model.fit
+
+    def logging_fit(model, x, **arguments):
+        seen.update(arguments, size_of_x=x.batch_size)
+        return fit(model, x, **arguments)
+
+    monkeypatch.setattr(keras.Model, "fit", logging_fit)
+    model = functional(tp.Model)
+    model.compile("sgd", "mse")
+    given = {"batch_size": 2, "shuffle": True, "validation_split": 0.25, "class_weight": {0: 2}}
+    model.fit(X, Y, verbose=0, **given)
+    assert {name: seen[name] for name in (*given, "size_of_x")} == given | {"size_of_x": 2}
+
+
+def test_a_stream_is_refused_with_a_way_that_works():
+    import datasets
+
+    stream = datasets.Dataset.from_dict({"text": TEXTS, "label": CLASSES}).to_iterable_dataset()
+    model = on_text()
+    with pytest.raises(ValueError, match=r"from_list\(list\(stream\), stream.features\)"):
+        model.test_on_batch(stream)
+    in_memory = datasets.Dataset.from_list(list(stream), stream.features)
+    assert model.test_on_batch(in_memory) == pytest.approx(model.test_on_batch(TEXTS, CLASSES))
 
 
 def test_sparse_batches_and_outputs():
@@ -221,14 +279,17 @@ REFUSED = {
     "It has 4 parts": lambda model: model.fit([("a", 0, 1, 1)]),
     "tuples of different lengths": lambda model: model.fit([("a", 0), ("b", 0, 1)]),
     "Keep only the one": lambda model: model.fit({"text": TEXTS, "label": CLASSES, "labels": CLASSES}),
-    "Drop one": lambda model: model.fit({"text": TEXTS, "sample_weight": CLASSES}, CLASSES, sample_weight=CLASSES),
-    "weights that were passed": lambda model: model.fit([("a", 0, 1.0)], sample_weight=[2.0]),
+    "Drop one": lambda model: model.fit({"text": TEXTS, "sample_weight": CLASSES}, CLASSES, sample_weight=[1] * 8),
+    "differ from `sample_weight`": lambda model: model.fit([("a", 0, 1.0)], sample_weight=[2.0]),
     "which differ from `y`": lambda model: model.fit({"text": TEXTS, "label": CLASSES}, [0] * 8),
     "0 or more": lambda model: model.fit(TEXTS, CLASSES, class_weight={0: -3}),
     "as keys, and has 2": lambda model: model.fit(TEXTS, CLASSES, class_weight={2: 3}),
     "as keys, and has 'a'": lambda model: model.fit(TEXTS, CLASSES, class_weight={"a": 3}),
     "labels are strings": lambda model: model.fit(TEXTS, TEXTS),
     "one class for each example": lambda model: model.fit(["a", "b"], [[0], [0, 1]], class_weight={0: 2}),
+    "There are no examples": lambda model: model.fit([], []),
+    "same number of examples": lambda model: model.fit(TEXTS, CLASSES[1:]),
+    "wouldn't load": lambda model: model.save("model.h5"),
     "never ends": lambda model: model.predict(tf.data.Dataset.from_tensors(TEXTS).repeat()),
 }
 

@@ -1,7 +1,6 @@
 """The check that more padding changes no answer."""
 
 import functools
-from unittest import mock
 
 import keras
 import numpy as np
@@ -13,8 +12,6 @@ from recorded import checkpoint, load
 from support import run_python
 
 import tensorpiece as tp
-from tensorpiece.model import padding_check
-from tensorpiece.model.padding_check import check_padding
 
 TEXTS = tf.constant(["hi", "", "a much longer text " * 20, "tea", "more"])
 
@@ -76,23 +73,25 @@ def conv(size=3, padding="same", **arguments):
 
 def refused(model, inputs=TEXTS, layer="culprit"):
     with pytest.raises(ValueError, match="reads padding") as caught:
-        check_padding(model, inputs)
+        tp.check_padding(model, inputs)
     assert layer is None or f"output changes is {layer!r}" in str(caught.value)
     return str(caught.value)
 
 
 def passes(model, inputs=TEXTS):
-    """A model that fails would pass too, so each of the check's calls must succeed."""
-    model(keras.tree.map_structure(lambda column: column[:2], inputs))
-    run = padding_check._run
-    with mock.patch.object(padding_check, "_run", lambda *arguments: run(*arguments) or pytest.fail("a call failed")):
-        check_padding(model, inputs)
+    tp.check_padding(model, inputs)
+
+
+def cannot_tell(model, reason, inputs=TEXTS):
+    with pytest.raises(ValueError, match=f"(?s)Can't tell.*{reason}"):
+        tp.check_padding(model, inputs)
 
 
 @pytest.mark.any_keras
 def test_max_pooling_is_refused_with_the_fixes():
     message = refused(on_states(max_pooling))
     assert all(fix in message for fix in ("tp.Pooling", "tp.KeepMask", 'padding="max_length"', "check_padding=False"))
+    assert "train the model again" in message
     passes(on_text(lambda text: tp.Pooling("max")(encoder()(text, output_hidden_states=True)["hidden_states"][1])))
 
 
@@ -117,7 +116,7 @@ def test_a_decoder_of_two_layers_is_refused(side):
             steps = steps + layer(steps, states)
         return steps
 
-    inputs = (TEXTS, tf.random.normal([5, 3, 8]))  # As many steps as the shortest trial has tokens.
+    inputs = (TEXTS, tf.random.normal([5, 3, 8]))
     wrong = Subclass(decode, encoder(padding_side=side), attention(), attention(name="culprit"))
     wrong((TEXTS[:1], inputs[1][:1]))
     refused(wrong, inputs)
@@ -131,6 +130,12 @@ UNSOUND = {
     "a softmax over all positions": lambda x: layers.Softmax(1, name="culprit")(x * 1.0),
     "one bad output among good ones": lambda x: {"good": tp.Pooling()(x), "bad": max_pooling(x)},
     "a bad output beside a random one": lambda x: [layers.Dropout(0.5)(x, training=True), max_pooling(x)],
+    "two convolutions with strides": lambda x: max_pooling(conv(7, "valid", strides=3)(conv(7, "valid", strides=3)(x))),
+    "a kernel of 15": lambda x: max_pooling(conv(15, "valid")(x)),
+    "a dilation of 32": lambda x: max_pooling(conv(2, "valid", dilation_rate=32)(x)),
+    "pooling between convolutions": lambda x: max_pooling(
+        conv(5, "valid")(layers.MaxPooling1D(5)(conv(5, "valid")(x)))
+    ),
     "a probability": lambda x: layers.Dense(1, activation="sigmoid")(max_pooling(x)),
 }
 SOUND = {
@@ -138,19 +143,38 @@ SOUND = {
     "attention's scores": lambda x: attention()(x, x, return_attention_scores=True),
     "a reversed sequence": lambda x: layers.GRU(2, return_sequences=True, go_backwards=True)(x),
     "two sequences joined": lambda x: ops.concatenate([x, x], 1),
-    "rows that are mixed": lambda x: ops.matmul(tp.Pooling()(x), ops.transpose(tp.Pooling()(x))),
-    "dropout at inference": lambda x: tp.Pooling()(layers.Dropout(0.1)(x, training=True)),
-    "slight noise": lambda x: tp.Pooling()(layers.GaussianNoise(1e-4)(x, training=True)),
-    "one coin for each call": lambda x: layers.Dropout(0.5, (1, 1))(tp.Pooling()(x), training=True),
     "a class": lambda x: ops.argmax(tp.Pooling()(x), -1),
     "a difference that is zero": lambda x: tp.Pooling()(x) - layers.GlobalAveragePooling1D()(x),
 }
+
+# Nothing can be proved of these, and nothing is wrong with them.
+RANDOM_OR_MIXING = {
+    "rows that are mixed": lambda x: ops.matmul(tp.Pooling()(x), ops.transpose(tp.Pooling()(x))),
+    "a centred batch": lambda x: tp.Pooling()(x) - ops.mean(tp.Pooling()(x), 0),
+    "the batch's maximum": lambda x: tp.Pooling()(x) - ops.max(tp.Pooling()(x), 0),
+    "dropout at inference": lambda x: tp.Pooling()(layers.Dropout(0.1)(x, training=True)),
+    "slight noise": lambda x: tp.Pooling()(layers.GaussianNoise(1e-4)(x, training=True)),
+    "one coin for each call": lambda x: layers.Dropout(0.5, (1, 1))(tp.Pooling()(x), training=True),
+}
+LENGTHS = tf.constant(
+    ["a b c d e f g h i " * (count // 9) + "j " * (count % 9) for count in (1, 4, 9, 20, 30, 45, 60, 90)]
+)
+
+
+@pytest.mark.parametrize("side", SIDES)
+@pytest.mark.parametrize("name", RANDOM_OR_MIXING)
+def test_models_that_are_random_or_mix_rows_are_taken(name, side):
+    plain = on_vectors(RANDOM_OR_MIXING[name], padding_side=side)
+    assert len(tp.Model(plain.input, plain.output).predict_on_batch(TEXTS)) == len(TEXTS)
+    if "coin" not in name and "noise" not in name:  # Those may give the same answer twice, and then pass.
+        cannot_tell(plain, "random, or mixes")
 
 
 @pytest.mark.parametrize("side", SIDES)
 @pytest.mark.parametrize("name", UNSOUND)
 def test_unsound_models_are_refused(name, side):
-    refused(on_vectors(UNSOUND[name], padding_side=side), layer=None if "random" in name else "culprit")
+    model = on_vectors(UNSOUND[name], padding_side=side, max_length=128)
+    refused(model, LENGTHS, layer=None if "random" in name or side == "left" else "culprit")
 
 
 @pytest.mark.parametrize("side", SIDES)
@@ -169,8 +193,103 @@ def test_the_options_of_the_tokenizer_decide_whether_widths_vary():
     passes(on_vectors(max_pooling, max_length=8, pad_to_multiple_of=8))
     mean = layers.Lambda(lambda x: ops.mean(x, 1), name="culprit")
     refused(on_vectors(mean, pad_to_multiple_of=8))
-    refused(on_vectors(mean, max_length=4), TEXTS[2:3])  # Every row of this batch is truncated.
-    refused(on_vectors(mean), tf.constant(["a"]))
+    cannot_tell(on_vectors(mean, max_length=4), "too alike", LENGTHS[1:])  # Every row is truncated.
+    cannot_tell(on_vectors(mean, pad_to_multiple_of=8), "too alike", LENGTHS[:2])
+    cannot_tell(on_vectors(mean), "too alike", ["a"])
+    cannot_tell(on_vectors(mean), "no rows", [])
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", ["two convolutions with strides", "a dilation of 32", "pooling between convolutions"])
+def test_export_tries_long_texts(name, tmp_path):
+    plain = on_vectors(UNSOUND[name], max_length=128)
+    with pytest.raises(ValueError, match="reads padding"):
+        tp.Model(plain.input, plain.output).export(tmp_path)
+
+
+def test_padding_of_other_sequences_and_the_advice_for_each():
+    text = keras.Input((), dtype="string", name="text")
+    vectors = tp.TokenEmbedding(len(tiny.TOKENS), 16)(tokenizer(add_special_tokens=False)(text))
+    texts = ["a", "a b", "a b c a"]
+
+    features = keras.Input((None, 2), name="features")
+    data = (texts, [np.full((len(each.split()), 2), -1.0) for each in texts])
+    refused(keras.Model([text, features], max_pooling(layers.Concatenate()([vectors, features]))), data)
+    passes(
+        keras.Model([text, features], tp.Pooling("max")(tp.KeepMask(layers.Concatenate())([vectors, features]))), data
+    )
+
+    tags = keras.Input((None,), dtype="int32", name="tags")
+    data = (["a", "a b", "a b"], [[1, 2, 3], [4], [2, 2]])
+    for mask_zero, check in ((False, refused), (True, passes)):
+        pooled = layers.GlobalAveragePooling1D(name="culprit")(layers.Embedding(5, 4, mask_zero=mask_zero)(tags))
+        check(keras.Model([text, tags], layers.Concatenate()([tp.Pooling()(vectors), pooled])), data)
+
+    sentences = keras.Input((None,), dtype="string", name="sentences")
+    vectors = tp.Pooling()(tp.TokenEmbedding(len(tiny.TOKENS), 16)(tokenizer()(sentences)))
+    documents = [["a b"], ["a", "b c"], ["c", "a", "a b c"]]
+    refused(keras.Model(sentences, layers.GlobalAveragePooling1D(name="culprit")(vectors)), documents)
+    passes(keras.Model(sentences, tp.Pooling()(vectors, mask=ops.not_equal(sentences, ""))), documents)
+
+
+def test_one_keep_mask_around_a_block():
+    class Block(layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.attention = attention()
+            self.norm = layers.LayerNormalization()
+
+        def call(self, x):
+            return self.norm(x + self.attention(x, x))
+
+    pool = layers.GlobalAveragePooling1D(name="culprit")
+    assert "around it may do" in refused(on_vectors(lambda x: pool(Block()(x))))
+    passes(on_vectors(lambda x: pool(tp.KeepMask(Block())(x))))
+
+
+def in_batches(texts, **options):
+    return tf.data.Dataset.from_tensor_slices(texts).batch(2).map(lambda text: tokenizer(**options)(text))
+
+
+@pytest.mark.parametrize("side", SIDES)
+def test_a_tokenizer_in_tf_data(side):
+    def translator(mask_zero):
+        source, target = (keras.Input((None,), dtype="int32", name=name) for name in ("source", "target"))
+        embedding = layers.Embedding(64, 8, mask_zero=mask_zero)
+        return keras.Model([source, target], attention(name="culprit")(embedding(target), embedding(source)))
+
+    def as_ids(tokens):
+        ids = (tokens["input_ids"] + 1) * tokens["attention_mask"]
+        return ({"source": ids, "target": tf.ones([2, 3], tf.int32)},)
+
+    batches = in_batches(LENGTHS[:4], padding_side=side)
+    refused(translator(mask_zero=False), batches.map(as_ids))
+    passes(translator(mask_zero=True), batches.map(as_ids))
+
+    def on_tokens(pool):
+        return Subclass(lambda tokens, embed, pool: pool(embed(tokens)), tp.TokenEmbedding(64, 4), pool)
+
+    refused(on_tokens(layers.Lambda(lambda x: ops.mean(x, 1), name="culprit")), batches)
+    passes(on_tokens(tp.Pooling()), batches)
+    passes(on_tokens(layers.GlobalMaxPooling1D()), in_batches(LENGTHS[:4], padding="max_length", max_length=8))
+
+
+def test_integers_that_were_never_padded():
+    digits = keras.Input((None,), dtype="int32")
+    model = tp.Model(digits, layers.GlobalAveragePooling1D()(layers.Embedding(10, 4)(digits)))
+    batches = [np.array([[1, 0, 2], [3, 4, 0]]), np.array([[5, 0], [6, 7]])]
+    assert model.predict((batch for batch in batches), verbose=0).shape == (4, 4)
+    cannot_tell(model, "show none", (batch for batch in batches))
+    passes(model, batches[0])
+    digits = keras.Input((2,), dtype="int32")
+    passes(keras.Model(digits, layers.Dense(1)(digits)), batches[1])
+
+
+def test_a_string_that_is_no_sequence():
+    text, country = (keras.Input((), dtype="string", name=name) for name in ("text", "country"))
+    vectors = tp.Pooling()(tp.TokenEmbedding(len(tiny.TOKENS), 16)(tokenizer()(text)))
+    one_hot = layers.StringLookup(vocabulary=["de", "fr"], output_mode="one_hot")(country)
+    passes(keras.Model([text, country], layers.Concatenate()([vectors, one_hot])), (TEXTS, ["de"] * 5))
 
 
 def test_ids_with_no_mask():
@@ -208,10 +327,14 @@ def test_tokens_that_an_encoder_pads_or_that_come_padded():
     texts = ["hi", "a longer text"]
     for options in ({}, {"padding_side": "left"}, {"padding": False}):
         tokens = encoder().tokenizer(texts, **options)
-        refused(wrong, tokens)
+        if options == {"padding": False}:
+            refused(wrong, tokens)
+        else:
+            cannot_tell(wrong, "only one", tokens)
+            refused(wrong, in_batches(LENGTHS[:4], **options))
         passes(model(tp.Pooling("max")), tokens)
     passes(wrong, encoder().tokenizer(texts, padding="max_length", max_length=20))
-    passes(wrong, encoder().tokenizer(TEXTS, padding="max_length"))
+    passes(wrong, in_batches(TEXTS, padding="max_length"))
 
 
 @pytest.mark.slow
@@ -230,18 +353,19 @@ def test_no_variable_changes():
 
     model = on_vectors(head)
     before = [variable.numpy() for variable in model.variables]
-    check_padding(model, TEXTS)
+    cannot_tell(model, "random")
     for variable, value in zip(model.variables, before, strict=True):
         np.testing.assert_array_equal(variable, value)
     assert not any("call" in vars(layer) for layer in model.layers)
 
 
-def test_a_model_that_fails_or_has_no_tokenizer_proves_nothing():
-    calls = []
-    check_padding(Subclass(calls.append), TEXTS)
-    assert not calls
-    check_padding(Subclass(lambda text, tokenizer: calls.append(text) + 1, tokenizer()), TEXTS)
-    assert calls
+def test_a_model_that_fails_proves_nothing():
+    def on_five_rows(text, tokenizer):
+        return tf.reshape(tokenizer(text)["input_ids"][:, 0], [5, 1])
+
+    model = Subclass(on_five_rows, tokenizer())
+    model(TEXTS)
+    cannot_tell(model, "fails on a batch of three")
 
 
 @pytest.mark.slow
@@ -261,6 +385,7 @@ def test_mixed_precision(dtype):
 def test_task_models_and_all_outputs_of_an_encoder():
     for kind in (tp.TextClassifier, tp.TextEmbedder, tp.TokenClassifier, tp.MaskedLM, tp.TextGenerator):
         passes(on_text(load(kind)))
+    passes(load(tp.TextClassifier))
     passes(on_text(encoder(output_hidden_states=True, output_attentions=True, return_offsets_mapping=True)))
     passes(on_text(encoder(return_overflowing_tokens=True, padding_side="left")))
     refused(on_states(max_pooling, padding=False))
@@ -276,13 +401,12 @@ cpu = tf.config.list_physical_devices("CPU")[0]
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 import tensorpiece as tp
 from recorded import checkpoint
-from tensorpiece.model.padding_check import check_padding
 
 def is_refused(model):
     try:
-        check_padding(model, tf.constant(["hi", "a longer text"]))
-    except ValueError:
-        return True
+        tp.check_padding(model, tf.constant(["hi", "a longer text"]))
+    except ValueError as error:
+        return "reads padding" in str(error) or str(error)
     return False
 
 with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():

@@ -3,11 +3,13 @@
 import pickle
 
 import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 from support import SPECIALS
 
 import tensorpiece as tp
+from tensorpiece.model.trial import Trial
 
 pytestmark = [pytest.mark.any_keras, pytest.mark.filterwarnings("ignore:.*mask")]
 TEXTS = ["a", "a b a b"]
@@ -58,14 +60,73 @@ def test_the_setting_is_stored(make):
         assert copy.predict(TEXTS, verbose=0).shape == (2, 8)
 
 
+@pytest.mark.parametrize("lacks", [("format_version",), ("format_version", "check_padding")], ids=["5", "4"])
 @pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
-def test_a_model_of_format_4_is_not_checked(make):
+def test_a_model_of_an_earlier_format_is_not_checked(make, lacks):
     model = make()
     model(TEXTS)
     stored = keras.saving.serialize_keras_object(model)
-    del stored["build_config"]["check_padding"]
-    stored["config"].pop("check_padding", None)
+    for name in lacks:
+        del stored["build_config"][name]
+        stored["config"].pop(name, None)
     assert keras.saving.deserialize_keras_object(stored).predict(TEXTS, verbose=0).shape == (2, 8)
+
+
+def test_a_batch_that_proves_nothing_is_no_pass():
+    model = tp.Sequential(unsound_layers())
+    for texts in (["a"], ["a", "b"]):
+        assert len(model.predict_on_batch(texts)) == len(texts)
+    with pytest.raises(ValueError, match="reads padding"):
+        model.predict_on_batch(TEXTS)
+
+
+def bag_of_ids(mask_zero, **options):
+    ids = keras.Input((None,), dtype="int32")
+    vectors = keras.layers.Embedding(9, 4, mask_zero=mask_zero)(ids)
+    pooled = keras.layers.Dropout(0.5)(keras.layers.GlobalAveragePooling1D()(vectors))
+    model = tp.Model(ids, keras.layers.Dense(1)(pooled), **options)
+    model.compile("sgd", "mse")
+    return model
+
+
+def rows_of_ids():
+    return tf.data.Dataset.range(24).map(lambda number: (tf.range(1, number % 7 + 2), tf.cast(number, tf.float32)))
+
+
+def test_ids_that_come_padded():
+    batches = rows_of_ids().padded_batch(2)
+    with pytest.raises(ValueError, match="reads padding"):
+        bag_of_ids(mask_zero=False).fit(batches, verbose=0)
+    fixed = rows_of_ids().padded_batch(2, ([8], []))
+    with_open_shapes = tf.data.Dataset.from_generator(lambda: fixed, output_signature=batches.element_spec)
+    model = bag_of_ids(mask_zero=False)
+    assert model.evaluate(fixed, verbose=0) == model.evaluate(with_open_shapes, verbose=0)
+    with pytest.raises(ValueError, match="reads padding"):  # Now it has seen two widths.
+        model.predict(np.array([[1, 2, 3], [4, 0, 0]]))
+
+
+def test_no_example_is_lost_and_no_seed_moves():
+    def trained(check_padding):
+        keras.utils.set_random_seed(0)
+        model = bag_of_ids(mask_zero=True, check_padding=check_padding)
+        model.fit(rows_of_ids().shuffle(24, seed=1).padded_batch(2), epochs=2, verbose=0)
+        return model
+
+    model = trained(True)
+    keras.tree.map_structure(np.testing.assert_array_equal, model.get_weights(), trained(False).get_weights())
+    batches = rows_of_ids().padded_batch(2)
+    once = iter(batches)
+    stream = tf.data.Dataset.from_generator(lambda: once, output_signature=batches.element_spec)
+    fresh = bag_of_ids(mask_zero=True)
+    fresh.set_weights(model.get_weights())
+    np.testing.assert_array_equal(fresh.predict(stream, verbose=0), model.predict(batches, verbose=0))
+
+
+def test_a_pass_is_not_repeated(monkeypatch):
+    model = bag_of_ids(mask_zero=True)
+    model.train_on_batch([[1], [1, 2]], [0.0, 1.0])
+    monkeypatch.setattr(Trial, "doubt", None)
+    assert model.predict_on_batch([[1], [1, 2, 3, 4]]).shape == (2, 1)
 
 
 def summing(head):
@@ -78,6 +139,7 @@ def summing(head):
 def test_weights_that_start_at_zero_hide_nothing_from_fit():
     model = summing(lambda vectors: keras.ops.sum(vectors, 1))
     model.compile(loss="mse")
+    assert np.isfinite(model.evaluate(TEXTS, [0.0, 1.0], verbose=0))
     with pytest.raises(ValueError, match="reads padding"):
         model.fit(TEXTS, [0.0, 1.0])
     assert not model.get_weights()[-1].any()

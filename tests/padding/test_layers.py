@@ -205,3 +205,15 @@ def test_every_kind_of_export_gives_the_same_answer_in_any_batch(form, tmp_path)
     else:
         answers = Served(path)(text=TEXTS)["output_0"]
     close(answers, alone(model), 1e-4)
+
+
+def test_a_bidirectional_layer_gets_no_warning():
+    layer = tp.KeepMask(keras.layers.Bidirectional(keras.layers.LSTM(2, return_sequences=True)))
+    with warnings.catch_warnings(action="error"):
+        assert layer(tf.ones([1, 3, 2]), mask=tf.constant([[1, 1, 0]])).shape == (1, 3, 4)
+
+
+@pytest.mark.parametrize("options", [{"strides": 2, "padding": "same"}, {"padding": "valid"}], ids=str)
+def test_a_layer_that_changes_the_length_is_refused_when_the_model_is_built(options):
+    with pytest.raises(ValueError, match=r"^KeepMask is for a layer that keeps the length"):
+        tp.KeepMask(keras.layers.Conv1D(2, 3, **options))(keras.Input((None, 2)))

@@ -26,16 +26,16 @@ def converting() -> Iterator[None]:
         _IS_CONVERTING.reset(token)
 
 
-def checked_by_gather(value: tf.Tensor, condition: tf.Tensor, problem: str) -> tf.Tensor:
-    """These runtimes have no `Assert`, but a `Gather` fails if its index is out of range.
+def checked_by_reshape(value: tf.Tensor, condition: tf.Tensor, problem: str) -> tf.Tensor:
+    """These runtimes have no `Assert`, but a `Reshape` to a wrong size fails. A bad `Gather` would fail only on a CPU.
 
     ONNX Runtime's error has the node's name, which is the problem's first sentence, such as `the_outputs_are_nan`.
     The result is added to `value`, because the converters drop whatever no output depends on.
     """
     name = "_".join(re.findall("[a-z0-9]+", problem.split(". ")[0].lower()))
-    index = tf.where(tf.reshape(condition, [1]), 0, 2)
-    # A table of zeros alone would be folded away.
-    zero = tf.reshape(tf.raw_ops.GatherV2(params=[0, 1], indices=index, axis=0, name=name), [])
+    # An optimizer would work out a single unknown size, and then drop the op.
+    shape = tf.where(tf.reshape(condition, [1]), [1, 1], [2, 2])
+    zero = tf.reduce_sum(tf.raw_ops.Reshape(tensor=[0], shape=shape, name=name))
     value = tf.convert_to_tensor(value)
     if value.dtype.is_bool:
         return value | (zero > 0)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 import tensorflow as tf
 
-from tensorpiece.common.converting import checked_by_gather, is_converting
+from tensorpiece.common.converting import checked_by_reshape, is_converting
 from tensorpiece.common.internals import NOT_INLINED, calls_what_is_never_inlined, is_in_xla_function
 from tensorpiece.common.types import Nest, NumberLike, TextLike
 
@@ -30,7 +30,7 @@ def constant(value: NumberLike | TextLike, dtype: tf.DType | None = None) -> tf.
 def checked(value: T, condition: tf.Tensor, *message: str | tf.Tensor) -> T:
     """`value`, once the scalar `condition` has been seen to hold."""
     if is_converting():
-        return checked_by_gather(value, condition, str(message[0]))
+        return checked_by_reshape(value, condition, str(message[0]))
     with tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=list(message))]):
         return tf.identity(value)
 

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import importlib.util
 import inspect
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from types import FrameType
@@ -25,6 +26,7 @@ from keras.src.utils import io_utils
 from tensorflow.lite.python import convert_phase, schema_py_generated
 from tensorflow.python.framework import convert_to_constants
 from tensorflow.python.grappler import tf_optimizer
+from tensorflow.python.saved_model import save_context
 
 from tensorpiece.common.types import Nest, Store
 
@@ -51,6 +53,9 @@ get_keras_mask = masking.get_keras_mask
 set_keras_mask = masking.set_keras_mask
 # Whether Keras is tracing a call on placeholders, only to make the weights or to learn the outputs' shapes.
 in_symbolic_scope = symbolic_scope.in_symbolic_scope
+
+# Whether `tf.saved_model.save` is tracing.
+is_saving = save_context.in_save_context
 
 # What Keras's loops take their batches from. They take one of these as it is.
 DataAdapter: TypeAlias = data_adapter.DataAdapter
@@ -192,23 +197,37 @@ def batches_of(source: DataAdapter) -> Iterator[Any]:
     return source.get_numpy_iterator()
 
 
-def compute_by_output(model: keras.Model, wrap_loss: Callable[..., Any], update_metrics: Callable[..., None]) -> None:
+def compute_by_output(
+    model: keras.Model,
+    describe: Callable[[int], object],
+    wrap_loss: Callable[..., Any],
+    update_metrics: Callable[..., None],
+) -> None:
     """Takes over a compiled model's losses and metrics, once Keras has matched them with its outputs.
 
-    Each loss becomes `wrap_loss(loss, weight, tracker)`, and each output's metrics get `update_metrics(metrics, ...)`.
+    Each loss becomes `wrap_loss(loss, weight, tracker, output)`, and each output's metrics get
+    `update_metrics(metrics, output, ...)`. There, `output` is `describe` of its place among the flattened outputs.
     """
     losses = model._compile_loss
     metrics = model._compile_metrics
 
+    def places_in(y_pred: Nest) -> Nest:
+        return keras.tree.pack_sequence_as(y_pred, list(range(len(keras.tree.flatten(y_pred)))))
+
     def build_losses(y_true: Nest, y_pred: Nest) -> None:
         type(losses).build(losses, y_true, y_pred)
-        pairs = zip(losses._flat_losses, losses.metrics or [None], strict=False)
-        losses._flat_losses = [each._replace(loss=wrap_loss(each.loss, each.loss_weights, at)) for each, at in pairs]
+        for number, each in enumerate(losses._flat_losses):
+            place = keras.tree.flatten(functools.reduce(operator.getitem, each.path, places_in(y_pred)))[0]
+            tracker = losses.metrics[number] if losses.metrics else None
+            wrapped = wrap_loss(each.loss, each.loss_weights, tracker, describe(place))
+            losses._flat_losses[number] = each._replace(loss=wrapped)
 
     def build_metrics(y_true: Nest, y_pred: Nest) -> None:
         type(metrics).build(metrics, y_true, y_pred)
-        for group in filter(None, (*metrics._flat_metrics, *metrics._flat_weighted_metrics)):
-            group.update_state = functools.partial(update_metrics, group.metrics)
+        for groups in (metrics._flat_metrics, metrics._flat_weighted_metrics):
+            for group, place in zip(groups, metrics._flatten_y(places_in(y_pred)), strict=False):
+                if group:
+                    group.update_state = functools.partial(update_metrics, group.metrics, describe(place))
 
     if losses is not None:
         losses.build = build_losses
@@ -221,14 +240,21 @@ def output_losses(model: keras.Model) -> list[Any]:
     return [each.loss for each in getattr(model._compile_loss, "_flat_losses", None) or ()]
 
 
+def output_specs(model: keras.Model, inputs: Nest) -> Nest:
+    """The outputs of a call on `KerasTensor`s. It makes the weights, and records no node of a Functional model."""
+    return keras_backend.compute_output_spec(model, inputs)
+
+
+def sources_of(dataset: tf.data.Dataset) -> Iterator[tf.data.Dataset]:
+    """The datasets that this one was made from, at any distance."""
+    for source in dataset._inputs():
+        yield source
+        yield from sources_of(source)
+
+
 def compute_loss(model: keras.Model, x: Nest, y: Nest, y_pred: Nest, sample_weight: Nest, training: bool) -> tf.Tensor:
     """The model's `compute_loss`, which in a user's subclass may have no `training`."""
     return model._compute_loss(x, y, y_pred, sample_weight, training)
-
-
-def build_by_calling(model: keras.Model, inputs: Nest) -> None:
-    """Makes a model's weights by a call on `KerasTensor`s, and records no node of a Functional model."""
-    keras_backend.compute_output_spec(model, inputs)
 
 
 def takes_training(layer: keras.Operation) -> bool:

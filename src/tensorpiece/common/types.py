@@ -1,6 +1,6 @@
 """Names for the types that many signatures share."""
 
-from collections.abc import Iterable, MutableMapping
+from collections.abc import Iterable, Mapping, MutableMapping
 from typing import Any, TypeAlias
 
 import keras
@@ -19,6 +19,8 @@ LabelLike: TypeAlias = NumberLike | TextLike
 Fill: TypeAlias = float | str | bytes | tf.Tensor
 # Tensors or their specs, alone or in tuples and dicts. Only the caller knows the structure, so mypy can't check it.
 Nest: TypeAlias = Any
+# Data that has been read: a tensor, or tuples, lists and dicts of them. None stands for one that is left out.
+Tensors: TypeAlias = AnyTensor | tuple["Tensors", ...] | list["Tensors"] | Mapping[str, "Tensors"] | None
 # Data as users pass it, before it is checked: lists, arrays, tensors or pandas, alone or in tuples and tables.
 Data: TypeAlias = Any
 Json: TypeAlias = dict[str, Any]

@@ -11,10 +11,7 @@ from keras import ops
 from tensorpiece.common.features import as_column, as_features
 from tensorpiece.common.internals import get_keras_mask
 from tensorpiece.networks.tensors import Tensor
-from tensorpiece.tokenizer.encoding import SAMPLE_MAPPING
-from tensorpiece.tokenizer.options import Options
 from tensorpiece.tokenizer.outputs import TOKEN_OUTPUTS
-from tensorpiece.tokenizer.padding_probe import active_probe
 
 NETWORK_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 _FILLS = {name: output.fill for name, output in TOKEN_OUTPUTS.items() if output.fill}
@@ -69,7 +66,4 @@ def dense_tokens(tokens: Mapping[str, Any], pad_id: int | None, others: tuple[st
         given["attention_mask"] = ops.cast(ops.not_equal(given["input_ids"], -1 if pad_id is None else pad_id), "int32")
     if "token_type_ids" not in given:
         given["token_type_ids"] = ops.zeros_like(given["input_ids"])
-    if isinstance(ids, tf.RaggedTensor) and (probe := active_probe()) is not None:
-        per_token = {name: values for name, values in given.items() if name != SAMPLE_MAPPING}
-        return given | probe.resized(per_token, given["attention_mask"], _FILLS, Options())
     return given

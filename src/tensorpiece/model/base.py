@@ -1,5 +1,6 @@
 """`Model`, for subclassing and as `Model(inputs, outputs)`."""
 
+import contextlib
 import functools
 import inspect
 import warnings
@@ -10,33 +11,35 @@ from typing import Any, ClassVar, Literal, Self, cast
 import keras
 import tensorflow as tf
 
-from tensorpiece.common import exporting, internals
+from tensorpiece.common import configs, exporting, internals
 from tensorpiece.common.arguments import one_of
 from tensorpiece.common.conversion import as_tensor
 from tensorpiece.common.files import Location
 from tensorpiece.common.graph import no_autograph, variables_outside_the_trace
 from tensorpiece.common.layer import TrainableMixin
-from tensorpiece.common.types import Data, Nest
+from tensorpiece.common.types import Data, Nest, Tensors
 from tensorpiece.encoder.text_network import text_networks_in, tokenizers_in
 from tensorpiece.model import datasets, gradients, predicting, steps
 from tensorpiece.model import optimizer as optimizers
 from tensorpiece.model.exporting import export_model, named_specs
-from tensorpiece.model.inputs import SeenInputs, made_up
-from tensorpiece.model.labels import PaddedLabels
+from tensorpiece.model.inputs import SeenInputs
+from tensorpiece.model.labels import Output, as_placeholder, map_padded_labels
 from tensorpiece.model.nest_preprocessor import NestPreprocessor
 from tensorpiece.model.objective import OutputLoss, update_metrics
-from tensorpiece.model.padding_check import check_padding
-from tensorpiece.model.preprocessor import Batches, ClassWeight, Examples, Preprocessor
+from tensorpiece.model.padding_check import PaddingCheck, check_on_made_up_texts
+from tensorpiece.model.preprocessor import Batches, ClassWeight, Examples, Preprocessor, row_count, tensors_in
 from tensorpiece.model.reading import read_call_inputs
 from tensorpiece.model.saving import readable_weights, restoring_on_failure, write_whole
 from tensorpiece.model.splitting import SplitModel, Tokenized
 from tensorpiece.model.steps import Logs, StepFunction
+from tensorpiece.model.trial import Trial
+from tensorpiece.model.trial_rows import TrialRows
+from tensorpiece.padding.cudnn import layers_on_cudnn, without_cudnn
 
 # A subclass that has one of these of its own gets the texts in it, so they aren't tokenized ahead.
 _METHODS_THAT_SEE_INPUTS = ("call", "train_step", "test_step", "predict_step", "compute_loss", "compute_metrics")
 # Each worker takes its share of the same batches, so all must shuffle alike.
 _SEED_OF_WORKERS = 0
-_ROWS_FOR_THE_CHECK = 256
 
 _Mode = Literal["fit", "evaluate", "predict"]
 # The loss alone, or with the metrics.
@@ -65,7 +68,7 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
     Args:
         *args: `inputs` and `outputs`, for a Functional model.
         check_padding: Whether to refuse a model whose answer for a text depends on the other texts in its batch. That
-            is tested before the first `fit`, `evaluate` or `predict`, and at each `export`.
+            is tested on the first rows of `fit`, `evaluate` or `predict`, and at each `export`.
         **kwargs: Those of `keras.Model`, such as `name`.
 
     Examples:
@@ -97,7 +100,7 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
             return
         super().__init__(*args, **kwargs)
         self._checks_padding = one_of("check_padding", check_padding, (True, False))
-        self._is_ready = False  # Whether it has been built and checked for its first data.
+        self._padding_check = PaddingCheck()
         self._compiled = _Compiled()
         self._seen_inputs = SeenInputs()
         self._split: SplitModel | None = None
@@ -105,6 +108,12 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
     @no_autograph
     def __call__(self, *args: Any, **kwargs: Any) -> Nest:
         """As Keras's. It also takes strings, lists and pandas columns."""
+        if layers_on_cudnn(self) and (internals.is_saving() or self.__padding_side() != "right"):
+            with without_cudnn(self):
+                return self.__call(*args, **kwargs)
+        return self.__call(*args, **kwargs)
+
+    def __call(self, *args: Any, **kwargs: Any) -> Nest:
         if args and isinstance(args[0], Tokenized) and self._split is not None:
             return self._split.rest(args[0].tensors, **kwargs)
         args = tuple(read_call_inputs(each, _as_call_input) for each in args)
@@ -118,9 +127,7 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
     # What a subclass of ours may replace
 
     def _preprocessor(self) -> Preprocessor:
-        has_own_step = any(
-            getattr(type(self), name) is not getattr(Model, name) for name in ("train_step", "test_step")
-        )
+        has_own_step = self.__overrides("train_step", "test_step")
         needs_labels = "loss" in self._compiled.arguments and self.loss is not None and not has_own_step
         return NestPreprocessor(self, tokenizers_in(self), self._split, self._seen_inputs.batched(), needs_labels)
 
@@ -133,8 +140,11 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
     def _trains_pretrained_weights(self) -> bool:
         return any(network._trains_pretrained_weights() for network in text_networks_in(self))
 
-    def _forward(self, x: Nest, training: bool) -> Nest:
+    def _forward(self, x: Tensors, training: bool) -> Tensors:
         return self(x, training=training) if internals.takes_training(self) else self(x)
+
+    def __overrides(self, *methods: str) -> bool:
+        return any(getattr(type(self), name) is not getattr(Model, name) for name in methods)
 
     # Compiling
 
@@ -159,8 +169,24 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
         rate = optimizers.FINE_TUNING_RATE if self._trains_pretrained_weights() else None
         arguments["optimizer"] = optimizers.resolved(optimizer, rate)
         super().compile(**arguments)
-        internals.compute_by_output(self, OutputLoss, update_metrics)
+        open_outputs = functools.cache(self.__open_outputs)
+
+        @functools.cache
+        def describe(place: int) -> Output:
+            return Output(lambda: place in open_outputs(), self.__padding_side() == "left")
+
+        internals.compute_by_output(self, describe, OutputLoss, update_metrics)
         self._compiled = _Compiled(arguments, isinstance(optimizer, str) and rate is None)
+
+    def __open_outputs(self) -> list[int]:
+        """The places of the outputs that are `[batch, None]`."""
+        outputs = self.output if isinstance(self, internals.Functional) else self._seen_inputs.open_outputs(self)
+        shapes = [tuple(getattr(each, "shape", ())) for each in keras.tree.flatten(outputs)]
+        return [place for place, shape in enumerate(shapes) if shape[1:] == (None,)]
+
+    def __padding_side(self) -> str | None:
+        preprocessor = self._preprocessor()
+        return preprocessor.padding_side() if isinstance(preprocessor, NestPreprocessor) else "right"
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         """As Keras's, which would skip a model that has a `compile` of its own."""
@@ -170,7 +196,7 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
 
     # Steps
 
-    def train_step(self, data: Nest) -> Logs:
+    def train_step(self, data: Tensors) -> Logs:
         """As Keras's. Over replicas and accumulated steps, the gradient is that of one large batch."""
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
         with tf.GradientTape() as tape:
@@ -201,7 +227,7 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
         )
         return self.compute_metrics(x, y, y_pred, sample_weight=sample_weight)
 
-    def test_step(self, data: Nest) -> Logs:
+    def test_step(self, data: Tensors) -> Logs:
         """As Keras's."""
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
         y_pred = self._forward(x, training=False)
@@ -209,7 +235,7 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
         return self.compute_metrics(x, y, y_pred, sample_weight=sample_weight)
 
     def __tracked_loss(
-        self, x: Nest, y: Nest, y_pred: Nest, weights: Nest, training: bool
+        self, x: Tensors, y: Tensors, y_pred: Tensors, weights: Tensors, training: bool
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """The batch's loss, and its weight among those of accumulated steps."""
         for output in internals.output_losses(self):
@@ -218,7 +244,7 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
         outputs = [output for output in internals.output_losses(self) if output.count is not None]
         if len(outputs) > 1:
             self._compiled.has_other_losses = bool(self.losses) or type(self).compute_loss is not Model.compute_loss
-        count = outputs[0].count if len(outputs) == 1 else tf.cast(datasets.row_count(x), tf.float32)
+        count = outputs[0].count if len(outputs) == 1 else tf.cast(row_count(x), tf.float32)
         tracker = next(metric for metric in self.metrics if metric.name == "loss")
         tracker.update_state(loss * tf.distribute.get_strategy().num_replicas_in_sync, sample_weight=count)
         return loss, count if all(output.is_mean for output in outputs) else tf.constant(1.0)
@@ -264,45 +290,59 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
     # Data
 
     def __steps(
-        self, preprocessor: Preprocessor, batches: Batches, mode: _Mode, class_weight: ClassWeight = None
+        self,
+        preprocessor: Preprocessor,
+        batches: Batches,
+        mode: _Mode,
+        steps: int | None,
+        class_weight: ClassWeight = None,
     ) -> datasets.Steps:
-        if isinstance(preprocessor, NestPreprocessor) and not self._is_ready:
-            self.__build_and_check(preprocessor, batches, mode)
+        batches = self.__build_and_check(preprocessor, batches, mode == "fit", steps)
         if mode != "fit":
             batches = batches._replace(traces=self._compiled.traces)
         if mode == "predict":
-            dataset = preprocessor.prediction_batches(batches)
+            pack = keras.utils.pack_x_y_sample_weight
+            dataset = batches.map(lambda examples: pack(preprocessor.make_inputs(examples)), "inputs")
         else:
             dataset = preprocessor.training_batches(batches, class_weight, training=mode == "fit")
         if not self._declares_inputs:  # In a dataset's spec, the lengths that vary are open.
             self._seen_inputs.note(keras.utils.unpack_x_y_sample_weight(dataset.element_spec)[0], is_call=False)
         return datasets.Steps(dataset, batches, self.distribute_strategy)
 
-    def __build_and_check(self, preprocessor: NestPreprocessor, batches: Batches, mode: _Mode) -> None:
-        """For a model on text. A dataset gets made-up rows, since it may be unable to give its first ones twice."""
-        spec = batches.dataset.element_spec
-        if not tokenizers_in(self) and all(each.dtype != tf.string for each in datasets.tensors_in(spec.inputs)):
-            return
+    def __build_and_check(
+        self, preprocessor: Preprocessor, batches: Batches, will_train: bool, steps: int | None = None
+    ) -> Batches:
+        """On the first real rows. It returns the batches, with those rows still in them."""
+        specs = tensors_in(batches.dataset.element_spec.inputs)
+        takes_text = any(spec.dtype == tf.string for spec in specs) or bool(tokenizers_in(self))
+        must_check = (
+            self._checks_padding and self._padding_check.is_needed(will_train) and datasets.may_be_padded(batches)
+        )
+        if type(self).call is keras.Model.call or not (must_check or (takes_text and not self.built)):
+            return batches
+        first, with_first = datasets.first_inputs(batches, steps)
+        if not gradients.has_several_workers(self.distribute_strategy):  # They share out the dataset's own files.
+            batches = with_first
+        all_rows = self._padding_check.taken_apart(first) if first else []
+        if all_rows and not self.built and (takes_text or all_rows[0].lengths):
+            self.__build(preprocessor, all_rows[0], batches.batch_size or int(row_count(first[0])))
+        if must_check and self.built:
+            self._padding_check.run(Trial(self, preprocessor.model_inputs, will_train), all_rows)
+        return batches
 
-        def inputs(count: int) -> Nest:
-            if batches.examples is None or not len(batches.examples.rows):
-                return preprocessor.padded_inputs(spec._replace(inputs=made_up(spec.inputs)))
-            rows = tf.range(min(count, len(batches.examples.rows)))
-            return preprocessor.padded_inputs(datasets.row_picker(batches.examples)(rows))
-
-        if not self.built:
-            was_from_scratch = not self._trains_pretrained_weights()
-            try:
-                with self.distribute_strategy.scope():
-                    self._forward(inputs(2), training=False)
-            except tf.errors.OpError:  # The model may refuse made-up rows. Its first step then builds it.
-                return
-            if self._compiled.has_rate_from_scratch and was_from_scratch and self._trains_pretrained_weights():
-                self.optimizer.learning_rate = optimizers.FINE_TUNING_RATE  # `compile` couldn't see this encoder yet.
-                self._compiled.has_rate_from_scratch = False
-        if self._checks_padding:
-            check_padding(self, inputs(_ROWS_FOR_THE_CHECK), will_train=mode == "fit")
-        self._is_ready = True
+    def __build(self, preprocessor: Preprocessor, rows: TrialRows, batch_size: int) -> None:
+        was_from_scratch = not self._trains_pretrained_weights()
+        inputs = preprocessor.model_inputs(rows.take(tuple(range(min(batch_size, int(row_count(rows.inputs)))))))
+        # A step of the user's own may call the model on other inputs. It then builds the model itself.
+        tolerated = [Exception] if self.__overrides("train_step", "test_step", "predict_step") else []
+        with contextlib.suppress(*tolerated), self.distribute_strategy.scope():
+            self._forward(inputs, training=False)
+        for layer in internals.all_layers(self):
+            if getattr(layer, "stateful", False) is True and layer.built:
+                layer.reset_state()
+        if self._compiled.has_rate_from_scratch and was_from_scratch and self._trains_pretrained_weights():
+            self.optimizer.learning_rate = optimizers.FINE_TUNING_RATE  # `compile` couldn't see this encoder yet.
+            self._compiled.has_rate_from_scratch = False
 
     def fit(
         self, x: Data = None, y: Data = None, batch_size: int | None = None, *args: Any, **kwargs: Any
@@ -327,13 +367,11 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
         if isinstance(x, tf.distribute.DistributedDataset):
             return super().fit(x, y, batch_size, *args, **kwargs)
         given = inspect.signature(keras.Model.fit).bind(self, x, y, batch_size, *args, **kwargs).arguments
-        for name in ("self", "x", "y", "batch_size"):
-            del given[name]
+        del given["self"], given["x"], given["y"]
         preprocessor = self._preprocessor()
-        weights = given.pop("sample_weight", None)
-        data: tuple[Data, Data, Data] | Examples = (x, y, weights)
-        validation = given.pop("validation_data", None)
-        share = given.pop("validation_split", 0) or 0
+        data: tuple[Data, Data, Data] | Examples = (x, y, given.get("sample_weight"))
+        validation = given.get("validation_data")
+        share = given.get("validation_split") or 0
         if not 0 <= share < 1:
             raise ValueError(f"`validation_split` must be a share from 0 up to 1. Received: {share!r}")
         if given.get("epochs", 1) - given.get("initial_epoch", 0) > 1:
@@ -341,25 +379,30 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
                 if inspect.isgenerator(source) and given.get(name) is None:
                     raise ValueError(datasets.ONE_PASS)
         if validation is not None:  # As in Keras, it takes the place of a split.
-            validation = datasets.validation_parts(validation)
+            validation = datasets.validation_parts(preprocessor, validation)
         elif share and not datasets.is_in_memory(x):
             raise ValueError("Only data in memory can be split by `validation_split`. Pass `validation_data`.")
         elif share:
-            data, validation = datasets.held_out(datasets.read(preprocessor, x, y, weights), share)
+            data, validation = datasets.held_out(datasets.read(preprocessor, *data), share)
 
         seed = _SEED_OF_WORKERS if gradients.has_several_workers(self.distribute_strategy) else None
-        shuffle = bool(given.pop("shuffle", True))
-        batches = datasets.read_batches(preprocessor, data, batch_size, given.get("steps_per_epoch"), shuffle, seed)
-        planned = {"steps_per_epoch": self.__steps(preprocessor, batches, "fit", given.pop("class_weight", None))}
-        size = given.pop("validation_batch_size", None)
+        shuffle = bool(given.get("shuffle", True))
+        count = given.get("steps_per_epoch")
+        batches = datasets.read_batches(preprocessor, data, batch_size, count, shuffle, seed, needs_size=True)
+        planned = {"steps_per_epoch": self.__steps(preprocessor, batches, "fit", None, given.get("class_weight"))}
         if validation is not None:
+            size = given.get("validation_batch_size")
             count = given.get("validation_steps")
-            batches = datasets.read_batches(preprocessor, validation, size, count, default_size=batch_size)
-            planned["validation_steps"] = given["validation_data"] = self.__steps(preprocessor, batches, "evaluate")
+            needs_size = bool(size) and preprocessor.compares_examples
+            batches = datasets.read_batches(preprocessor, validation, size or batch_size, count, needs_size=needs_size)
+            planned["validation_steps"] = given["validation_data"] = self.__steps(
+                preprocessor, batches, "evaluate", count
+            )
         for name, each in planned.items():
             if given.get(name) is None and self.steps_per_execution == 1:
                 given[name] = each.repeat()
-        return super().fit(planned["steps_per_epoch"], shuffle=False, **given)
+        # Keras ignores the arguments that have been applied here. They go along for tools that log them.
+        return super().fit(planned["steps_per_epoch"], **given)
 
     def evaluate(
         self,
@@ -377,7 +420,7 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
         Args:
             x: As in `fit`.
             y: As in `fit`.
-            batch_size: As in `fit`.
+            batch_size: As in `fit`. Data that comes in batches keeps them.
             verbose: As in Keras.
             sample_weight: A weight for each example or each token, if `x` is in memory.
             steps: As in Keras.
@@ -393,8 +436,11 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
         """
         if not isinstance(x, datasets.Steps | tf.distribute.DistributedDataset):
             preprocessor = self._preprocessor()
-            batches = datasets.read_batches(preprocessor, (x, y, sample_weight), batch_size, steps)
-            x = self.__steps(preprocessor, batches, "evaluate")
+            data = (x, y, sample_weight)
+            batches = datasets.read_batches(
+                preprocessor, data, batch_size, steps, needs_size=preprocessor.compares_examples
+            )
+            x = self.__steps(preprocessor, batches, "evaluate", steps)
         return super().evaluate(x, None, None, verbose, None, steps, *args, **kwargs)
 
     def predict(
@@ -409,7 +455,7 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
 
         Args:
             x: As in `fit`. Labels in it are left out.
-            batch_size: As in `fit`.
+            batch_size: As in `evaluate`.
             verbose: As in Keras.
             steps: As in Keras.
             callbacks: As in Keras.
@@ -426,17 +472,19 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
             return super().predict(x, batch_size, verbose, steps, callbacks)
         preprocessor = self._preprocessor()
         batches = datasets.read_batches(preprocessor, (x, None, None), batch_size, steps, with_labels=False)
-        data = self.__steps(preprocessor, batches, "predict")
+        data = self.__steps(preprocessor, batches, "predict", steps)
         step = self.__predict_function(data.get_tf_dataset().element_spec, predicting.runs_on_local_replicas(self))
-        # The model may have been built meanwhile, with a tokenizer in it.
-        padding_side = self._preprocessor().output_padding_side(batches.dataset.element_spec)
+        padding_side = self.__padding_side()
+        if padding_side == "left" and not self._declares_inputs:  # A subclass may pad its outputs in its own way.
+            padding_side = None
         return predicting.predictions(self, step, data, padding_side, verbose, steps, callbacks)
 
-    def __one_batch(self, data: tuple[Data, Data, Data], class_weight: ClassWeight, mode: _Mode) -> Nest:
+    def __one_batch(self, data: tuple[Data, Data, Data], class_weight: ClassWeight, mode: _Mode) -> tuple[Tensors, ...]:
         preprocessor = self._preprocessor()
         examples = datasets.read(preprocessor, *data, with_labels=mode != "predict")
-        if isinstance(preprocessor, NestPreprocessor) and not self._is_ready:
-            self.__build_and_check(preprocessor, datasets.read_batches(preprocessor, examples, None), mode)
+        if not self.built or (self._checks_padding and self._padding_check.is_needed(mode == "fit")):
+            batches = datasets.read_batches(preprocessor, examples, len(examples.rows) or None)
+            self.__build_and_check(preprocessor, batches, mode == "fit")
         if mode == "predict":
             return keras.utils.pack_x_y_sample_weight(preprocessor.make_inputs(examples))
         return preprocessor.make_batch(examples, class_weight, training=mode == "fit")
@@ -492,18 +540,9 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
         batch = self.__one_batch((x, None, None), None, "predict")
         return predicting.joined(self.__predict_function(None, on_replicas=False)(batch))
 
-    def _for_building(self, batch: Nest) -> Nest:
+    def _for_building(self, batch: Tensors) -> Tensors:
         """What Keras builds the model on under a strategy: the labels as a step gets them, with an open length."""
-
-        def visit(part: Nest) -> keras.KerasTensor | None:
-            if not isinstance(part, PaddedLabels):
-                return None
-            rows, _, *inner = part.values.shape
-            return keras.KerasTensor((rows, None, *inner), part.values.dtype.name)
-
-        if not isinstance(batch, tuple) or len(batch) < 2 or batch[1] is None:
-            return batch
-        return (batch[0], keras.tree.traverse(visit, batch[1]), *batch[2:])
+        return map_padded_labels(as_placeholder, batch)
 
     # Saving
 
@@ -512,18 +551,18 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
         config = super().get_build_config() or {}
         if self._seen_inputs.first is not None:
             config = {"seen_inputs": self._seen_inputs.to_json()}
-        return config | {"check_padding": self._checks_padding}
+        return config | _stored_check(self._checks_padding)
 
     def build_from_config(self, config: dict[str, Any]) -> None:
         """Builds the model from what `get_build_config` gave."""
         config = dict(config)
-        self._checks_padding = config.pop("check_padding", False)  # Models of format 4 keep their answers.
+        self._checks_padding = _pop_check(config)
         if "seen_inputs" in config:
             self._seen_inputs.restore(config["seen_inputs"])
             placeholders = keras.tree.map_structure(
                 lambda spec: keras.KerasTensor(tuple(spec.shape), spec.dtype.name), self._seen_inputs.first
             )
-            internals.build_by_calling(self, placeholders)
+            internals.output_specs(self, placeholders)
         elif config:
             super().build_from_config(config)
 
@@ -535,7 +574,12 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
             overwrite: As in Keras.
             zipped: As in Keras.
             **kwargs: As in Keras.
+
+        Raises:
+            ValueError: For Keras's old `.h5` format, from which this model wouldn't load.
         """
+        if str(filepath).endswith((".h5", ".hdf5")):
+            raise ValueError(f"This model wouldn't load from {filepath}. Name a `.keras` file, or use `save_weights`.")
         save = functools.partial(super().save, zipped=zipped, **kwargs)
         write_whole(save, filepath, overwrite, is_folder=zipped is not None and not zipped)
 
@@ -600,7 +644,7 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
         destination = exporting.destination(path, filepath, format, portable, warmup, default_signature, verbose)
         specs = [self._input_signature()] if input_signature is None else list(named_specs(input_signature))
         if self._checks_padding and len(specs) == 1:
-            check_padding(self, made_up(specs[0]))
+            check_on_made_up_texts(self, specs[0])
         export_model(self, destination, specs)
 
 
@@ -639,16 +683,26 @@ class FunctionalModel(Model, internals.Functional):
 
     def get_config(self) -> dict[str, Any]:
         """As Keras's. It has `check_padding` too, since Keras reads no build config for a model that is built."""
-        return super().get_config() | {"check_padding": self._checks_padding}
+        return super().get_config() | _stored_check(self._checks_padding)
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: dict[str, Any] | None = None) -> Self:
         """Makes the model from what `get_config` gave."""
         config = dict(config)
-        checks_padding = config.pop("check_padding", False)  # Models of format 4 keep their answers.
+        checks_padding = _pop_check(config)
         model = super().from_config(config, custom_objects)
         model._checks_padding = checks_padding
         return model
+
+
+def _stored_check(checks_padding: bool) -> dict[str, Any]:
+    return {"check_padding": checks_padding, "format_version": configs.FORMAT_VERSION}
+
+
+def _pop_check(config: dict[str, Any]) -> bool:
+    """Before format 6 there was no version here, and the check was weaker. Those models keep their answers."""
+    is_on = config.pop("check_padding", False)
+    return config.pop("format_version", None) is not None and is_on
 
 
 def _as_call_input(name: str, values: Data, class_names: list[str] | None) -> tf.Tensor:

@@ -1,10 +1,9 @@
 """Reads what `fit`, `evaluate`, `predict` and `infer` are given, and makes batches of it for Keras."""
 
-import functools
 import itertools
 import math
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import keras
 import tensorflow as tf
@@ -13,12 +12,23 @@ from tensorpiece.batching.elements import map_elements
 from tensorpiece.common import internals
 from tensorpiece.common.arguments import optional_integer
 from tensorpiece.common.graph import no_autograph
-from tensorpiece.common.types import Data, Nest
+from tensorpiece.common.types import Data, Nest, Tensors
 from tensorpiece.model.gradients import has_several_workers
-from tensorpiece.model.preprocessor import WEIGHT_KEY, Batches, Examples, Preprocessor, ReadOptions
+from tensorpiece.model.preprocessor import (
+    WEIGHT_KEY,
+    Batches,
+    Examples,
+    Preprocessor,
+    ReadOptions,
+    row_count,
+    row_picker,
+    tensors_in,
+)
 from tensorpiece.model.reading import RULE, has_ragged_tensors, read_columns
 
 BATCH_SIZE = 32
+# The padding check reads so many, since the first may all be as wide by chance.
+_FIRST_BATCHES = 8
 ONE_PASS = (
     "A generator gives its batches only once, so later epochs would have none. Use a `keras.utils.PyDataset` or "
     "`tf.data.Dataset.from_generator`. For a generator that never ends, pass `steps_per_epoch` or `validation_steps`."
@@ -37,7 +47,7 @@ def read(
     preprocessor: Preprocessor, x: Data, y: Data = None, weights: Data = None, with_labels: bool = True
 ) -> Examples:
     """Data in memory, as one validated batch."""
-    x, y = preprocessor.as_columns(x, y)
+    x, y, weights = preprocessor.as_columns(x, y, weights)
     if x is None:
         raise ValueError(f"A {preprocessor.model_name} needs examples: its input is not optional. Received None.")
     options = ReadOptions(with_labels, in_memory=True, is_ragged=has_ragged_tensors(x))
@@ -46,8 +56,6 @@ def read(
         element = (element, read_columns("y", y, preprocessor.convert))
     examples = preprocessor.name_columns(element, options)
     if weights is not None:
-        if isinstance(element[1] if y is not None else None, tuple) and isinstance(weights, list):
-            _, weights = preprocessor.as_columns(x, weights)  # As the labels, they have an array for each output.
         given = read_columns(WEIGHT_KEY, weights, preprocessor.convert)
         given = dict(given) if isinstance(given, Mapping) else given
         examples = examples._replace(weights={WEIGHT_KEY: given}, repeated=examples.repeated | examples.weights)
@@ -55,38 +63,11 @@ def read(
     if not all(shape.rank for shape in shapes):
         raise ValueError("Expected a list of examples, and received a single value. For one text, pass `[text]`.")
     counts = sorted({shape[0] for shape in shapes})
-    if len(counts) > 1 or (with_labels and counts == [0]):
-        raise ValueError(
-            f"Inputs and labels must have the same number of examples, and some. Received: {counts}. {RULE}"
-        )
+    if len(counts) > 1:
+        raise ValueError(f"Inputs and labels must have the same number of examples. Received: {counts}. {RULE}")
+    if with_labels and counts == [0]:
+        raise ValueError("There are no examples.")
     return preprocessor.validate(examples._replace(rows=tf.range(counts[0])), options)
-
-
-def tensors_in(nest: Nest) -> list[tf.Tensor]:
-    """Its tensors or their specs. An optional input that is left out has none."""
-    absent = type(tf.type_spec_from_value(None))
-    return [each for each in tf.nest.flatten(nest) if each is not None and not isinstance(each, absent)]
-
-
-def row_picker(examples: Examples) -> Callable[[tf.Tensor], Examples]:
-    """A function from row numbers to those examples."""
-
-    def picker(column: tf.Tensor | None) -> Callable[[tf.Tensor], tf.Tensor | None]:
-        if column is None:
-            return lambda rows: None
-        if not isinstance(column, tf.SparseTensor):
-            return functools.partial(tf.gather, column)
-        by_row = tf.io.serialize_many_sparse(tf.sparse.reorder(column))  # `gather` takes no sparse tensor.
-
-        def sparse_rows(rows: tf.Tensor) -> tf.SparseTensor:
-            picked = tf.io.deserialize_many_sparse(tf.gather(by_row, rows), column.dtype, column.shape.rank)
-            picked.set_shape([None, *column.shape[1:]])
-            return picked
-
-        return sparse_rows
-
-    pickers = tf.nest.map_structure(picker, examples)
-    return lambda rows: tf.nest.map_structure(lambda pick: pick(rows), pickers)
 
 
 def held_out(examples: Examples, share: float) -> tuple[Examples, Examples]:
@@ -107,10 +88,10 @@ def read_batches(
     shuffle: bool = False,
     seed: int | None = None,
     with_labels: bool = True,
-    default_size: int | None = None,
+    needs_size: bool = False,
 ) -> Batches:
-    """From `(x, y, sample_weight)`. Single examples get `batch_size` or `default_size`. Batches refuse the first."""
-    size = optional_integer("batch_size", batch_size) or default_size
+    """From `(x, y, sample_weight)`. `needs_size` refuses a `batch_size` for data that comes in batches."""
+    size = optional_integer("batch_size", batch_size)
     if not isinstance(data, Examples) and is_in_memory(data[0]):
         data = read(preprocessor, *data, with_labels)
     if isinstance(data, Examples):
@@ -120,8 +101,8 @@ def read_batches(
     if y is not None or weights is not None:
         raise ValueError(f"A {type(x).__name__} holds its own labels and weights. Pass no `y` and no `sample_weight`.")
     if isinstance(x, tf.data.Dataset):
-        return _from_dataset(preprocessor, x, with_labels, batch_size, size or BATCH_SIZE)
-    _refuse_batch_size(batch_size)
+        return _from_dataset(preprocessor, x, with_labels, size if needs_size else None, size or BATCH_SIZE)
+    _refuse_batch_size(size if needs_size else None)
     return _from_keras_source(preprocessor, x, shuffle, with_labels)
 
 
@@ -140,7 +121,7 @@ def _from_dataset(
 ) -> Batches:
     options = ReadOptions(with_labels, in_memory=False)
 
-    def named(element: Nest) -> Examples:
+    def named(element: Tensors) -> Examples:
         element = tf.nest.map_structure(
             lambda each: None if isinstance(each, tf.experimental.Optional) else each, element
         )
@@ -150,10 +131,15 @@ def _from_dataset(
         size = tf.cast(row_count(batch.inputs), tf.int64)
         return count + size, batch._replace(rows=tf.range(count, count + size))
 
+    # `text_dataset_from_directory` has them, and a dataset that is made from it doesn't.
+    named_dataset = next((each for each in (x, *internals.sources_of(x)) if hasattr(each, "class_names")), None)
+
     def validated(batch: Examples) -> Examples:
-        if hasattr(x, "class_names") and "label" in batch.labels:  # As `text_dataset_from_directory` has them.
-            labels = preprocessor.convert("class_names", batch.labels["label"], x.class_names)
-            batch = batch._replace(labels={"label": labels})
+        if named_dataset is not None and "label" in batch.labels and batch.labels["label"].dtype != tf.string:
+            if named_dataset is x:
+                batch.labels["label"] = preprocessor.convert("class_names", batch.labels["label"], x.class_names)
+            else:
+                _require_same_order(preprocessor, named_dataset.class_names)
         return preprocessor.validate(batch, options)
 
     # The first map makes plain tensors of the rows of a ragged tensor.
@@ -165,9 +151,15 @@ def _from_dataset(
     return Batches(map_elements(examples.scan(tf.constant(0, tf.int64), no_autograph(numbered)), validated))
 
 
-def row_count(batch: Nest) -> tf.Tensor:
-    first = tensors_in(batch)[0]
-    return first.nrows(tf.int32) if isinstance(first, tf.RaggedTensor) else tf.shape(first)[0]
+def _require_same_order(preprocessor: Preprocessor, class_names: list[str]) -> None:
+    """A `map` may have changed the numbers. They are safe only if they mean the same with the names and without."""
+    own = getattr(preprocessor, "classes", None)
+    if own is not None and not own.has_order_of(class_names):
+        raise ValueError(
+            f"This dataset was made from one with the classes {class_names!r:.300}, and this model has "
+            f"{own.names!r:.300}, so its integer labels could mean either. Say which: set `dataset.class_names` on the "
+            "dataset that you pass. Or load the model with `labels=` set to the data's classes."
+        )
 
 
 def _refuse_batch_size(batch_size: int | None) -> None:
@@ -183,7 +175,7 @@ def _from_keras_source(preprocessor: Preprocessor, x: Data, shuffle: bool, with_
     else:
         source = internals.get_data_adapter(x, shuffle=shuffle and is_indexed and x.num_batches is not None)
 
-    def examples_of(batches: Iterator[Nest]) -> Iterator[Examples]:
+    def examples_of(batches: Iterator[Tensors]) -> Iterator[Examples]:
         count = 0
         for batch in batches:
             parts = _parts_of(batch)
@@ -220,7 +212,7 @@ def _from_keras_source(preprocessor: Preprocessor, x: Data, shuffle: bool, with_
     if is_indexed and (x.workers > 1 or x.use_multiprocessing):
         options.autotune.enabled = False  # The workers fetch ahead, and must not be asked between two epochs.
     dataset = tf.data.Dataset.from_generator(one_pass, output_signature=signature)
-    return Batches(dataset.with_options(options), source=source)
+    return Batches(dataset.with_options(options), source=source, first=tuple(first_two))
 
 
 class _Generator(internals.DataAdapter):
@@ -292,14 +284,43 @@ def _with_ranks(dataset: tf.data.Dataset) -> tf.data.Dataset:
             shape[-1] = value.shape[-1]  # A sequence of vectors. Layers need to know their width.
         return tf.TensorSpec(shape, value.dtype)
 
-    # The first pass goes on from that element, since a generator may be unable to start again.
-    unfinished = [itertools.chain([first], elements)]
+    return _going_on(
+        dataset, itertools.chain([first], elements), tf.nest.map_structure(with_rank, dataset.element_spec, first)
+    )
 
-    def passes() -> Iterator[Nest]:
-        return unfinished.pop() if unfinished else iter(dataset)
 
-    signature = tf.nest.map_structure(with_rank, dataset.element_spec, first)
-    return _as_long_as(dataset, tf.data.Dataset.from_generator(passes, output_signature=signature))
+def _going_on(dataset: tf.data.Dataset, first_pass: Iterator[Tensors], signature: Nest) -> tf.data.Dataset:
+    """`dataset` after some of it has been read. It may be unable to start again, and a new start would reshuffle."""
+    unfinished = [first_pass]
+
+    def one_pass() -> Iterator[Tensors]:
+        try:
+            yield from unfinished.pop() if unfinished else dataset
+        except tf.errors.InvalidArgumentError as error:  # tf.data turns only a `ValueError` back into this kind.
+            raise ValueError(error.message) from None
+
+    again = tf.data.Dataset.from_generator(one_pass, output_signature=signature).with_options(dataset.options())
+    return _as_long_as(dataset, again)
+
+
+def may_be_padded(batches: Batches) -> bool:
+    """False for a dataset of numbers with static shapes."""
+    specs = tensors_in(batches.dataset.element_spec.inputs)
+    return batches.examples is not None or any(
+        each.dtype == tf.string or None in each.shape[1:].as_list() for each in specs
+    )
+
+
+def first_inputs(batches: Batches, steps: int | None = None) -> tuple[list[Tensors], Batches]:
+    """The inputs of the first few batches, and `batches` with nothing lost. Examples in memory count as one batch."""
+    if batches.examples is not None:
+        return [batches.examples.inputs] if len(batches.examples.rows) else [], batches
+    if batches.first:
+        return [batch.inputs for batch in batches.first], batches
+    elements = iter(batches.dataset)
+    first = list(itertools.islice(elements, min(steps or _FIRST_BATCHES, _FIRST_BATCHES)))
+    dataset = _going_on(batches.dataset, itertools.chain(first, elements), batches.dataset.element_spec)
+    return [batch.inputs for batch in first], batches._replace(dataset=dataset)
 
 
 def _as_long_as(original: tf.data.Dataset, dataset: tf.data.Dataset) -> tf.data.Dataset:
@@ -308,14 +329,17 @@ def _as_long_as(original: tf.data.Dataset, dataset: tf.data.Dataset) -> tf.data.
     return dataset.apply(tf.data.experimental.assert_cardinality(original.cardinality()))
 
 
-def validation_parts(data: Data) -> tuple[Data, Data, Data]:
-    """`validation_data` as inputs, labels and weights."""
+def validation_parts(preprocessor: Preprocessor, data: Data) -> tuple[Data, Data, Data]:
+    """`validation_data` as the `x`, `y` and `sample_weight` of `fit`."""
     if _is_list_of_parts(data) and len(data) > 1:
         data = tuple(data)
-    if isinstance(data, tuple) and data and (len(data) == 1 or any(part is None for part in data)):
-        inputs, labels, weights = (*data, None, None)[:3]
-        return inputs, labels, weights
-    return data, None, None  # The preprocessor reads a tuple as `(x, y)` or `(x, y, weights)`.
+    if not isinstance(data, tuple) or not 0 < len(data) <= 3:
+        return data, None, None
+    parts = preprocessor.as_columns(*(*data, None, None)[:3])
+    if len(data) == 1 or any(part is None for part in data):
+        return parts
+    # The preprocessor says what the parts of a tuple are. For an embedder, the third may be negatives.
+    return parts[: len(data)], None, None
 
 
 class Steps(internals.DataAdapter):
@@ -339,6 +363,7 @@ class Steps(internals.DataAdapter):
             dataset = dataset.with_options(options)
         self._dataset = dataset
         self._source = batches.source
+        self._batch_size = batches.batch_size
 
     def repeat(self) -> int | None:
         """Repeats the steps if their number is known, and returns that.
@@ -362,6 +387,11 @@ class Steps(internals.DataAdapter):
             return self._source.num_batches
         count = int(self._dataset.cardinality())
         return count if count >= 0 else None
+
+    @property
+    def batch_size(self) -> int | None:
+        """Tools that wrap `fit`, such as MLflow's `autolog`, read it."""
+        return self._batch_size
 
     def on_epoch_begin(self) -> None:
         if self._source is not None:

@@ -11,6 +11,7 @@ from tensorpiece.common import exporting, internals
 from tensorpiece.common.types import Nest
 from tensorpiece.encoder.text_network import TextNetwork, text_networks_in, tokenizers_in
 from tensorpiece.model.splitting import SplitModel
+from tensorpiece.padding.cudnn import without_cudnn
 from tensorpiece.tokenizer.layer import Tokenizer
 from tensorpiece.tokenizer.portable.text_bytes import TextBytes
 from tensorpiece.tokenizer.portable.tokenizer import not_portable
@@ -38,7 +39,7 @@ def export_model(model: keras.Model, destination: exporting.Destination, specs: 
 
     children = tf.train.TrackableView(model).descendants()
     tables = [child for child in children if isinstance(child, tf.saved_model.experimental.TrackableResource)]
-    with contextlib.ExitStack() as stack:
+    with without_cudnn(model), contextlib.ExitStack() as stack:
         for network in text_networks_in(model):
             stack.enter_context(network._exported_to(destination))
         exporting.write(destination, exporting.Signature(serve, specs, warmup, tries_warmup=True), resources=tables)

@@ -3,12 +3,14 @@
 Keras averages the batches' mean losses. That is another loss where the batches have unequal numbers of labels.
 """
 
+from typing import TypeVar
+
 import keras
 import tensorflow as tf
 
 from tensorpiece.common.internals import accumulated_gradients
-from tensorpiece.common.types import Nest
 
+T = TypeVar("T")
 NO_COUNT = -1.0
 Gradients = list[tf.Tensor | tf.IndexedSlices | None]
 
@@ -61,7 +63,7 @@ def for_accumulation(
     ]
 
 
-def of_all_replicas(nest: Nest) -> Nest:
+def of_all_replicas(nest: T) -> T:
     """The whole batch, of which this replica has some rows. Each row's gradient flows back to its replica."""
     context = replica_context()
     if context is None:

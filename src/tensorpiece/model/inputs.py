@@ -1,15 +1,15 @@
 """What a subclass has been called on. That rebuilds it when it is loaded, and is the signature of its export."""
 
 import collections
+import contextlib
 import json
 from collections.abc import Mapping
 
 import keras
 import tensorflow as tf
 
+from tensorpiece.common import internals
 from tensorpiece.common.types import Nest
-
-_MADE_UP_LENGTH = 12
 
 
 class SeenInputs:
@@ -56,27 +56,21 @@ class SeenInputs:
             opened.append(tf.TensorSpec(shape, spec.dtype, name))
         return keras.tree.pack_sequence_as(self.common, opened)
 
+    def open_outputs(self, model: keras.Model) -> Nest:
+        """The outputs for inputs of any length. None where a step's own shapes show as much."""
+        specs = [] if self.batched() is None else keras.tree.flatten(self.common)
+        has_open_lengths = any(None in spec.shape[1:].as_list() for spec in specs)
+        if has_open_lengths or (tf.executing_eagerly() and any(spec.dtype == tf.string for spec in specs)):
+            inputs = [keras.KerasTensor((2, *spec.shape[1:]), spec.dtype.name) for spec in specs]
+            with contextlib.suppress(Exception):  # A model that needs to know its lengths has no open one.
+                return internals.output_specs(model, keras.tree.pack_sequence_as(self.common, inputs))
+        return None
+
     def to_json(self) -> str:
         return json.dumps(_stored([self.first, self.common]))
 
     def restore(self, stored: str) -> None:
         self.first, self.common = _restored(json.loads(stored))
-
-
-def made_up(specs: Nest) -> Nest:
-    """Two rows that fit these specs: the same short text, and ones for numbers."""
-
-    def rows_for(spec: tf.TypeSpec) -> tf.Tensor | None:
-        if not hasattr(spec, "dtype"):
-            return None
-        sizes = [_MADE_UP_LENGTH if size is None else size for size in spec.shape[1:]]
-        shape = [2, *sizes] if spec.shape.rank else []
-        rows = tf.fill(shape, "a b c d e f g h i j k l") if spec.dtype == tf.string else tf.ones(shape, spec.dtype)
-        if isinstance(spec, tf.RaggedTensorSpec):
-            return tf.RaggedTensor.from_tensor(rows)
-        return tf.sparse.from_dense(rows) if isinstance(spec, tf.SparseTensorSpec) else rows
-
-    return tf.nest.map_structure(rows_for, specs)
 
 
 def _stored(nest: Nest) -> Nest:

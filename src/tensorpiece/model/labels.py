@@ -1,14 +1,18 @@
-"""Labels with an entry for each position. They are always dense, and -100 stands where there is none."""
+"""Labels as a step gets them. They are always dense, and -100 stands where there is none."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, cast
 
 import keras
 import tensorflow as tf
 
+from tensorpiece.common.columns import Column
 from tensorpiece.common.conversion import widened
 from tensorpiece.common.graph import checked
 from tensorpiece.common.internals import get_keras_mask, set_keras_mask
-from tensorpiece.common.types import Nest
+from tensorpiece.common.types import Nest, Tensors
+from tensorpiece.model import alignment
 from tensorpiece.tokenizer.options import IGNORED_LABEL
 
 
@@ -16,49 +20,53 @@ class PaddedLabels(NamedTuple):
     """Labels whose length varies, on their way to the step. A Keras mask wouldn't pass through tf.data."""
 
     values: tf.Tensor
-    mask: tf.Tensor  # `[batch, length]`: false where we have padded.
+    # `[batch, length]`, and false where we have padded. For labels that came padded, it is `[batch]` and all true.
+    mask: tf.Tensor
 
 
-def padded_labels(labels: Nest) -> Nest:
+def padded_labels(labels: Column | None) -> PaddedLabels | tf.Tensor | None:
     if isinstance(labels, tf.RaggedTensor):
         if labels.dtype == tf.string:
             return labels.to_tensor()
         labels = widened(labels, IGNORED_LABEL)
         values = labels.to_tensor(tf.cast(IGNORED_LABEL, labels.dtype))
         return PaddedLabels(values, tf.sequence_mask(labels.row_lengths(), tf.shape(values)[1]))
-    if isinstance(labels, tf.Tensor) and labels.shape[1:2].as_list() == [None]:  # `tp.batch` may have padded them.
-        return PaddedLabels(labels, tf.ones(tf.shape(labels)[:2], tf.bool))
+    if isinstance(labels, tf.Tensor) and labels.shape[1:2].as_list() == [None]:
+        return PaddedLabels(labels, tf.ones(tf.shape(labels)[:1], tf.bool))
     return labels
 
 
-def with_masks(data: Nest) -> Nest:
-    """A step's data, in which each `PaddedLabels` is one tensor with a Keras mask."""
-
-    def visit(part: Nest) -> tf.Tensor | None:
-        if not isinstance(part, PaddedLabels):
-            return None  # `traverse` goes on into it.
-        values = tf.identity(part.values)
-        set_keras_mask(values, part.mask)
-        return values
-
+def map_padded_labels(function: Callable[[PaddedLabels], object], data: Tensors) -> Tensors:
+    """A step's data, with `function` of each `PaddedLabels` in its place."""
     if not isinstance(data, tuple) or len(data) < 2 or data[1] is None:
         return data
-    return (data[0], keras.tree.traverse(visit, data[1]), *data[2:])
+    # Where the visitor returns None, `traverse` goes on into the part.
+    labels = keras.tree.traverse(lambda part: function(part) if isinstance(part, PaddedLabels) else None, data[1])
+    return (data[0], labels, *data[2:])
+
+
+def with_mask(labels: PaddedLabels) -> tf.Tensor:
+    values = tf.identity(labels.values)
+    set_keras_mask(values, labels.mask)
+    return values
+
+
+def as_placeholder(labels: PaddedLabels) -> keras.KerasTensor:
+    rows, _, *inner = labels.values.shape
+    return keras.KerasTensor((rows, None, *inner), labels.values.dtype.name)
 
 
 class Aligned(NamedTuple):
-    """One output with its labels and weights, position by position."""
+    """One output with its labels and weights, example by example or token by token."""
 
     labels: tf.Tensor  # With -100 where there is none.
     outputs: tf.Tensor
     weights: tf.Tensor | None
     is_label: tf.Tensor  # It has the leading axes of the labels: `[batch]`, or `[batch, length]`, or more.
-    is_padded: bool  # Whether the labels or the outputs come with a mask.
 
     def filled_labels(self) -> tf.Tensor:
         """With 0 in place of -100, which any loss takes."""
-        is_label = broadcast_leading(self.is_label, self.labels)
-        return tf.where(is_label, self.labels, tf.zeros_like(self.labels))
+        return tf.where(broadcast_leading(self.is_label, self.labels), self.labels, tf.zeros_like(self.labels))
 
     def has_one_for_each_label(self, values: tf.Tensor) -> bool:
         return values.shape[: self.is_label.shape.rank].is_compatible_with(self.is_label.shape)
@@ -66,8 +74,6 @@ class Aligned(NamedTuple):
     def counted(self, values: tf.Tensor) -> tf.Tensor:
         """For each of the `values`, whether it has a label and isn't at the outputs' padding."""
         mask = self.is_label
-        if self.is_padded and mask.shape.rank > 1:
-            mask = _as_wide(mask, tf.shape(mask)[1], tf.shape(self.outputs)[1])
         for shown in map(get_keras_mask, (self.outputs, values)):
             if shown is not None and shown.shape.rank <= mask.shape.rank:
                 mask &= broadcast_leading(tf.cast(shown, tf.bool), mask)
@@ -92,89 +98,80 @@ def broadcast_leading(values: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
     return tf.broadcast_to(values, tf.shape(like))
 
 
-def aligned(y: Nest, y_pred: Nest, weights: tf.Tensor | None, ignore_class: int | None, kind: str) -> Aligned | None:
-    """None where no label can be left out, as for one number for each example. `kind` names the loss or the metric."""
-    if isinstance(y, tf.RaggedTensor):
-        _, y = with_masks((None, padded_labels(y)))
-    if isinstance(y_pred, tf.RaggedTensor) and get_keras_mask(y) is not None:
-        y_pred = y_pred.to_tensor()
-    if not all(isinstance(each, tf.Tensor) and each.shape.rank for each in (y, y_pred)) or y.dtype == tf.string:
-        return None
-    given = get_keras_mask(y)
-    shown = get_keras_mask(y_pred)
-    is_padded = given is not None or shown is not None
-    rank = y_pred.shape.rank
-    has_no_last_axis = y.shape.rank == rank - 1 or (y.shape.rank == rank and y.shape[-1] == 1)
-    has_classes = rank > 2 or (rank == 2 and y_pred.shape[-1] != 1)
-    if has_no_last_axis and has_classes and (y.dtype.is_integer or ignore_class is not None):
-        axes = rank - 1
-    elif given is not None and given.shape.rank == 1:
-        axes = 1
-    elif not is_padded or min(rank, y.shape.rank) < 2:
-        return None
-    elif rank == 2 and any(word in kind.lower() for word in ("categorical", "cosine")):
-        return None  # The second axis holds classes or features, though its size wasn't declared.
-    else:
-        axes = min(max(rank - 1, 2), y.shape.rank)
+@dataclass
+class Output:
+    """What the loss and the metrics of one output share.
 
-    is_label = tf.ones(tf.shape(y), tf.bool)
-    for ignored in {IGNORED_LABEL, ignore_class} - {None}:
-        is_label &= tf.not_equal(tf.cast(y, tf.float32), ignored)
-    is_label = tf.reduce_any(is_label, list(range(axes, y.shape.rank)))
-    if given is not None and given.shape.rank <= axes:
-        is_label &= broadcast_leading(given, is_label)
-    if given is not None and shown is not None and axes == given.shape.rank == shown.shape.rank == 2 and kind != "CTC":
-        columns = _columns(given, tf.cast(shown, tf.bool), is_label)
-        y = _picked(widened(y, IGNORED_LABEL), columns, IGNORED_LABEL)
-        is_label = _picked(is_label, columns, 0)
-        if weights is not None and weights.shape.rank > 1:
-            weights = _picked(weights, columns, 0)
-    elif given is None and axes > 1 and y_pred.shape[1] is None and kind != "CTC":
-        y = _as_wide(y, tf.shape(y)[1], tf.shape(y_pred)[1])
-        with tf.control_dependencies([y]):
-            is_label = tf.identity(is_label)
-    return Aligned(y, y_pred, weights, is_label, is_padded)
-
-
-def _columns(given: tf.Tensor, shown: tf.Tensor, is_label: tf.Tensor) -> tf.Tensor:
-    """For each position of the outputs, the column of its label, or the one past the last.
-
-    Labels are padded on the right, and outputs on either side and to any width. If the outputs' mask `0 1 1` shows a
-    position for each of two labels, the columns are `2 0 1`. Otherwise the labels are taken to be in place already.
+    It has an axis of tokens if it carries a Keras mask, or if it is `[batch, length, classes]`. `[batch, None]` with no
+    mask may also hold scores among the batch's rows, so it has tokens only beside labels that came unpadded.
     """
-    width = tf.shape(shown)[1]
-    label_width = tf.shape(given)[1]
-    counts = tf.reduce_sum(tf.cast(shown, tf.int32), 1)
-    lengths = tf.reduce_sum(tf.cast(given, tf.int32), 1)
-    has_same_lengths = tf.reduce_all(tf.equal(counts, lengths))
-    # Where `tp.batch` has padded, the lengths aren't known. But labels that are in place never stand at padding.
-    all_fit = ~tf.reduce_any(is_label & ~tf.sequence_mask(counts, label_width))
-    common = tf.minimum(width, label_width)
-    is_misplaced = tf.reduce_any(is_label[:, :common] & ~shown[:, :common]) | tf.not_equal(width, label_width)
-    follows_mask = has_same_lengths | (all_fit & is_misplaced)
-    # A mask may have gaps, as `mask_zero` gives them. Labels that are in place then reach to its last position.
-    ends = tf.reduce_max(tf.cast(shown, tf.int32) * tf.range(1, width + 1), 1)
-    is_in_place = tf.reduce_all(given) | tf.reduce_all(tf.equal(lengths, ends))
-    problem = (
-        "A row needs one label for each token. If yours are for words, use `tensorpiece.align_labels`. The rows' "
-        "numbers of labels and of tokens:"
-    )
-    fits = tf.reduce_all(lengths >= counts) & (has_same_lengths | all_fit | is_in_place)
-    in_place = checked(tf.range(width), fits, problem, lengths, counts)
-    in_place = _as_wide(in_place, tf.where(follows_mask, width, label_width), width)
-    following = tf.where(shown, tf.cumsum(tf.cast(shown, tf.int32), 1) - 1, label_width)
-    return tf.minimum(tf.where(follows_mask, following, in_place), label_width)
+
+    has_open_length: Callable[[], bool]  # Whether it is `[batch, None]`. A step may be traced for one batch's shapes.
+    pads_left: bool  # Whether the model's own tokenizer does.
+    ignore_class: int | None = None  # That of its loss.
+
+    def aligned(self, y: Nest, y_pred: Nest, weights: tf.Tensor | None, is_own: bool) -> Aligned | None:
+        """None where Keras's way is right. `is_own` is for a loss or a metric that isn't one of Keras's."""
+        if isinstance(y, tf.RaggedTensor) and y.dtype != tf.string:
+            y = with_mask(cast(PaddedLabels, padded_labels(y)))
+        if isinstance(y_pred, tf.RaggedTensor) and get_keras_mask(y) is not None:
+            y_pred = with_mask(PaddedLabels(y_pred.to_tensor(), tf.sequence_mask(y_pred.row_lengths())))
+        if not isinstance(y, tf.Tensor) or not isinstance(y_pred, tf.Tensor):
+            return None
+        if not y.shape.rank or not y_pred.shape.rank or y.dtype == tf.string:
+            return None
+        mask_rank = _mask_rank(y_pred)
+        if y.shape.rank > 1 and (mask_rank > 1 or y_pred.shape.rank > 2):
+            return self._by_token(y, y_pred, weights, min(max(y_pred.shape.rank - 1, mask_rank), y.shape.rank), is_own)
+        if y.shape.rank == y_pred.shape.rank == 2 and (y_pred.shape[1] is None or self.has_open_length()):
+            if _mask_rank(y) == 2:
+                return self._by_token(y, y_pred, weights, 2, is_own)
+            fix = "Give the output a Keras mask or a last axis of 1, or pass the labels unpadded."
+            _refuse(~_are_labels(y), f"An output of the shape [batch, None] may not be for tokens. {fix}")
+            return None
+        return None if is_own else _by_example(y, y_pred, weights)
+
+    def _by_token(self, y: tf.Tensor, y_pred: tf.Tensor, weights: tf.Tensor | None, axes: int, is_own: bool) -> Aligned:
+        is_label = tf.reduce_any(_are_labels(y, self.ignore_class), list(range(axes, y.shape.rank)))
+        if y.dtype.is_integer and y.shape.rank > axes and not is_own:
+            _refuse(~_are_labels(y) & broadcast_leading(is_label, y), "It stands beside other labels of its token.")
+        has_label = tf.reduce_any(is_label, list(range(2, axes)))
+        if _mask_rank(y_pred) == 2:
+            move = alignment.to_masked_outputs(y, has_label, get_keras_mask(y_pred), self.pads_left, is_own)
+        else:
+            move = alignment.to_plain_outputs(y, has_label, y_pred, self.pads_left, is_own)
+        if weights is not None and weights.shape.rank > 1 and weights.shape[1:2].as_list() != [1]:
+            weights = move(weights, 0)
+        elif weights is not None and weights.shape.rank > 1:
+            weights = tf.reshape(weights, [-1])
+        return Aligned(move(y, IGNORED_LABEL), y_pred, weights, move(is_label, 0))
 
 
-def _picked(values: tf.Tensor, columns: tf.Tensor, fill: int) -> tf.Tensor:
-    one_more = [[0, 0], [0, 1], *[[0, 0]] * (values.shape.rank - 2)]
-    return tf.gather(tf.pad(values, one_more, constant_values=tf.cast(fill, values.dtype)), columns, batch_dims=1)
+def _by_example(y: tf.Tensor, y_pred: tf.Tensor, weights: tf.Tensor | None) -> Aligned | None:
+    """An example whose one integer label is -100 is left out. No other -100 can be."""
+    if _mask_rank(y) == 2:
+        problem = "The labels' rows differ in length, and the output has no axis of tokens. Give each as many labels."
+        checked(y, tf.reduce_all(get_keras_mask(y)), problem)
+    if not y.dtype.is_integer:
+        return None
+    has_one_label = y.shape.rank == 1 or y.shape[1:].as_list() == [1]
+    if has_one_label and y_pred.shape.rank == 2 and y_pred.shape[0] == y.shape[0]:
+        return Aligned(y, y_pred, weights, tf.reshape(_are_labels(y), tf.shape(y)[:1]))
+    fix = "For tokens, give the output a Keras mask or a last axis of 1. If -100 is a target, make the labels floats."
+    _refuse(~_are_labels(y), f"That needs an output for each token, or one label for each row of a matrix. {fix}")
+    return None
 
 
-def _as_wide(value: tf.Tensor, label_width: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
-    problem = (
-        "The model must give an output for each label: as many as the batch's longest row has, or with a Keras mask "
-        "that shows them. Pass the labels unpadded, as a tokenizer with `padding=False` leads to. The outputs' length "
-        "and the labels':"
-    )
-    return checked(value, tf.equal(width, label_width), problem, width, label_width)
+def _mask_rank(values: tf.Tensor) -> int:
+    mask = get_keras_mask(values)
+    return 0 if mask is None else len(mask.shape)
+
+
+def _are_labels(y: tf.Tensor, ignore_class: int | None = None) -> tf.Tensor:
+    numbers = tf.cast(y, tf.float32)
+    is_label = tf.not_equal(numbers, IGNORED_LABEL)
+    return is_label if ignore_class is None else is_label & tf.not_equal(numbers, ignore_class)
+
+
+def _refuse(is_ignored: tf.Tensor, reason: str) -> None:
+    checked(is_ignored, ~tf.reduce_any(is_ignored), f"A label of -100 can't be left out here. {reason}")

@@ -5,6 +5,7 @@ import itertools
 import math
 import re
 from collections.abc import Mapping
+from typing import Any
 
 import keras
 import numpy as np
@@ -13,23 +14,24 @@ import tensorflow as tf
 from tensorpiece.batching.elements import Path, encodings, leaves
 from tensorpiece.batching.features import LABEL_NAMES
 from tensorpiece.common import internals
-from tensorpiece.common.columns import Column, flat_values
+from tensorpiece.common.columns import Column
 from tensorpiece.common.graph import checked
 from tensorpiece.common.strings import as_strings
-from tensorpiece.common.types import Data, Nest
-from tensorpiece.model.datasets import tensors_in
+from tensorpiece.common.types import Data, Nest, Tensors
 from tensorpiece.model.labels import padded_labels
 from tensorpiece.model.preprocessor import (
-    LIKE_WEIGHTS,
     WEIGHT_KEY,
     ClassWeight,
     Examples,
     Preprocessor,
     ReadOptions,
-    checked_weights,
+    agreeing,
+    tensors_in,
+    validated_weights,
     weights_by_class,
+    with_labels,
 )
-from tensorpiece.model.reading import RULE, as_dicts, is_list_of_inputs
+from tensorpiece.model.reading import RULE, Table, as_dicts, is_list_of_inputs
 from tensorpiece.model.splitting import SplitModel
 from tensorpiece.tokenizer.layer import Tokenizer
 from tensorpiece.tokenizer.outputs import token_fills
@@ -38,7 +40,6 @@ from tensorpiece.tokenizer.spec_layer import definition_of
 _LABEL_KEYS = ("label", "labels")
 # The name of the inputs where they are ragged tensors that the model takes as they are.
 _STAY_RAGGED = "ragged"
-_WEIGHTS_TWICE = f"The examples have their own {WEIGHT_KEY!r} beside the weights that were passed. Drop one."
 
 
 class NestPreprocessor(Preprocessor):
@@ -50,7 +51,12 @@ class NestPreprocessor(Preprocessor):
     """
 
     def __init__(
-        self, model: keras.Model, tokenizers: list[Tokenizer], split: SplitModel | None, seen: Nest, needs_labels: bool
+        self,
+        model: keras.Model,
+        tokenizers: list[Tokenizer],
+        split: SplitModel | None = None,
+        seen: Nest = None,
+        needs_labels: bool = False,
     ) -> None:
         self.model_name = type(model).__name__
         self._model = model
@@ -65,21 +71,26 @@ class NestPreprocessor(Preprocessor):
             self._output_names = list(model.output)
         self._takes_text = list(inspect.signature(model.call).parameters)[:1] == ["text"]
 
-    def as_columns(self, x: Data, y: Data) -> tuple[Data, Data]:
+    def as_columns(self, x: Data, y: Data, weights: Data) -> tuple[Data, Data, Data]:
         """Lists and pandas are read as Keras reads them, where they hold nothing that only we take."""
         if self._is_functional:
             x = _as_tuple("x", x, self._model.inputs)
-            y = _as_tuple("y", y, self._model.outputs)
-        else:
-            x = tuple(x) if is_list_of_inputs(x) else x
-            if is_list_of_inputs(y) and _holds_outputs(y, x):
-                y = tuple(y)
+        elif is_list_of_inputs(x):
+            x = tuple(x)
+        y = self._as_tuple_of_outputs("y", y, x)
+        if isinstance(y, tuple):
+            weights = self._as_tuple_of_outputs("sample_weight", weights, x)
         is_table = self._is_functional and set(self._input_names) <= set(getattr(x, "columns", ()))
         if _is_numeric_pandas(x) and not is_table and not (y is None and set(_LABEL_KEYS) & set(x.keys())):
             x = np.reshape(x.to_numpy(), (len(x), -1))
         if _is_numeric_pandas(y) and not set(self._output_names) & set(getattr(y, "columns", ())):
             y = y.to_numpy()
-        return x, y
+        return x, y, weights
+
+    def _as_tuple_of_outputs(self, name: str, data: Data, x: Data) -> Data:
+        if self._is_functional:
+            return _as_tuple(name, data, self._model.outputs)
+        return tuple(data) if is_list_of_inputs(data) and _holds_outputs(data, x) else data
 
     def convert(self, name: str, values: Data, class_names: list[str] | None) -> Column:
         if isinstance(values, list) and not values:  # It has no type of its own.
@@ -93,7 +104,7 @@ class NestPreprocessor(Preprocessor):
             return tf.cast(column, keras.config.floatx())  # As Keras does with arrays.
         return column
 
-    def name_columns(self, element: Nest, options: ReadOptions) -> Examples:
+    def name_columns(self, element: Tensors, options: ReadOptions) -> Examples:
         if not isinstance(element, tuple) or self._is_all_inputs(element, options):
             element = (element,)
         if len(element) > 3:
@@ -101,22 +112,22 @@ class NestPreprocessor(Preprocessor):
                 f"An example must be `x`, `(x, y)` or `(x, y, sample_weight)`. It has {len(element)} parts."
             )
         x, y, weights = (*element, None, None)[:3]
+        table: Mapping[str, Tensors] = {}
+        label_names: list[str] = []
         if isinstance(x, Mapping):
-            x, y, weights = self._from_table(x, y, weights, options)
+            x, table, label_names = self._from_table(x, has_own_labels=y is None and options.with_labels)
         stays_ragged = options.is_ragged and not self._is_functional and not self._tokenizers
         inputs = {_STAY_RAGGED if stays_ragged else "x": tf.nest.map_structure(_with_dense_texts, as_dicts(x))}
         if not options.with_labels:
             return Examples(inputs, {}, {}, {})
+        columns = {name: table[name] for name in label_names}
         if y is None and self._needs_labels:
-            names = self._output_names if len(self._output_names) > 1 else [*self._output_names, *_LABEL_KEYS]
-            raise ValueError(
-                "These examples have no labels. Pass them as `y`, make each example `(x, y)`, or name a table's "
-                f"columns for the outputs: {names}."
-            )
+            y = self._labels_of(columns, options)
+            columns = {}
         labels = {} if y is None else {"y": as_dicts(y)}
-        return Examples(inputs, labels, {} if weights is None else {WEIGHT_KEY: as_dicts(weights)}, {})
+        return with_labels(inputs, table, columns if labels else {}, labels, as_dicts(weights))
 
-    def _is_all_inputs(self, element: tuple[Nest, ...], options: ReadOptions) -> bool:
+    def _is_all_inputs(self, element: tuple[Tensors, ...], options: ReadOptions) -> bool:
         """Whether a tuple holds the model's several inputs, and not its inputs and labels."""
         if options.with_labels and self._needs_labels:
             return False
@@ -125,32 +136,27 @@ class NestPreprocessor(Preprocessor):
         takes_several = isinstance(self._expected, list | tuple) and len(self._expected) > 1
         return takes_several and not isinstance(element[0], tuple | Mapping)
 
-    def _from_table(self, table: Mapping[str, Nest], y: Nest, weights: Nest, options: ReadOptions) -> tuple[Nest, ...]:
-        """A Functional model gets the columns that its inputs are named for, and a subclass all that aren't labels."""
-        others = [name for name in table if name not in self._input_names]
-        is_one_text = self._takes_text and set(others) - set(_LABEL_KEYS) == {"text"}
-        if options.with_labels and options.in_memory and y is not None and (self._is_functional or is_one_text):
-            given = self._by_output(y) or dict.fromkeys((*self._output_names, *_LABEL_KEYS), y)
-            for name in others:
-                if name in given:
-                    _refuse_other_labels(name, table[name], given[name])
-        if options.with_labels and y is None and self._needs_labels:
-            names = self._label_names(others)
-            others = [name for name in others if name not in names]
-            if not options.in_memory:
-                _refuse_padded_with_zeros(table, names)
-            if names:
-                y = table[names[0]] if len(names) == 1 else {name: table[name] for name in names}
-        if WEIGHT_KEY in others and options.with_labels and self._is_functional:
-            if weights is not None:
-                raise ValueError(_WEIGHTS_TWICE)
-            weights = table[WEIGHT_KEY]
-        if options.with_labels and self._is_functional:
-            for name in others:
-                if name != WEIGHT_KEY and re.fullmatch(LIKE_WEIGHTS, str(name).lower()):
-                    raise ValueError(f"The column {name!r} isn't read. Rename it to {WEIGHT_KEY!r}, or drop it.")
-        if not self._is_functional:
-            return table["text"] if is_one_text else {name: table[name] for name in others}, y, weights
+    def _from_table(
+        self, table: Mapping[str, Tensors], has_own_labels: bool
+    ) -> tuple[Tensors, Mapping[str, Tensors], list[str]]:
+        """The inputs, the columns that aren't inputs, and the names of those that may be labels.
+
+        A Functional model gets the columns that its inputs are named for, and a subclass all but labels and weights.
+        """
+        names = _LABEL_KEYS if len(self._output_names) < 2 else ()
+        label_names = [
+            name for name in table if name in (*self._output_names, *names) and name not in self._input_names
+        ]
+        if self._is_functional:
+            return self._named_inputs(table), _without(table, self._input_names), label_names
+        own = [name for name in table if name not in (*label_names, WEIGHT_KEY)]
+        if self._takes_text and own == ["text"]:
+            return table["text"], table, label_names
+        if has_own_labels and self._needs_labels:
+            return {name: table[name] for name in own}, _without(table, own), label_names
+        return table, {}, []
+
+    def _named_inputs(self, table: Mapping[str, Tensors]) -> Tensors:
         inputs = self._expected
         parts = list(inputs.values()) if isinstance(inputs, Mapping) else keras.tree.flatten(inputs)
         needed = [name for name, part in zip(self._input_names, parts, strict=True) if not _is_optional(part)]
@@ -160,22 +166,35 @@ class NestPreprocessor(Preprocessor):
             )
         x = {name: table.get(name) for name in self._input_names}
         if isinstance(inputs, Mapping):
-            return x, y, weights
-        return next(iter(x.values())) if len(x) == 1 else tuple(x.values()), y, weights
+            return x
+        return next(iter(x.values())) if len(x) == 1 else tuple(x.values())
 
-    def _by_output(self, nest: Nest) -> Mapping[str | int, Nest]:
+    def _by_output(self, nest: Tensors) -> Mapping[Any, Column]:
         """Labels or weights by their outputs' names or places. Empty for a single column."""
         if isinstance(nest, tuple):
             return dict(zip(self._output_names or itertools.count(), nest, strict=False))
         return nest if isinstance(nest, Mapping) else {}
 
-    def _label_names(self, columns: list[str]) -> list[str]:
-        if len(self._output_names) > 1:
-            return self._output_names if set(self._output_names) <= set(columns) else []
-        names = [name for name in columns if name in (*self._output_names, *_LABEL_KEYS)]
-        if len(names) > 1:
-            raise ValueError(f"The examples have both {names[0]!r} and {names[1]!r}. Keep only the one that is meant.")
-        return names
+    def _labels_of(self, columns: dict[str, Tensors], options: ReadOptions) -> Tensors:
+        """`y`, from a table's columns that may be labels."""
+        has_several_outputs = len(self._output_names) > 1
+        if len(columns) < max(len(self._output_names), 1):
+            names = self._output_names if has_several_outputs else [*self._output_names, *_LABEL_KEYS]
+            raise ValueError(
+                "These examples have no labels. Pass them as `y`, make each example `(x, y)`, or name a table's "
+                f"columns for the outputs: {names}."
+            )
+        if len(columns) > 1 and not has_several_outputs:
+            raise ValueError(f"The examples have the columns {list(columns)}. Keep only the one that is meant.")
+        for name, column in columns.items():
+            # `tp.batch` and the collators know labels by their names, and pad other columns with 0, which is a class.
+            is_padded = not options.in_memory and isinstance(column, tf.Tensor) and None in column.shape[1:2].as_list()
+            if is_padded and name not in LABEL_NAMES:
+                raise ValueError(
+                    f"The labels in {name!r} come in padded batches, and their padding may be zeros. Pass the examples "
+                    "unbatched, or make each `(x, y)` before you batch them."
+                )
+        return columns if has_several_outputs else next(iter(columns.values()))
 
     def is_batch(self, spec: Examples) -> bool:
         columns = tensors_in(spec)
@@ -196,18 +215,25 @@ class NestPreprocessor(Preprocessor):
         return len({column.shape[0] for column in columns} - {None}) < 2
 
     def validate(self, examples: Examples, options: ReadOptions) -> Examples:
-        if examples.repeated:
-            raise ValueError(_WEIGHTS_TWICE)
+        y = examples.labels.get("y")
+        for name in examples.repeated.keys() - {WEIGHT_KEY}:
+            # `y` may rightly be the numbers for a column of names, or a column's one-hot form.
+            both = (self._by_output(y).get(name, y), examples.repeated[name])
+            are_numbers = all(
+                isinstance(each, tf.Tensor | tf.RaggedTensor) and each.dtype != tf.string for each in both
+            )
+            if are_numbers and both[0].shape.rank == both[1].shape.rank:
+                agreeing(*both, "y")
         if self._needs_labels and any(column.dtype == tf.string for column in tensors_in(examples.labels)):
             raise ValueError("The labels are strings. Map them to numbers, as `keras.layers.StringLookup` does.")
-        weights = tf.nest.map_structure(lambda each: None if each is None else checked_weights(each), examples.weights)
-        return examples._replace(weights=weights)
+        return examples._replace(weights=validated_weights(examples), repeated={})
 
-    def padded_inputs(self, examples: Examples) -> Nest:
-        """What the whole model takes."""
-        if _STAY_RAGGED in examples.inputs:
-            return examples.inputs[_STAY_RAGGED]
-        x = examples.inputs["x"]
+    def make_inputs(self, examples: Examples, training: bool = False) -> Tensors:
+        inputs = examples.inputs
+        x = inputs[_STAY_RAGGED] if _STAY_RAGGED in inputs else self._padded_inputs(inputs["x"])
+        return x if self._split is None else self._split.tokenize(x, training)
+
+    def _padded_inputs(self, x: Tensors) -> Tensors:
         declared = keras.tree.flatten(self._expected) if self._is_functional else []
         padded = []
         for number, (path, column) in enumerate(leaves(x)):
@@ -226,19 +252,22 @@ class NestPreprocessor(Preprocessor):
         fill = max(fills, default=0)
         return column.to_tensor(tf.cast(fill, column.dtype) if fill else None)
 
-    def output_padding_side(self, spec: Examples) -> str | None:
+    def padding_side(self) -> str | None:
+        """The side on which the tokens of the model's inputs are padded. None if that differs among them."""
         sides = {definition_of(each).options.padding_side for each in self._tokenizers}
+        for call in self._split.first_calls if self._split else ():
+            sides = {call.kwargs["padding_side"]} if "padding_side" in call.kwargs else sides
+        specs = [each for each in keras.tree.flatten(self._expected) if each is not None]
         if "left" not in sides:
             return "right"
-        numbers = [column for column in tensors_in(spec.inputs) if column.dtype != tf.string]
-        has_other_sequences = any(None in column.shape[1:].as_list() for column in numbers)
-        return "left" if self._is_functional and len(sides) == 1 and not has_other_sequences else None
+        # We pad other sequences on the right, and ids come as the user has padded them.
+        has_other_sequences = any(each.dtype != "string" and None in tuple(each.shape)[1:] for each in specs)
+        takes_text = any(each.dtype == "string" for each in specs)
+        return "left" if len(sides) == 1 and takes_text and not has_other_sequences else None
 
-    def make_inputs(self, examples: Examples, training: bool = False) -> Nest:
-        x = self.padded_inputs(examples)
-        return x if self._split is None else self._split.tokenize(x, training)
-
-    def make_batch(self, examples: Examples, class_weight: ClassWeight, training: bool) -> tuple[Nest, Nest, Nest]:
+    def make_batch(
+        self, examples: Examples, class_weight: ClassWeight, training: bool
+    ) -> tuple[Tensors, Tensors, Tensors]:
         y = examples.labels.get("y")
         weights = examples.weights.get(WEIGHT_KEY)
         if class_weight:
@@ -265,7 +294,7 @@ class NestPreprocessor(Preprocessor):
             by_number[int(float(label))] = float(weight)
         return [by_number.get(number, 1.0) for number in range(max(by_number) + 1)]
 
-    def _padded_weights(self, weights: Nest, y: Nest) -> Nest:
+    def _padded_weights(self, weights: Tensors, y: Tensors) -> Tensors:
         """One column of weights serves all outputs. Otherwise each output has its own."""
         padded = tf.nest.map_structure(lambda each: each.to_tensor() if hasattr(each, "to_tensor") else each, weights)
         own_weights = self._by_output(weights)
@@ -280,25 +309,8 @@ class NestPreprocessor(Preprocessor):
         return padded
 
 
-def _refuse_other_labels(name: str, column: Nest, y: Nest) -> None:
-    """`y` may rightly be the numbers for a column of names, or a column's one-hot form. Otherwise they must agree."""
-    both = (column, y)
-    if not all(isinstance(each, tf.Tensor | tf.RaggedTensor) and each.dtype != tf.string for each in both):
-        return
-    values = [tf.cast(flat_values(each), tf.float32) for each in both]
-    if column.shape.rank == y.shape.rank and not np.array_equal(*values):
-        raise ValueError(f"The table has labels of its own in {name!r}, which differ from `y`. Drop one of the two.")
-
-
-def _refuse_padded_with_zeros(table: Mapping[str, Nest], label_names: list[str]) -> None:
-    """`tp.batch` and the collators know labels by their names, and pad any other column with 0, which is a class."""
-    for name in set(label_names) - set(LABEL_NAMES):
-        column = table[name]
-        if isinstance(column, tf.Tensor) and column.shape.rank > 1 and column.shape[1] is None:
-            raise ValueError(
-                f"The labels in {name!r} come in padded batches, and their padding may be zeros. Pass the examples "
-                "unbatched, or make each `(x, y)` before you batch them."
-            )
+def _without(table: Mapping[str, Tensors], names: list[str]) -> Mapping[str, Tensors]:
+    return table.without(names) if isinstance(table, Table) else {key: table[key] for key in table if key not in names}
 
 
 def _names(inputs: Nest) -> list[str]:
@@ -328,7 +340,7 @@ def _as_tuple(name: str, data: Data, declared: list[keras.KerasTensor]) -> Data:
     return tuple(data) if len(data) == count or is_list_of_inputs(data) else data
 
 
-def _holds_outputs(arrays: list[Nest], x: Nest) -> bool:
+def _holds_outputs(arrays: list[Data], x: Data) -> bool:
     """Whether a subclass's list of labels has an array for each output, and not one for each example."""
     while isinstance(x, Mapping) or (isinstance(x, tuple) and not np.isscalar(x[0])):
         x = next(iter(x.values())) if isinstance(x, Mapping) else x[0]

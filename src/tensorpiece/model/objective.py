@@ -1,8 +1,8 @@
 """Computes each output's loss and metrics over its labels, and leaves out padding and ignored labels.
 
-Keras matches labels, outputs, losses and metrics by its own rules. These functions stand in for it at each output. A
-function of the user's own that gives a value for each label gets 0 where there is none, and those values are dropped.
-Any other gets -100 there.
+Keras matches labels, outputs, losses and metrics by its own rules. These functions stand in for it at each output, and
+hand one with no tokens back to it. A function of the user's own that gives a value for each token gets 0 where there
+is no label, and those values are dropped. Any other gets -100 there.
 """
 
 import inspect
@@ -12,13 +12,10 @@ import keras
 import tensorflow as tf
 
 from tensorpiece.common import internals
-from tensorpiece.common.types import Nest
-from tensorpiece.model.datasets import row_count
+from tensorpiece.common.types import Tensors
 from tensorpiece.model.gradients import mean_of_replicas
-from tensorpiece.model.labels import Aligned, aligned, broadcast_leading
-
-# An attribute by which a loss tells the metrics of its output which class it ignores.
-_IGNORE_CLASS = "tensorpiece_ignore_class"
+from tensorpiece.model.labels import Aligned, Output, broadcast_leading
+from tensorpiece.model.preprocessor import row_count
 
 
 def is_from_keras(value: object) -> bool:
@@ -29,18 +26,15 @@ def is_from_keras(value: object) -> bool:
     return (owner.__module__ or "").startswith("keras.")  # A function from `exec` may have no module.
 
 
-def _aligned_for(owner: keras.Loss | keras.Metric, y: Nest, y_pred: Nest, weights: tf.Tensor | None) -> Aligned | None:
-    if getattr(owner, "axis", None) not in (None, -1) and internals.get_keras_mask(y) is None:
-        return None  # The classes aren't on the last axis.
-    kind = type(owner).__name__
-    if kind != "CTC" and (function := internals.wrapped_function(owner)):
-        kind += getattr(function.func, "__name__", "")
-    batch = aligned(y, y_pred, weights, getattr(y_pred, _IGNORE_CLASS, None), kind)
-    if batch is None or kind == "CTC":
-        return batch
-    if is_from_keras(owner):
-        return batch.with_last_axes()
-    return batch if batch.is_label.shape.rank > 1 else None
+def _aligned_for(
+    owner: keras.Loss | keras.Metric, output: Output, y: Tensors, y_pred: Tensors, weights: tf.Tensor | None
+) -> Aligned | None:
+    function = internals.wrapped_function(owner)
+    axis = function.keywords.get("axis") if function else getattr(owner, "axis", None)
+    if axis not in (None, -1, len(getattr(y_pred, "shape", ())) - 1) and internals.get_keras_mask(y) is None:
+        return None  # It reduces another axis than the last, so its values aren't for tokens.
+    batch = output.aligned(y, y_pred, weights, is_own=not is_from_keras(owner))
+    return batch.with_last_axes() if batch is not None and is_from_keras(owner) else batch
 
 
 class _Reduction(keras.Loss):
@@ -57,17 +51,20 @@ class OutputLoss:
         tracker: Keras's metric for this output, if the model has several.
     """
 
-    def __init__(self, loss: keras.Loss, weight: float | None, tracker: keras.Metric | None) -> None:
+    def __init__(self, loss: keras.Loss, weight: float | None, tracker: keras.Metric | None, output: Output) -> None:
         self.weight = 1.0 if weight is None else weight
         self.tracker = tracker
         self.is_mean = loss.reduction not in ("sum", "none", None)
         self.count: tf.Tensor | None = None  # The weight of the last batch's loss.
         self._loss = loss
+        self._output = output
+        if function := internals.wrapped_function(loss):
+            output.ignore_class = function.keywords.get("ignore_class")
         if tracker is not None:  # Keras would weigh each batch by its rows.
             update = tracker.update_state
             tracker.update_state = lambda value, sample_weight=None: update(value, self.count)
 
-    def __call__(self, y: Nest, y_pred: Nest, weights: tf.Tensor | None) -> tf.Tensor:
+    def __call__(self, y: Tensors, y_pred: Tensors, weights: tf.Tensor | None) -> tf.Tensor:
         value, count = self._value_and_count(y, y_pred, weights)
         mean_count = mean_of_replicas(count)
         self.count = mean_count
@@ -75,19 +72,14 @@ class OutputLoss:
             return value
         return value * tf.cast(tf.math.divide_no_nan(count, mean_count), value.dtype)
 
-    def _value_and_count(self, y: Nest, y_pred: Nest, weights: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
+    def _value_and_count(self, y: Tensors, y_pred: Tensors, weights: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
         loss = self._loss
-        function = internals.wrapped_function(loss)
-        ignore_class = function.keywords.get("ignore_class") if function else None
-        if ignore_class is not None and isinstance(y_pred, tf.Tensor):
-            setattr(y_pred, _IGNORE_CLASS, ignore_class)
-        counts_weights = weights is not None and loss.reduction == "mean_with_sample_weight"
-        count = tf.cast(tf.reduce_sum(weights) if counts_weights else row_count(y_pred), tf.float32)
-        batch = _aligned_for(loss, y, y_pred, weights)
+        count = tf.cast(row_count((y, y_pred)), tf.float32)
+        if isinstance(loss, keras.losses.CTC):  # It takes 0 for padding, and aligns the labels itself.
+            return loss(tf.maximum(y, 0), tf.identity(y_pred), weights), count
+        batch = _aligned_for(loss, self._output, y, y_pred, weights)
         if batch is None:
             return loss(y, y_pred, weights), count
-        if isinstance(loss, keras.losses.CTC):  # It takes 0 for padding, and aligns the labels itself.
-            return loss(batch.filled_labels(), tf.identity(y_pred), weights), count
         if type(loss).__call__ is not keras.Loss.__call__:
             return loss(batch.labels, batch.outputs, batch.weights), count
 
@@ -109,17 +101,20 @@ class OutputLoss:
         internals.set_keras_mask(values, mask)
         terms = tf.cast(mask, tf.float32)
         weights = _weights_of(values, batch.weights)
+        # Keras weighs the batches of an output with no tokens by their examples, whatever the reduction.
+        if weights is not None and loss.reduction == "mean_with_sample_weight" and batch.is_label.shape.rank > 1:
+            terms *= weights
         if self.is_mean:
-            count = tf.reduce_sum(terms * weights if counts_weights else terms)
+            count = tf.reduce_sum(terms)
         return reduce(values, values, weights), count
 
 
 def update_metrics(
-    metrics: Sequence[keras.Metric], y: Nest, y_pred: Nest, sample_weight: tf.Tensor | None = None
+    metrics: Sequence[keras.Metric], output: Output, y: Tensors, y_pred: Tensors, sample_weight: tf.Tensor | None = None
 ) -> None:
     """Updates the metrics of one output."""
     for metric in metrics:
-        batch = _aligned_for(metric, y, y_pred, sample_weight)
+        batch = _aligned_for(metric, output, y, y_pred, sample_weight)
         function = internals.wrapped_function(metric)
         if batch is None:
             metric.update_state(y, y_pred, sample_weight=sample_weight)
@@ -134,11 +129,9 @@ def update_metrics(
                 keras.metrics.Mean.update_state(metric, tf.reshape(kept, [-1]), _flat_weights(batch, values))
             else:
                 keras.metrics.Mean.update_state(metric, function(batch.labels, batch.outputs), sample_weight)
-        elif batch.is_padded:
+        else:
             weights = tf.reshape(_flat_weights(batch, batch.is_label), tf.shape(batch.is_label))
             metric.update_state(batch.labels, batch.outputs, sample_weight=weights)
-        else:
-            metric.update_state(y, y_pred, sample_weight=sample_weight)
 
 
 def _weights_of(values: tf.Tensor, weights: tf.Tensor | None) -> tf.Tensor | None:

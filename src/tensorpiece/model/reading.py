@@ -18,7 +18,7 @@ import numpy as np
 import tensorflow as tf
 
 from tensorpiece.common.columns import Column
-from tensorpiece.common.types import Data, Nest
+from tensorpiece.common.types import Data, Tensors
 
 # A column's name, its values, and the names of its classes if it is a `datasets.ClassLabel` -> its tensor.
 Convert = Callable[[str, Data, list[str] | None], Column]
@@ -27,19 +27,23 @@ RULE = "A tuple holds columns, and a list holds rows."
 _SCALARS = (str, bytes, int, float, np.generic, type(None))
 
 
-class Table(Mapping[str, Nest]):
+class Table(Mapping[str, Tensors]):
     """Named columns. A column becomes a tensor only when it is asked for, so unused ones may hold anything."""
 
     def __init__(self, columns: Mapping[str, Data], features: Mapping[str, object], convert: Convert) -> None:
         self._columns = columns
         self._features = features
         self._convert = convert
-        self._converted: dict[str, Nest] = {}
+        self._converted: dict[str, Tensors] = {}
 
-    def __getitem__(self, name: str) -> Nest:
+    def __getitem__(self, name: str) -> Tensors:
         if name not in self._converted:
             self._converted[name] = read_columns(name, self._columns[name], self._convert, self._features.get(name))
         return self._converted[name]
+
+    def without(self, names: list[str]) -> "Table":
+        columns = {name: column for name, column in self._columns.items() if name not in names}
+        return Table(columns, self._features, self._convert)
 
     def __contains__(self, name: object) -> bool:
         return name in self._columns
@@ -51,7 +55,7 @@ class Table(Mapping[str, Nest]):
         return len(self._columns)
 
 
-def read_columns(name: str, data: Data, convert: Convert, feature: object = None) -> Nest:
+def read_columns(name: str, data: Data, convert: Convert, feature: object = None) -> Tensors:
     """Converts each column to a tensor, and each table to a `Table`. `feature` is its type in a `datasets.Dataset`."""
     if data is None or isinstance(data, keras.KerasTensor):
         return data
@@ -62,8 +66,13 @@ def read_columns(name: str, data: Data, convert: Convert, feature: object = None
         indices = np.asarray(data.indices, np.int64)
         data = tf.sparse.reorder(tf.SparseTensor(indices, np.asarray(data.data), data.shape))
     if hasattr(data, "column_names"):  # A `datasets.Dataset`, or a dict of them.
-        if isinstance(data, Mapping) or not hasattr(data, "__len__"):
-            raise ValueError(f"Pass one split of the {type(data).__name__}, as a `datasets.Dataset` in memory.")
+        if isinstance(data, Mapping):
+            raise ValueError(f"Pass one split of the {type(data).__name__}.")
+        if not hasattr(data, "__len__"):
+            raise ValueError(
+                "A stream must fit in memory: pass `datasets.Dataset.from_list(list(stream), stream.features)`. For a "
+                "larger one use `tf.data.Dataset.from_generator`, and give each `ClassLabel` by its name."
+            )
         return Table(_by_name(data[:]), data.features, convert)
     if hasattr(data, "column_name"):  # One of its columns.
         feature = data.features
@@ -96,7 +105,7 @@ def is_list_of_inputs(inputs: object) -> bool:
     )
 
 
-def read_call_inputs(inputs: Data, convert: Convert) -> Nest:
+def read_call_inputs(inputs: Data, convert: Convert) -> Tensors:
     """The inputs of a call. A tuple or a dict holds several, and each may be one text. What is no data stays."""
     if isinstance(inputs, Mapping):
         return {name: read_call_inputs(value, convert) for name, value in inputs.items()}
@@ -109,7 +118,7 @@ def read_call_inputs(inputs: Data, convert: Convert) -> Nest:
     return inputs
 
 
-def as_dicts(nest: Nest) -> Nest:
+def as_dicts(nest: Tensors) -> Tensors:
     """With a dict for each table, all of whose columns are then converted."""
     if isinstance(nest, Mapping):
         return {name: as_dicts(nest[name]) for name in nest}

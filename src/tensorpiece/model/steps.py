@@ -11,9 +11,9 @@ import tensorflow as tf
 
 from tensorpiece.common import internals
 from tensorpiece.common.graph import no_autograph
-from tensorpiece.common.types import Nest
+from tensorpiece.common.types import Nest, Tensors
 from tensorpiece.model.gradients import has_several_workers
-from tensorpiece.model.labels import with_masks
+from tensorpiece.model.labels import map_padded_labels, with_mask
 from tensorpiece.model.objective import is_from_keras
 
 Logs = dict[str, tf.Tensor]
@@ -44,11 +44,11 @@ def weights_of(model: keras.Model) -> Hashable:
 class StepFunction:
     """Runs `step` on an iterator's next batch, as Keras's `train_function` does."""
 
-    def __init__(self, model: keras.Model, step: Callable[[Nest], Logs], takes_open_shapes: bool) -> None:
+    def __init__(self, model: keras.Model, step: Callable[[Tensors], Logs], takes_open_shapes: bool) -> None:
         self._model = model
         self._step = step
         self._takes_open_shapes = takes_open_shapes
-        self._traced: dict[str, Callable[[Nest], Logs]] = {}
+        self._traced: dict[str, Callable[[Tensors], Logs]] = {}
         self._keras_function = internals.step_function(model, self._run_step)
         self._traced_for: Hashable = None  # It is set after a step, since the first may make the weights.
 
@@ -57,19 +57,19 @@ class StepFunction:
         """False too until a step has succeeded, since TensorFlow can't use a function again whose tracing failed."""
         return self._traced_for == weights_of(self._model)
 
-    def __call__(self, iterator: Iterator[Nest]) -> Logs:
+    def __call__(self, iterator: Iterator[Tensors]) -> Logs:
         logs = self._next_step(iterator)
         if self._traced_for is None:
             self._traced_for = weights_of(self._model)
         return logs
 
-    def _run_step(self, data: Nest) -> Logs:
-        logs = self._step(with_masks(data))
+    def _run_step(self, data: Tensors) -> Logs:
+        logs = self._step(map_padded_labels(with_mask, data))
         if has_several_workers(self._model.distribute_strategy):
             return tf.nest.map_structure(lambda log: log[None], logs)  # Keras takes their mean along the first axis.
         return logs
 
-    def _next_step(self, iterator: Iterator[Nest]) -> Logs:
+    def _next_step(self, iterator: Iterator[Tensors]) -> Logs:
         model = self._model
         is_plain = not (model.run_eagerly or model.jit_compile or model.steps_per_execution > 1)
         if not (is_plain and isinstance(iterator, tf.data.Iterator)):

@@ -1,5 +1,6 @@
 """The `KeepMask` layer."""
 
+import functools
 import inspect
 from typing import Any
 
@@ -12,7 +13,11 @@ from tensorpiece.common.graph import checked, no_autograph
 from tensorpiece.common.layer import KERAS_CALL_ARGUMENTS, VersionedLayer
 from tensorpiece.common.types import AnyTensor, Nest
 from tensorpiece.networks.tensors import Tensor
+from tensorpiece.padding.cudnn import layers_on_cudnn, suits_cudnn, without_cudnn
 from tensorpiece.padding.masks import WHERE_MASKS_COME_FROM, fits, zeroed
+
+# A model's length is open while it is built, so a layer's output is worked out for this one.
+_TRIAL_LENGTH = 1000
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
@@ -20,8 +25,8 @@ class KeepMask(VersionedLayer):
     """Wraps a layer that keeps the length, so that it gets zeros for padding and doesn't lose the mask.
 
     The layer gets its inputs with zeros at padding, and with their masks. The inputs keep their masks, whatever the
-    layer does. The padding may be on either side. Wrap each layer of a stack by itself. Zeros don't help a layer that
-    counts positions, such as `AveragePooling1D`, and a `tp.Model` refuses that.
+    layer does. The padding may be on either side. Wrap each convolution of a stack by itself. Zeros don't help a layer
+    that counts positions, such as `AveragePooling1D`, and a `tp.Model` refuses that.
 
     Args:
         layer: Such as `Conv1D` with `padding="same"`, an RNN with `return_sequences=True`, `MultiHeadAttention` or
@@ -40,7 +45,11 @@ class KeepMask(VersionedLayer):
         super().__init__(**kwargs)
         self.layer = layer
         self.supports_jit = True  # Keras asks the wrapped layer too.
-        layer.supports_masking = True  # Otherwise Keras would warn that the mask is lost.
+        # Otherwise Keras would warn that the mask is lost.
+        layer.supports_masking = True
+        for inner in internals.all_layers(layer):
+            if isinstance(inner, keras.layers.Bidirectional):
+                inner.forward_layer.supports_masking = inner.backward_layer.supports_masking = True
         if not self.trainable:
             layer.trainable = False
 
@@ -62,6 +71,10 @@ class KeepMask(VersionedLayer):
         first_name = next(iter(inspect.signature(self.layer.call).parameters), "")
         if not args and first_name in kwargs:
             args = (kwargs.pop(first_name),)
+        if hasattr(self.layer, "strides") and len(getattr(args[0], "shape", ())) == 3:  # A convolution, or pooling.
+            rows, _, width = args[0].shape
+            if self.layer.compute_output_shape((rows, _TRIAL_LENGTH, width))[1] != _TRIAL_LENGTH:
+                raise ValueError(self._changes_the_length())
         # Keras refuses `**kwargs` that mix tensors and settings, so the tensors go in a dict of their own.
         names = [name for name in kwargs if name not in (*KERAS_CALL_ARGUMENTS, "named_tensors")]
         named_tensors = {name: kwargs.pop(name) for name in names if _holds_tensors(kwargs[name])}
@@ -101,24 +114,35 @@ class KeepMask(VersionedLayer):
         copies, named_copies = keras.tree.map_structure(masked_copy, ((inputs, *args), named_tensors or {}))
         if training is not None and internals.takes_training(self.layer):
             settings["training"] = training
-        outputs = self.layer(*copies, **named_copies, **settings)
         output_mask = self.compute_mask(inputs, [masks.get(id(tensor)) for tensor in keras.tree.flatten(inputs)])
+        call = functools.partial(self.layer, *copies, **named_copies, **settings)
+        # Keras can't make weights inside a branch. An RNN that isn't built runs once without cuDNN.
+        on_cudnn = layers_on_cudnn(self.layer)
+        if not on_cudnn or output_mask is None or len(output_mask.shape) != 2:
+            outputs = call()
+        elif all(each.built for each in on_cudnn):
+            outputs = tf.cond(suits_cudnn(output_mask), call, without_cudnn(self.layer)(call))
+        else:
+            outputs = without_cudnn(self.layer)(call)()
         if output_mask is not None:
             first = keras.tree.flatten(outputs)[0]
             internals.set_keras_mask(first, self._checked_against(first, output_mask))
         return outputs
 
     def _checked_against(self, output: Tensor, mask: Tensor) -> Tensor:
-        problem = (
-            f"KeepMask is for a layer that keeps the length, and {self.layer.name!r} changes it. Give a convolution "
-            '`padding="same"` and no stride, and an RNN `return_sequences=True`. To pool, use `tp.Pooling`.'
-        )
+        problem = self._changes_the_length()
         if not fits(mask, output):
             raise ValueError(problem)
         if internals.is_compiling():  # There all shapes are known.
             return mask
         axis = len(mask.shape) - 1
         return checked(mask, tf.equal(tf.shape(output)[axis], tf.shape(mask)[axis]), problem)
+
+    def _changes_the_length(self) -> str:
+        return (
+            f"KeepMask is for a layer that keeps the length, and {self.layer.name!r} changes it. Give a convolution "
+            '`padding="same"` and no stride, and an RNN `return_sequences=True`. To pool, use `tp.Pooling`.'
+        )
 
     def compute_mask(self, inputs: Nest, previous_mask: AnyTensor | None = None) -> Tensor | None:
         """Gives the output's Keras mask."""

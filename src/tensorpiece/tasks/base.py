@@ -31,7 +31,7 @@ from tensorpiece.networks.blocks.base import Block, Scope
 from tensorpiece.networks.heads import Head
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.networks.weight_store import Reader, Weights
-from tensorpiece.tasks import losses, metrics
+from tensorpiece.tasks import losses, metrics, options
 from tensorpiece.tasks.inference import Served, in_slices, rows_that_fit
 from tensorpiece.tasks.losses import LossLike
 from tensorpiece.tasks.objective import Objective
@@ -47,6 +47,7 @@ class TaskModel(TakesText, internals.SavesPlainVariables, Model):
     task: ClassVar[str] = ""
     input_names: ClassVar[tuple[str, ...]] = ("text",)
     _is_portable: ClassVar[bool] = False  # Whether its preprocessor and its `_serve` take `TextBytes`.
+    _followed_options: ClassVar[options.Followed] = options.USUAL
     _declares_inputs = True
     _task_preprocessor: TaskPreprocessor
     _objective = Objective()
@@ -309,8 +310,8 @@ class TaskModel(TakesText, internals.SavesPlainVariables, Model):
         """The answers for vectors of strings, in a graph. `settings["rows"]` has their numbers in the whole request."""
         raise NotImplementedError
 
-    def _destination(self, *options: Any) -> exporting.Destination:
-        destination = exporting.destination(*options)
+    def _destination(self, *arguments: Any) -> exporting.Destination:
+        destination = exporting.destination(*arguments)
         if not self._is_portable:
             destination.require_default(f"a {type(self).__name__}")
         return destination

@@ -81,6 +81,13 @@ class LabelSet:
         ids = assert_none(ids, ids[((ids < 0) | (ids >= len(own))) & ~is_ignored][:3], problem)
         return shaped_like(column, gather([*own, _IGNORED_NAME], tf.where(is_ignored, len(own), ids)))
 
+    def has_order_of(self, class_names: list[str]) -> bool:
+        """Whether a number that stands for one of `class_names` means the same as a plain integer label."""
+        own = self._matched(class_names)
+        if own is None:
+            return are_placeholders(class_names) or are_placeholders(self.names)
+        return own == (list(map(str, range(len(own)))) if self.are_integers else self.names[: len(own)])
+
     def _matched(self, class_names: list[str]) -> list[str] | None:
         """This model's name for each of these. Case counts only where it tells two names apart."""
         if set(class_names) <= set(self.names):

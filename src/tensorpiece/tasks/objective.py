@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 import keras
 
 from tensorpiece.batching.token_accuracy import TokenAccuracy
-from tensorpiece.common.internals import set_keras_mask
 from tensorpiece.common.types import Nest
 from tensorpiece.model.objective import is_from_keras
 from tensorpiece.networks.tensors import Tensor
@@ -37,8 +36,8 @@ class Objective:
         if not are_ids or losses.is_sparse(loss) or not is_from_keras(loss):
             return targets, logits, weights
         one_hot = keras.ops.one_hot(keras.ops.maximum(targets, 0), keras.ops.shape(logits)[-1])
-        set_keras_mask(one_hot, keras.ops.not_equal(targets, IGNORED_LABEL))
-        return one_hot, logits, weights
+        is_ignored = keras.ops.expand_dims(keras.ops.equal(targets, IGNORED_LABEL), -1)
+        return keras.ops.where(is_ignored, float(IGNORED_LABEL), one_hot), logits, weights
 
     def resolved_loss(self, loss: LossLike, model_name: str) -> LossLike:
         loss = losses.resolved(loss, self._default_loss(), self.output_kind)

@@ -17,7 +17,6 @@ from tensorpiece.common.strings import as_strings
 from tensorpiece.common.types import Nest
 from tensorpiece.encoder.inputs import NETWORK_INPUTS, dense_tokens, refuse_unread_inputs
 from tensorpiece.encoder.layer import Encoder
-from tensorpiece.model.datasets import row_picker
 from tensorpiece.model.preprocessor import (
     LIKE_WEIGHTS,
     WEIGHT_KEY,
@@ -26,7 +25,10 @@ from tensorpiece.model.preprocessor import (
     Examples,
     Preprocessor,
     ReadOptions,
-    checked_weights,
+    agreeing,
+    row_picker,
+    validated_weights,
+    with_labels,
 )
 from tensorpiece.model.reading import Table, read_call_inputs
 from tensorpiece.networks.backbone import Tokens
@@ -149,16 +151,13 @@ class TaskPreprocessor(Preprocessor):
         self.refuse_unread(table, inputs, f"{self.like_inputs}|{_OTHER_NETWORK_INPUTS}")
         if not options.with_labels:
             return Examples(inputs, {}, {}, {})
-        self.refuse_unread(table, [WEIGHT_KEY], LIKE_WEIGHTS)
-        table_labels = labels_in(table)
-        table_weights = {WEIGHT_KEY: table[WEIGHT_KEY]} if WEIGHT_KEY in table else {}
         labels = {} if parts.labels is None else self._labels_apart(parts.labels, labels_in)
-        weights = {} if parts.weights is None else {WEIGHT_KEY: self.column(parts.weights, WEIGHT_KEY)}
-        if needs_labels and not (labels or table_labels):
+        weights = None if parts.weights is None else self.column(parts.weights, WEIGHT_KEY)
+        examples = with_labels(inputs, table, labels_in(table), labels, weights)
+        if needs_labels and not examples.labels:
             seen = f"the keys {list(table)}" if table else "only inputs"
             raise self.wrong_form(f"These examples have no labels: {seen}.")
-        repeated = (table_labels if labels else {}) | (table_weights if weights else {})
-        return Examples(inputs, labels or table_labels, weights or table_weights, repeated)
+        return examples
 
     def _labels_apart(self, labels: Nest, labels_in: LabelsIn) -> dict[str, Column]:
         if not isinstance(labels, Mapping):
@@ -181,7 +180,8 @@ class TaskPreprocessor(Preprocessor):
         texts = without_column_axis(texts)
         if texts.shape.rank != 1:
             raise ValueError(
-                f"`{name}` must be one text for each example. Its shape: {texts.shape}. {self.list_advice}"
+                f"`{name}` must be one text for each example. Its shape: {texts.shape}. {self.list_advice} To score "
+                "each text of a matrix alone, flatten it or call the model."
             )
         return texts
 
@@ -252,15 +252,14 @@ class TaskPreprocessor(Preprocessor):
     def validate(self, examples: Examples, options: ReadOptions) -> Examples:
         result = self.check(examples, options)
         labels = result.labels
-        weights = {name: checked_weights(values) for name, values in examples.weights.items()}
         if repeated := {name: column for name, column in examples.repeated.items() if name != WEIGHT_KEY}:
-            labels = _same(labels, self.check(examples._replace(labels=repeated), options).labels, "labels", "y")
-        if WEIGHT_KEY in examples.repeated:
-            of_table = {WEIGHT_KEY: checked_weights(examples.repeated[WEIGHT_KEY])}
-            weights = _same(weights, of_table, "weights", WEIGHT_KEY)
-        return Examples(result.inputs, labels, weights, {}, examples.rows)
+            of_table = self.check(examples._replace(labels=repeated), options).labels
+            if of_table.keys() != labels.keys():
+                raise ValueError(f"The table has the labels {list(of_table)}, and `y` {list(labels)}. Drop one.")
+            labels = {name: agreeing(column, of_table[name], "y") for name, column in labels.items()}
+        return Examples(result.inputs, labels, validated_weights(examples), {}, examples.rows)
 
-    def make_inputs(self, examples: Examples) -> Tokens:
+    def make_inputs(self, examples: Examples, training: bool = False) -> Tokens:
         return self.tokens(examples.inputs)
 
     def make_batch(self, examples: Examples, class_weight: ClassWeight, training: bool) -> tuple[Nest, Nest, Nest]:
@@ -364,18 +363,3 @@ def vocabulary_labels(labels: Column, rows: int) -> Column:
     values = tf.cast(flat_values(labels), tf.int64)
     outside = values[((values < 0) | (values >= rows)) & tf.not_equal(values, IGNORED_LABEL)]
     return assert_none(tf.cast(labels, tf.int32), outside[:3], f"A label is neither -100 nor one of the {rows} ids:")
-
-
-def _same(given: dict[str, Column], of_table: dict[str, Column], what: str, argument: str) -> dict[str, Column]:
-    problem = f"The table has {what} of its own, which differ from `{argument}`. Drop one of the two. Differences:"
-    if given.keys() != of_table.keys():
-        raise ValueError(f"{problem} {list(given)} and {list(of_table)}")
-    same = {}
-    for name, column in given.items():
-        first = flat_values(column)
-        second = flat_values(of_table[name])
-        size = tf.minimum(tf.size(first), tf.size(second))
-        differences = tf.reduce_sum(tf.cast(tf.not_equal(first[:size], second[:size]), tf.int32), keepdims=True)
-        differences += abs(tf.size(first) - tf.size(second))
-        same[name] = assert_none(column, differences[differences > 0], problem)
-    return same

@@ -11,6 +11,7 @@ from tensorpiece.encoder.layer import Encoder, load_encoder
 from tensorpiece.networks.heads import ANSWER, GENERATION, MASKED, SEQUENCE, TOKEN, HeadSettings
 from tensorpiece.tasks.base import TaskModel
 from tensorpiece.tasks.classes import LabelNames, default_names, label_names
+from tensorpiece.tasks.options import refuse_unfollowed
 from tensorpiece.tokenizer.loading.reference import OUR_SETTINGS
 
 Task = TypeVar("Task", bound=TaskModel)
@@ -75,7 +76,7 @@ def load_model(
         replaced=["head.output"] if needs_new_layer or _is_for_another_task(pretrained, kind) else [],
         scores_vocabulary=scores_vocabulary,
     )
-    arguments = model_arguments(options) | dict(own_arguments)
+    arguments = model_arguments(kind, options) | dict(own_arguments)
     if scores_vocabulary:
         arguments["tied"] = pretrained.is_tied(head)
     encoder = load_encoder(Encoder, pretrained, read, options, head.pooling == "pooler", kind.task == GENERATION)
@@ -91,8 +92,9 @@ def load_model(
     return model
 
 
-def model_arguments(options: dict[str, Any]) -> dict[str, Any]:
+def model_arguments(kind: type[TaskModel], options: dict[str, Any]) -> dict[str, Any]:
     """Keras's arguments for the model itself. The encoder has the same `dtype`."""
+    refuse_unfollowed(kind.__name__, options, kind._followed_options)
     arguments: dict[str, Any] = {name: options[name] for name in ("name", "dtype") if name in options}
     if arguments.get("name"):
         options["name"] = f"{arguments['name']}_encoder"

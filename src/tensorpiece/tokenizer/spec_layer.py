@@ -13,7 +13,6 @@ from tensorpiece.common.types import Store
 from tensorpiece.tokenizer import stored_specs
 from tensorpiece.tokenizer.encoding import Outputs
 from tensorpiece.tokenizer.options import Options
-from tensorpiece.tokenizer.padding_probe import active_probe
 from tensorpiece.tokenizer.runner import runner_for
 from tensorpiece.tokenizer.spec import Spec
 
@@ -63,8 +62,7 @@ class SpecLayer(TakesText, VersionedLayer):
         return self._options.max_length
 
     def _encode(self, options: Options, inputs: dict[str, Any]) -> Outputs:
-        probe = active_probe()
-        return self._runner.encode(options, inputs) if probe is None else probe.encode(self._runner, options, inputs)
+        return self._runner.encode(options, inputs)
 
     def save_own_variables(self, store: Store) -> None:
         """Writes its part of a weight file."""

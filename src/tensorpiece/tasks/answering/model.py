@@ -22,6 +22,7 @@ from tensorpiece.tasks.answering.spans import IMPOSSIBLE, best_spans, best_windo
 from tensorpiece.tasks.base import TaskModel
 from tensorpiece.tasks.infer_inputs import texts_to_infer
 from tensorpiece.tasks.inference import Answers, Served, in_batches
+from tensorpiece.tasks.options import WITH_OWN_TEMPLATE
 from tensorpiece.tasks.serving import Request, float_outputs
 from tensorpiece.tasks.tokenized_texts import TokenizedTexts
 from tensorpiece.tasks.windows import question_windows
@@ -37,6 +38,7 @@ class QuestionAnswerer(TaskModel):
     """
 
     task = ANSWER
+    _followed_options = WITH_OWN_TEMPLATE
     _is_portable = True
     input_names = ("question", "context")
     _objective = answering_objective()

@@ -72,17 +72,11 @@ class ClassificationPreprocessor(TaskPreprocessor):
             labels = {"label": self._targets(examples.labels["label"])}
             return examples._replace(inputs=self.one_row_each(examples.inputs), labels=labels)
         inputs = dict(examples.inputs)
-        if "input_ids" in inputs:
-            return examples._replace(inputs=self.one_row_each(inputs))
         if _PAIR_OR_LABEL in inputs:
             inputs["text_pair"] = self._as_pairs(inputs.pop(_PAIR_OR_LABEL))
         if _LABEL_OR_PAIR in inputs:
             inputs["text"] = self._beside_labels(inputs["text"], inputs.pop(_LABEL_OR_PAIR))
-        for name, texts in inputs.items():
-            # `predict` scores each text of a matrix alone, as a call does. Two columns or two rows look like pairs.
-            if isinstance(texts, tf.RaggedTensor) or texts.shape.rank != 2 or {1, 2} & set(texts.shape):
-                inputs[name] = self.one_text_each(name, texts)
-        return examples._replace(inputs=inputs)
+        return examples._replace(inputs=self.one_row_each(inputs))
 
     def _are_labels(self, strings: Column) -> tf.Tensor:
         return tf.reduce_any(tf.equal(flat_values(strings)[:, None], [*self.classes.names, ""]), 1)

@@ -128,7 +128,7 @@ class TextEmbedder(TaskModel):
                 recipe.steps.append({"kind": "Normalize"})
         if length and keywords.get("max_length") is None and "tokenizer" not in keywords:
             keywords["max_length"] = min(length, pretrained.network.max_positions)
-        arguments = stored_heads.model_arguments(keywords)
+        arguments = stored_heads.model_arguments(cls, keywords)
         read = reader_for(pretrained)
         encoder = load_encoder(Encoder, pretrained, read, keywords, pretrained.has_pooler)
         dense = [

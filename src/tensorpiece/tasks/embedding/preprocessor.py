@@ -27,6 +27,7 @@ class EmbeddingPreprocessor(TaskPreprocessor):
         "`(anchor, positive)` with any negatives after them, or `((text, text_pair), score)`, or the keys 'anchor' and "
         "'positive' with 'negative' or 'negative_1' and so on, or 'text' and 'text_pair' with 'label' or 'score'"
     )
+    compares_examples = True
     id_keys = (*NETWORK_INPUTS, "prompt_mask")
     label_keys = ("label", "labels", "score", "scores")
     like_inputs = (
@@ -90,10 +91,8 @@ class EmbeddingPreprocessor(TaskPreprocessor):
         return self.texts(side["text"] if isinstance(side, Mapping) else side, name)
 
     def check(self, examples: Examples, options: ReadOptions) -> Examples:
-        if not options.with_labels:  # `predict` gives a vector for each text of a matrix, as a call does.
-            texts = examples.inputs.get("text")
-            is_matrix = isinstance(texts, tf.Tensor) and texts.shape.rank == 2 and texts.shape[1] != 1
-            return examples if is_matrix else examples._replace(inputs=self.one_row_each(examples.inputs))
+        if not options.with_labels:
+            return examples._replace(inputs=self.one_row_each(examples.inputs))
         sides = {}
         for name, side in examples.inputs.items():
             if isinstance(side, Mapping):

@@ -21,6 +21,7 @@ from tensorpiece.tasks.fill_mask.masks import mask_windows
 from tensorpiece.tasks.fill_mask.preprocessor import MaskingPreprocessor
 from tensorpiece.tasks.infer_inputs import texts_to_infer
 from tensorpiece.tasks.inference import Answers, Served, in_batches, in_slices
+from tensorpiece.tasks.options import WITH_OWN_TEMPLATE
 from tensorpiece.tasks.serving import Request, float_outputs, without_nan
 from tensorpiece.tokenizer.sequence.padding import padded_width
 
@@ -37,6 +38,7 @@ class MaskedLM(TaskModel):
     """
 
     task = MASKED
+    _followed_options = WITH_OWN_TEMPLATE
 
     def __init__(self, encoder: Encoder, read: Reader | None = None, **kwargs: Any) -> None:
         super().__init__(encoder, **kwargs)

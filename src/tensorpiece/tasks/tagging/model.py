@@ -23,6 +23,7 @@ from tensorpiece.tasks.base import TaskModel
 from tensorpiece.tasks.classes import LabelNames, LabelSet, labels_as_metadata
 from tensorpiece.tasks.infer_inputs import InferInputs, texts_to_infer
 from tensorpiece.tasks.inference import Answers, Served, in_batches
+from tensorpiece.tasks.options import WITH_OWN_TEMPLATE
 from tensorpiece.tasks.serving import Request, float_outputs
 from tensorpiece.tasks.tagging.objective import tagging_objective
 from tensorpiece.tasks.tagging.preprocessor import Pieces, TaggingPreprocessor, checked_words, read_words
@@ -41,6 +42,7 @@ class TokenClassifier(TaskModel):
     """
 
     task = TOKEN
+    _followed_options = WITH_OWN_TEMPLATE
     _is_portable = True
     _task_preprocessor: TaggingPreprocessor
 

@@ -34,6 +34,7 @@ from tensorpiece.tasks import stored_heads
 from tensorpiece.tasks.base import TaskModel
 from tensorpiece.tasks.infer_inputs import texts_to_infer
 from tensorpiece.tasks.inference import Answers, Served
+from tensorpiece.tasks.options import WITH_TARGETS
 from tensorpiece.tasks.serving import Request, compiling
 from tensorpiece.tasks.text_generation.generating import Generator, PromptRows
 from tensorpiece.tasks.text_generation.lengths import Lengths, LengthSettings, asked_lengths
@@ -59,6 +60,7 @@ class TextGenerator(TaskModel):
     """
 
     task = GENERATION
+    _followed_options = WITH_TARGETS
     _task_preprocessor: GenerationPreprocessor
 
     def __init__(

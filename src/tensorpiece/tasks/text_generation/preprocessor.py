@@ -184,7 +184,7 @@ class GenerationPreprocessor(TaskPreprocessor):
                 return self.lay_out_all(examples)  # It refuses a row now, and not in the middle of an epoch.
         return super().count_rows(examples)
 
-    def make_inputs(self, examples: Examples) -> Tokens:
+    def make_inputs(self, examples: Examples, training: bool = False) -> Tokens:
         return self.tokens(examples.inputs | {"rows": examples.rows})
 
     def _sources(self, features: Mapping[str, Column]) -> dict[str, tf.Tensor]:

@@ -25,6 +25,7 @@ from tensorpiece.tasks.classification.objective import classification_objective
 from tensorpiece.tasks.classification.preprocessor import MULTI, SINGLE
 from tensorpiece.tasks.infer_inputs import texts_to_infer
 from tensorpiece.tasks.inference import Answers, Served, in_slices, rows_that_fit
+from tensorpiece.tasks.options import WITH_OWN_PAIRS
 from tensorpiece.tasks.serving import Request, float_outputs
 from tensorpiece.tasks.zero_shot.preprocessor import HypothesisPreprocessor
 from tensorpiece.tokenizer.sequence.truncation import Span
@@ -39,6 +40,7 @@ class ZeroShotClassifier(TaskModel):
     """
 
     task = SEQUENCE
+    _followed_options = WITH_OWN_PAIRS
     _task_preprocessor: HypothesisPreprocessor
 
     def __init__(
