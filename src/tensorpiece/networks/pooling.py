@@ -33,7 +33,8 @@ def pool(mode: str, states: Tensor, mask: Tensor, skipped: Tensor | int = 0) -> 
 
 
 def _weighted_sum(states: Tensor, weights: Tensor) -> Tensor:
-    return ops.matmul(ops.expand_dims(weights, 1), states)[:, 0]
+    # For a matrix product, oneDNN would keep memory for each number of rows with each length.
+    return ops.sum(ops.expand_dims(weights, -1) * states, axis=1)
 
 
 def _weighted_mean(states: Tensor, weights: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ Followed = dict[str, tuple[tuple[object, ...], str]]
 
 _IN_A_CALL = "Pass it in a call of `model.tokenizer`."
 _LONG_TEXTS = 'For windows of your own, see the recipe "A document that is longer than the model".'
-WITH_TARGETS: Followed = {
+_OF_ALL: Followed = {
     "return_overflowing_tokens": ((False,), _LONG_TEXTS),
     "stride": ((0,), _LONG_TEXTS),
     "is_split_into_words": ((False,), "A TokenClassifier takes it in `infer` and `export`."),
@@ -26,7 +26,11 @@ WITH_TARGETS: Followed = {
     "output": ((None,), "Use an `Encoder`."),
     "keras_mask": ((True,), "Use an `Encoder`."),
 }
-USUAL: Followed = WITH_TARGETS | {"max_target_length": ((None,), "Only a TextGenerator has targets.")}
+WITH_TARGETS: Followed = _OF_ALL | {
+    "padding": (("longest",), _IN_A_CALL),
+    "pad_to_multiple_of": ((None,), _IN_A_CALL),
+}
+USUAL: Followed = _OF_ALL | {"max_target_length": ((None,), "Only a TextGenerator has targets.")}
 WITH_OWN_TEMPLATE: Followed = USUAL | {"add_special_tokens": ((True,), "This task always adds them.")}
 _OWN_PAIRS = "It cuts only the text of a pair, and pads on the right to the longest."
 WITH_OWN_PAIRS: Followed = WITH_OWN_TEMPLATE | {

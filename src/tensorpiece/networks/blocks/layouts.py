@@ -7,10 +7,23 @@ from typing import NamedTuple
 import tensorflow as tf
 from keras import ops
 
+from tensorpiece.common.converting import is_converting
 from tensorpiece.networks.tensors import Tensor, split
 
 # `Packed` sorts rows by length and deals them into this many groups, each as wide as its longest row.
 GROUPS = 4
+
+
+def _sizes(in_an_octave: int, start: int, stop: int) -> list[int]:
+    """With 2 in an octave, from `2**3` to `2**5`, they are `8 12 16 24`."""
+    return [2**power + 2**power * step // in_an_octave for power in range(start, stop) for step in range(in_an_octave)]
+
+
+# oneDNN keeps about 0.65 MB for each shape of a product, in each thread. So `Packed` rounds its shapes up to these.
+# Attention costs more on wide groups, which therefore get finer steps.
+_TOKEN_COUNTS = _sizes(8, 0, 31)
+_GROUP_ROWS = _sizes(2, 0, 31)
+_GROUP_WIDTHS = _sizes(2, 1, 6) + _sizes(4, 6, 31)
 
 
 class Group(NamedTuple):
@@ -96,7 +109,7 @@ class Packed:
         rows = tf.shape(is_real)[0]
         length = tf.shape(is_real)[1]
         # Empty rows fill the last group, so that no tensor is empty. One more column stands for "no token".
-        self._group_rows = tf.maximum(rows + GROUPS - 1, GROUPS) // GROUPS
+        self._group_rows = _rounded_up(tf.maximum(rows + GROUPS - 1, GROUPS) // GROUPS, _GROUP_ROWS)
         all_rows = self._group_rows * GROUPS
         real = tf.pad(tf.cast(is_real, tf.int32), [[0, all_rows - rows], [0, 1]])
         starts = tf.argmax(real, 1, tf.int32)
@@ -118,8 +131,10 @@ class Packed:
             self.groups.append(Group(is_seen, _distances(columns, slots.width)))
             self._slots.append(slots)
             sources.append(tf.gather(tf.reshape(places, [-1]), slots.held))
-        # One more token, which nothing reads, keeps a batch of empty rows from being empty.
-        self._sources = tf.concat([*sources, [length]], 0)
+        # Nothing reads the tokens that fill up the count. One of them keeps a batch of empty rows from being empty.
+        token_count = tf.reduce_sum(lengths)
+        self._fillers = _rounded_up(token_count + 1, _TOKEN_COUNTS) - token_count
+        self._sources = tf.concat([*sources, tf.fill([self._fillers], length)], 0)
         ranks = tf.math.top_k(-order, all_rows).indices[:rows]
         self._places = _column(tf.gather(firsts, ranks) - starts[:rows]) + tf.range(length)
         # All layers share the index arrays.
@@ -158,16 +173,22 @@ class Packed:
             first_heads = vectors_before + held // width * (heads * width) + held % width
             indices.append(_column(first_heads) + tf.range(heads) * width)
             vectors_before += self._group_rows * heads * width
-        return tf.concat([*indices, tf.zeros([1, heads], tf.int32)], 0)
+        return tf.concat([*indices, tf.zeros([self._fillers, heads], tf.int32)], 0)
 
 
 def _slots_of(lengths: tf.Tensor, firsts: tf.Tensor) -> tuple[_Slots, tf.Tensor]:
     """A group's slots, and whether each holds a token. The lengths `2 1` and firsts `9 11` hold the slots `0 1 2`."""
-    width = tf.maximum(lengths[0], 2)  # Keras warns of a softmax over one score.
+    width = _rounded_up(tf.maximum(lengths[0], 2), _GROUP_WIDTHS)  # Keras warns of a softmax over one score.
     is_held = tf.range(width) < _column(lengths)
     tokens = tf.where(is_held, _column(firsts) + tf.range(width), 0)
     held = tf.cast(tf.where(tf.reshape(is_held, [-1]))[:, 0], tf.int32)
     return _Slots(width, tokens, held), is_held
+
+
+def _rounded_up(size: tf.Tensor, sizes: list[int]) -> tf.Tensor:
+    if is_converting():  # ONNX Runtime and LiteRT keep nothing for a shape.
+        return size
+    return tf.reduce_min(tf.where(sizes >= size, sizes, sizes[-1]))
 
 
 def _column(values: tf.Tensor) -> tf.Tensor:
