@@ -6,7 +6,7 @@ from typing import Any
 
 from tensorpiece.common.migrations import MIGRATIONS
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 
 
 @contextmanager

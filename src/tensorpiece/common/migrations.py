@@ -110,4 +110,10 @@ def _from_format_4(config: Json) -> Json:
     return config
 
 
-MIGRATIONS = {1: _from_format_1, 2: _from_format_2, 3: _from_format_3, 4: _from_format_4}
+def _from_format_5(config: Json) -> Json:
+    if "input_dim" in config:  # A TokenEmbedding.
+        return config | {"embeddings_initializer": "uniform"}
+    return config
+
+
+MIGRATIONS = {1: _from_format_1, 2: _from_format_2, 3: _from_format_3, 4: _from_format_4, 5: _from_format_5}

@@ -1,7 +1,7 @@
 """The `TokenEmbedding` layer."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import keras
 import tensorflow as tf
@@ -12,9 +12,11 @@ from tensorpiece.common.arguments import integer, optional_integer
 from tensorpiece.common.features import as_column
 from tensorpiece.common.graph import checked, no_autograph
 from tensorpiece.common.layer import VersionedLayer
+from tensorpiece.common.types import NumberLike
 from tensorpiece.encoder.inputs import dense_tokens
 from tensorpiece.networks.tensors import Tensor
 from tensorpiece.padding.masks import zeroed
+from tensorpiece.tokenizer.spec_layer import SpecLayer
 
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
@@ -28,7 +30,9 @@ class TokenEmbedding(VersionedLayer):
         output_dim: The width of a vector.
         max_positions: Adds a learned vector for each position, up to this many. Positions count only real tokens, so
             the padding may be on either side.
-        **kwargs: Keras's arguments for a layer, such as `name`.
+        embeddings_initializer: How the tokens' vectors start, as in Keras's `Embedding`. It isn't used for positions.
+        weights: The tokens' vectors, as an `[input_dim, output_dim]` matrix or a list of that one matrix.
+        **kwargs: Keras's arguments for a layer, such as `name`. `trainable=False` freezes the positions too.
 
     Examples:
         >>> tokens = {"input_ids": [[7, 4, 1]], "attention_mask": [[1, 1, 0]]}
@@ -36,18 +40,30 @@ class TokenEmbedding(VersionedLayer):
         [0.0, 0.0]
     """
 
-    def __init__(self, input_dim: int, output_dim: int, max_positions: int | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        input_dim: int,
+        output_dim: int,
+        max_positions: int | None = None,
+        *,
+        embeddings_initializer: str | keras.Initializer = "uniform",
+        weights: NumberLike | None = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
         self.input_dim = integer("input_dim", input_dim)
         self.output_dim = integer("output_dim", output_dim)
         self.max_positions = optional_integer("max_positions", max_positions)
         self.supports_jit = True
-        self.token_embedding = self._table("tokens", self.input_dim)
+        self._is_from_config = False
+        start = {"embeddings_initializer": embeddings_initializer, "weights": weights}
+        self.token_embedding = self._table("tokens", self.input_dim, **start)
         if self.max_positions is not None:
             self.position_embedding = self._table("positions", self.max_positions)
 
-    def _table(self, name: str, rows: int) -> keras.layers.Embedding:
-        table = keras.layers.Embedding(rows, self.output_dim, dtype=self.dtype_policy, name=f"{self.name}_{name}")
+    def _table(self, name: str, rows: int, **start: Any) -> keras.layers.Embedding:
+        name = f"{self.name}_{name}"
+        table = keras.layers.Embedding(rows, self.output_dim, dtype=self.dtype_policy, name=name, **start)
         table.build()
         table.trainable = self.trainable
         return table
@@ -65,8 +81,9 @@ class TokenEmbedding(VersionedLayer):
             `[..., length, output_dim]` vectors.
 
         Raises:
-            tf.errors.InvalidArgumentError: If a row has more than `max_positions` tokens. XLA can't raise, so there the
-                further tokens get NaN.
+            ValueError: If a model is being made, and the tokens come from a tokenizer with more ids than `input_dim`.
+            tf.errors.InvalidArgumentError: If an id has no vector, or a row has more than `max_positions` tokens. XLA
+                can't raise, so there such tokens get NaN.
         """
         if not isinstance(tokens, Mapping) or "input_ids" not in tokens:
             received = f"the keys {list(tokens)}" if isinstance(tokens, Mapping) else type(tokens).__name__
@@ -82,15 +99,33 @@ class TokenEmbedding(VersionedLayer):
                 "A TokenEmbedding needs `attention_mask` to know the padding. Make the tokenizer with "
                 "`return_attention_mask=True`."
             )
+        # A stored model must load even if its table is too small, since it works on the ids that the table has.
+        if isinstance(ids, keras.KerasTensor) and not self._is_from_config:
+            self._require_rows_for(ids)
         kwargs.pop("mask", None)  # `keras.Sequential` passes on the masks of the ids, which have none.
         return super().__call__(tokens, **kwargs)
+
+    def _require_rows_for(self, ids: keras.KerasTensor) -> None:
+        try:
+            source = internals.producer_of(ids)
+        except AttributeError:  # Keras traces a subclass on tensors that no layer has made.
+            return
+        if isinstance(source, SpecLayer) and source.vocab_size > self.input_dim:
+            raise ValueError(
+                f"{source.name!r} has a `vocab_size` of {source.vocab_size}, and {self.name!r} has vectors for only "
+                f"{self.input_dim} ids. Make it as `TokenEmbedding(tokenizer.vocab_size, {self.output_dim})`."
+            )
 
     @no_autograph
     def call(self, tokens: Mapping[str, Tensor]) -> Tensor:
         """Keras runs this in a call, once the arguments are tensors."""
         tokens = dense_tokens(tokens, None)
         mask = ops.not_equal(tokens["attention_mask"], 0)
-        vectors = self.token_embedding(zeroed(tokens["input_ids"], mask))  # A pad id needs no row.
+        problem = (
+            f"An id is outside the {self.input_dim} rows of {self.name!r}, which needs its tokenizer's `vocab_size`. "
+            "Pass that as `input_dim`."
+        )
+        vectors = _looked_up(self.token_embedding, zeroed(tokens["input_ids"], mask), problem)  # A pad id needs no row.
         if self.max_positions is not None:
             # The mask 0 0 1 1 1 gives the positions 0 0 0 1 2.
             vectors += self._position_vectors(zeroed(ops.cumsum(ops.cast(mask, "int32"), axis=-1) - 1, mask))
@@ -99,14 +134,11 @@ class TokenEmbedding(VersionedLayer):
         return vectors
 
     def _position_vectors(self, positions: Tensor) -> Tensor:
-        is_known = positions < self.max_positions
-        if internals.is_compiling():  # XLA drops assertions, and would repeat the last position.
-            return ops.where(ops.expand_dims(is_known, -1), self.position_embedding(positions), float("nan"))
         problem = (
             f"A text has more tokens than the `max_positions={self.max_positions}` of {self.name!r}. Raise that, or "
             f"make the tokenizer with `max_length={self.max_positions}`."
         )
-        return self.position_embedding(checked(positions, tf.reduce_all(is_known), problem))
+        return _looked_up(self.position_embedding, positions, problem)
 
     def compute_output_spec(self, tokens: Mapping[str, keras.KerasTensor]) -> keras.KerasTensor:
         """Gives the outputs' shapes and types, for a Functional model."""
@@ -119,4 +151,20 @@ class TokenEmbedding(VersionedLayer):
         return ops.not_equal(tokens["attention_mask"], 0)
 
     def _settings(self) -> dict[str, Any]:
-        return {"input_dim": self.input_dim, "output_dim": self.output_dim, "max_positions": self.max_positions}
+        sizes = {"input_dim": self.input_dim, "output_dim": self.output_dim, "max_positions": self.max_positions}
+        initializer = keras.initializers.serialize(self.token_embedding.embeddings_initializer)
+        return sizes | {"embeddings_initializer": initializer}
+
+    @classmethod
+    def _from_settings(cls, settings: dict[str, Any]) -> Self:
+        layer = cls(**settings)
+        layer._is_from_config = True
+        return layer
+
+
+def _looked_up(table: keras.layers.Embedding, rows: Tensor, problem: str) -> Tensor:
+    """For a row that the table lacks, Keras's lookup gives zeros on a GPU, and another row's vector under XLA."""
+    is_known = (rows >= 0) & (rows < table.input_dim)
+    if internals.is_compiling():  # XLA drops assertions.
+        return ops.where(ops.expand_dims(is_known, -1), table(rows), float("nan"))
+    return table(checked(rows, tf.reduce_all(is_known), problem))
