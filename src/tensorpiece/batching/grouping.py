@@ -75,7 +75,8 @@ def _starts_within_cap(widths: tf.Tensor, batch_size: int, max_tokens: int) -> t
     def next_batch(start: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """With `max_tokens=8`, the widths `2 3 3 4` allow batches of `4 2 2 2` rows, so this batch takes two."""
         allowed = max_tokens // tf.maximum(widths[start : start + batch_size], 1)
-        # A row either limits the batch that it is in, or ends the batch before itself.
+        # A batch that holds a row has at most the rows that this row allows. If that many come before it already, the
+        # batch ends there. With `max_tokens=8`, the widths `2 2 8` allow `4 4 1` rows, so the batch is the first two.
         sizes = tf.maximum(allowed, tf.range(tf.size(allowed)))
         return start + tf.minimum(tf.reduce_min(sizes), tf.size(allowed)), start[None]
 
