@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from support import BERT, MPNET, T5, plain, reference, tokenizer
+from support import BERT, MPNET, T5, TINY, plain, reference, tokenizer
 
 import tensorpiece as tp
 
@@ -129,7 +129,6 @@ def test_bad_text(text, error, message):
     ("options", "message"),
     [
         ({"max_lenght": 8}, "Did you mean `max_length`"),
-        ({"return_tensors": "tf"}, "Unknown option `return_tensors`"),
         ({"padding": "yes"}, "`padding` must be one of"),
         ({"truncation": 1}, "`truncation` must be one of"),
         ({"padding_side": "top"}, "`padding_side`"),
@@ -149,6 +148,20 @@ def test_bad_options(options, message):
         ids("a", **options)
     with pytest.raises(ValueError, match=message):
         tp.Tokenizer.from_tokenizer(reference(BERT), **options)
+
+
+def test_return_tensors_of_transformers():
+    assert ids("hello", return_tensors="tf") == HELLO
+    with pytest.raises(ValueError, match=r"call `\.numpy\(\)`"):
+        ids("hello", return_tensors="np")
+
+
+def test_an_encoder_takes_ids_only_by_name():
+    encoder = tp.Encoder.from_pretrained(TINY, load_weights=False, num_hidden_layers=1)
+    symbolic = keras.Input((None,), dtype="int32")
+    for inputs in ([symbolic, symbolic], (tf.constant([HELLO]), tf.ones([1, 3])), np.array([HELLO])):
+        with pytest.raises(TypeError, match='"input_ids": ids, "attention_mask": mask'):
+            encoder(inputs)
 
 
 def test_bad_pairs():

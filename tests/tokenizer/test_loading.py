@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 import tensorflow as tf
+import tokenizers
 import transformers
 from support import (
     BERT,
@@ -64,6 +65,24 @@ def test_special_tokens_that_the_vocabulary_lacks():
     oracle = bert_reference(TOKENS, pad_token="<PAD>")
     with pytest.warns(UserWarning, match=r"'<PAD>'.*'\[PAD\]'"):
         assert_same(tp.Tokenizer.from_tokenizer(oracle), oracle, ["hello", ""])
+
+
+@pytest.mark.parametrize("is_added", [False, True])
+def test_a_named_token_is_special_as_in_transformers(is_added, tmp_path):
+    bare = tokenizers.Tokenizer(tokenizers.models.WordPiece({"[UNK]": 0, "[PAD]": 1, "a": 2, "b": 3}))
+    bare.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+    if is_added:
+        bare.add_tokens(["[PAD]"])
+    before = bare.to_str()
+    layer = tp.Tokenizer.from_tokenizer(bare, pad_token="[PAD]", unk_token="[UNK]")
+    assert bare.to_str() == before
+    assert plain(layer.decode(layer(["a", "a a"])["input_ids"], skip_special_tokens=True)) == [b"a", b"a a"]
+    layer.save_pretrained(tmp_path)
+    for oracle in (
+        transformers.TokenizersBackend(tokenizer_object=bare, pad_token="[PAD]", unk_token="[UNK]"),
+        transformers.AutoTokenizer.from_pretrained(tmp_path),
+    ):
+        assert_same(layer, oracle, ["a", "a[PAD] a"])
 
 
 def test_a_vocabulary_with_no_template():

@@ -1,5 +1,8 @@
 """Looking tokens up, training a vocabulary, and writing one for transformers."""
 
+import sqlite3
+import unicodedata
+
 import h5py
 import keras
 import numpy as np
@@ -7,11 +10,27 @@ import pytest
 import tensorflow as tf
 import tokenizers
 import transformers
-from support import ALBERT, BERT, GPT2, ROOT, SPECIALS, T5, TEXTS, assert_same, plain, reference, run_python, tokenizer
+from support import (
+    ALBERT,
+    BERT,
+    EVERYTHING,
+    GPT2,
+    ROOT,
+    SPECIALS,
+    T5,
+    TEXTS,
+    assert_portable_is_same,
+    assert_same,
+    plain,
+    reference,
+    run_python,
+    tokenizer,
+)
 
 import tensorpiece as tp
 
 CORPUS = ["The tea is hot.", "Is the teapot hotter?", "Café for two"] * 5
+MODELS = ["wordpiece", "bpe"]
 
 
 @pytest.mark.parametrize("name", [BERT, T5, GPT2])
@@ -32,7 +51,7 @@ def test_a_vocabulary_from_a_corpus(tmp_path):
         assert trained.convert_ids_to_tokens(plain(trained("The café")["input_ids"])) == [
             "[CLS]",
             "the",
-            "cafe",
+            "café",
             "[SEP]",
         ]
     assert trained.convert_ids_to_tokens(list(range(5))) == SPECIALS
@@ -44,19 +63,102 @@ def manual():
     return (ROOT / "LICENSE").read_text(encoding="utf-8").splitlines()
 
 
-def test_a_corpus_gives_the_same_ids_in_any_order_and_as_a_stream():
-    wanted = tp.Tokenizer.from_corpus(manual(), vocab_size=600).get_vocab()
-    assert len(wanted) == 600
-    assert tp.Tokenizer.from_corpus(reversed(manual()), vocab_size=600).get_vocab() == wanted
+@pytest.mark.parametrize("model", MODELS)
+def test_a_corpus_gives_the_same_ids_in_any_order_and_as_a_stream(model):
+    wanted = tp.Tokenizer.from_corpus(manual(), vocab_size=600, model=model)
+    assert wanted.vocab_size == len(wanted.get_vocab()) == 600
+    database = sqlite3.connect(":memory:")  # Only this thread may read it.
+    database.execute("create table texts (text)")
+    database.executemany("insert into texts values (?)", zip(reversed(manual())))
+    streamed = tp.Tokenizer.from_corpus(database.execute("select * from texts"), vocab_size=600, model=model)
+    database.close()
+    assert streamed.get_config()["spec"] == wanted.get_config()["spec"]
 
 
 @pytest.mark.slow
 def test_a_corpus_gives_the_same_ids_in_another_process():
     script = """
 import json, sys, tensorpiece as tp
-print(json.dumps(tp.Tokenizer.from_corpus(open(sys.argv[1], encoding="utf-8"), vocab_size=600).get_vocab()))"""
-    wanted = tp.Tokenizer.from_corpus(manual(), vocab_size=600).get_vocab()
-    assert run_python(script, ROOT / "LICENSE", PYTHONHASHSEED="7") == wanted
+lines = open(sys.argv[1], encoding="utf-8").read().splitlines()
+print(json.dumps([tp.Tokenizer.from_corpus(lines, 600, model=model).get_vocab() for model in sys.argv[2:]]))"""
+    wanted = [tp.Tokenizer.from_corpus(manual(), 600, model=model).get_vocab() for model in MODELS]
+    assert run_python(script, ROOT / "LICENSE", *MODELS, PYTHONHASHSEED="7", RAYON_NUM_THREADS="3") == wanted
+
+
+def test_marks_are_kept_however_they_are_typed():
+    words = ["año", "ano", "कुल", "कल", "ปี", "ป", "việt", "viet", "й", "и", "が", "か", "عَلم", "علم", "한"]
+    apart = [unicodedata.normalize("NFD", word) for word in words]
+    trained = tp.Tokenizer.from_corpus(apart, add_special_tokens=False)
+    ids = plain(trained(words)["input_ids"])
+    assert trained.convert_ids_to_tokens(ids) == [[word] for word in words]
+    assert plain(trained([word.upper() for word in apart])["input_ids"]) == ids
+
+    stripped = tp.Tokenizer.from_corpus(words, strip_accents=True)
+    assert stripped.convert_ids_to_tokens(plain(stripped("Año कुल")["input_ids"]))[1:-1] == ["ano", "कल"]
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_trained_tokenizer_is_the_same_in_transformers_and_without_tf_text(model, tmp_path):
+    trained = tp.Tokenizer.from_corpus(manual() + TEXTS[4:10], 900, model=model, extra_special_tokens=["<e>"])
+    trained.save_pretrained(tmp_path)
+    texts = [*TEXTS, "the <e>License"]
+    assert_same(trained, transformers.AutoTokenizer.from_pretrained(tmp_path), texts, texts[::-1], **EVERYTHING)
+    assert_portable_is_same(trained, texts, texts[::-1], **EVERYTHING)
+
+
+def test_bpe_gives_any_text_back():
+    trained = tp.Tokenizer.from_corpus([*manual(), "ab" * 5000, "я" * 5000], 2**31 - 1, model="bpe")
+    texts = [*TEXTS, "It's hot (e-mail).", " two  spaces , a\ttab \n", "ሰላም ᓀᐦᐃᔭᐍᐏᐣ", "я" * 999]
+    wanted = [text.encode() for text in texts]
+    ids = trained(texts, split_special_tokens=True)["input_ids"]
+    assert plain(trained.decode(ids, skip_special_tokens=True)) == wanted
+    assert plain(trained.decode(trained(texts, add_special_tokens=False, padding=False)["input_ids"])) == wanted
+    assert plain(trained.decode(trained("a [MASK]b")["input_ids"], skip_special_tokens=True)) == b"a b"
+
+
+def test_the_options_of_bpe():
+    trained = tp.Tokenizer.from_corpus(
+        [f"<go>{text}" for text in CORPUS], 300, True, model="bpe", cls_token="<go>", mask_token=None
+    )
+    assert (trained.pad_token_id, trained.unk_token_id, trained.mask_token_id) == (0, None, None)
+    assert trained.convert_ids_to_tokens(plain(trained("THE TEA")["input_ids"])) == ["<go>", "the", "Ġtea", "[SEP]"]
+    assert "go" not in trained.get_vocab()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"model": "unigram"}, "`model` must be one of"),
+        ({"lowercase": "bpe"}, "`lowercase` must be one of"),
+        ({"model": "bpe", "strip_accents": True}, "`strip_accents` is for"),
+        ({"model": "bpe", "tokenize_chinese_chars": True}, "`tokenize_chinese_chars` is for"),
+        ({"model": "bpe", "unk_token": "[UNK]"}, "`unk_token` is for"),
+        ({"model": "bpe", "extra_special_tokens": ["[début]"]}, "Spell it in ASCII"),
+        ({"model": "bpe", "vocab_size": 259}, "take 260 tokens"),
+    ],
+)
+def test_bad_options_for_a_corpus(options, message):
+    with pytest.raises(ValueError, match=message):
+        tp.Tokenizer.from_corpus(CORPUS, **options)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_names_of_files_are_no_corpus(model):
+    path = ROOT / "LICENSE"
+    for corpus in ([str(path)], tf.data.Dataset.list_files(str(path)), [path], path, str(path)):
+        with pytest.raises((TypeError, ValueError), match="TextLineDataset"):
+            tp.Tokenizer.from_corpus(corpus, model=model)
+    assert "tea" in tp.Tokenizer.from_corpus([str(path), "tea", str(path)], model=model).get_vocab()
+    with pytest.raises(ValueError, match="no words"):
+        tp.Tokenizer.from_corpus([], model=model)
+
+
+def test_bpe_is_as_short_on_new_texts_as_the_trainer_of_the_reference():
+    theirs = tokenizers.ByteLevelBPETokenizer()
+    theirs.train_from_iterator(manual()[::2], vocab_size=596, min_frequency=0, show_progress=False)
+    ours = tp.Tokenizer.from_corpus(manual()[::2], 600, model="bpe", add_special_tokens=False)
+    text = " ".join(manual()[1::2])
+    assert len(ours(text)["input_ids"]) <= 1.03 * len(theirs.encode(text))
 
 
 def test_texts_are_about_as_short_as_with_the_trainer_of_the_reference():

@@ -80,6 +80,11 @@ class TextNetwork(TakesText, VersionedLayer):
             as_words = definition_of(self.tokenizer).options.is_split_into_words
             if text is None:
                 raise TypeError("`text` must hold strings. Received None.")
+            if _is_ids(text[0] if isinstance(text, list | tuple) and text else text):
+                raise TypeError(
+                    f"This {type(self).__name__} takes strings, or tokens by name. Pass ids as "
+                    '`{"input_ids": ids, "attention_mask": mask}`.'
+                )
             if declares_texts_per_row(text):
                 kwargs["keeps_row_axis"] = True
             if text_pair is not None:
@@ -96,8 +101,7 @@ class TextNetwork(TakesText, VersionedLayer):
         refuse_unknown(keywords, (*self._input_names, *TOKEN_OUTPUTS, "labels", SAMPLE_MAPPING))
         if first is None:
             return keywords
-        dtype = keras.backend.standardize_dtype(first.dtype) if hasattr(first, "dtype") else ""
-        if "int" not in dtype or "input_ids" in keywords:
+        if not _is_ids(first) or "input_ids" in keywords:
             raise ValueError(
                 f"`{next(iter(keywords))}` goes with `input_ids`. Pass all tokens as keywords or as one dict."
             )
@@ -150,6 +154,11 @@ class TextNetwork(TakesText, VersionedLayer):
             "attention_mask": keras.KerasTensor(shape, "int32"),
         }
         return result | ({"pooler_output": keras.KerasTensor((*shape[:-1], width), dtype)} if pooler else {})
+
+
+def _is_ids(value: object) -> bool:
+    dtype = getattr(value, "dtype", "")
+    return str(getattr(dtype, "name", dtype)).startswith(("int", "uint"))
 
 
 def text_networks_in(model: keras.layers.Layer) -> list[TextNetwork]:

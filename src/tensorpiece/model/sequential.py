@@ -11,7 +11,7 @@ from tensorpiece.tokenizer.spec_layer import SpecLayer, definition_of
 
 @keras.saving.register_keras_serializable(package="tensorpiece")
 class Sequential(FunctionalModel):
-    """A `tp.Model` that passes one input of strings, named `text`, through a stack of layers.
+    """A `tp.Model` that passes one input of strings, named `text`, through a stack of layers. It has no `add`.
 
     Args:
         *args: A list of layers, of which the first takes strings. If that layer has `is_split_into_words=True`, the

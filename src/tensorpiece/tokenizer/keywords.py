@@ -78,6 +78,7 @@ class TokenizerOptions(SourceOptions, total=False):
 class CallKeywords(TokenizerOptions, total=False):
     output: str | None
     training: bool | None
+    return_tensors: Literal["tf"] | None
     keeps_row_axis: bool  # For the layers that hold a tokenizer.
 
 

@@ -5,14 +5,14 @@ import inspect
 import json
 import os
 from collections.abc import Iterable
-from typing import Any, Self, Unpack, cast
+from typing import Any, Literal, Self, Unpack, cast
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from tensorpiece.common import exporting
-from tensorpiece.common.arguments import one_of, pop_arguments, refuse_unknown
+from tensorpiece.common.arguments import integer, one_of, pop_arguments, refuse_unknown
 from tensorpiece.common.conversion import as_tensor
 from tensorpiece.common.files import Location
 from tensorpiece.common.graph import no_autograph
@@ -58,7 +58,7 @@ class Tokenizer(SpecLayer):
     def __init__(self, definition: Definition | None = None, *, output: str | None = None, **kwargs: Any) -> None:
         """The constructors call this. A subclass passes `definition` on, and may add arguments of its own."""
         if not isinstance(definition, Definition):
-            raise TypeError("Make a Tokenizer with `from_pretrained`, `from_tokenizer` or `from_vocab`.")
+            raise TypeError("Make a Tokenizer with `from_pretrained`, `from_tokenizer`, `from_vocab` or `from_corpus`.")
         super().__init__(definition, **kwargs)
         self._output_name = None if output is None else one_of("output", output, self._options.output_names())
 
@@ -92,7 +92,8 @@ class Tokenizer(SpecLayer):
 
         Args:
             transformers_tokenizer: A tokenizer of transformers, or a `tokenizers.Tokenizer`.
-            **options: [`TokenizerOptions`][tensorpiece.TokenizerOptions], and special tokens such as `pad_token`.
+            **options: [`TokenizerOptions`][tensorpiece.TokenizerOptions], and special tokens such as `pad_token`. As in
+                transformers, a token that is named so is never split, and `decode` can skip it.
 
         Returns:
             A `Tokenizer`.
@@ -118,7 +119,8 @@ class Tokenizer(SpecLayer):
 
         Args:
             path_or_tokens: A `vocab.txt`, a list of tokens, or a dict from each token to its id.
-            lowercase: Whether texts are lowercased.
+            lowercase: Whether texts are lowercased. As in BERT, they then lose their marks too, unless `strip_accents`
+                is False.
             **options: [`TokenizerOptions`][tensorpiece.TokenizerOptions], `strip_accents` and `tokenize_chinese_chars`.
                 The special tokens `unk_token`, `cls_token`, `sep_token`, `pad_token` and `mask_token`, of which one
                 that is None is left out. `extra_special_tokens` is a list of markers such as `"[start]"`, which get ids
@@ -150,29 +152,46 @@ class Tokenizer(SpecLayer):
         cls,
         texts_or_dataset: Iterable[str] | tf.data.Dataset,
         vocab_size: int = 30522,
-        lowercase: bool = True,
+        lowercase: bool | None = None,
+        *,
+        model: Literal["wordpiece", "bpe"] = "wordpiece",
         **options: Unpack[VocabularyKeywords],
     ) -> Self:
-        """Trains a BERT vocabulary. The same texts give the same ids, in any order and in any process.
+        """Trains a vocabulary. The same texts give the same ids, in any order and in any process.
 
         Args:
             texts_or_dataset: Any iterable of texts, or a `tf.data.Dataset` of them. It is read once, as a stream.
             vocab_size: The most tokens, special ones included.
-            lowercase: Whether texts are lowercased.
-            **options: Those of `from_vocab`. `extra_special_tokens` get the ids after BERT's special tokens.
+            lowercase: Whether texts are lowercased. By default they are for WordPiece, and aren't for BPE.
+            model: `"wordpiece"` is BERT's, which drops white space and reads a word with an unseen character as
+                `[UNK]`. `"bpe"` is GPT-2's byte-level BPE, from whose ids `decode` gives any text back.
+            **options: Those of `from_vocab`. Marks, as in `ñ`, are kept unless `strip_accents` is True. That,
+                `tokenize_chinese_chars` and `unk_token` are only for WordPiece. `extra_special_tokens` get the ids
+                after BERT's special tokens.
 
         Returns:
             A `Tokenizer`.
 
         Raises:
-            ValueError: If the corpus has no words, or more characters than `vocab_size` has room for.
+            ValueError: If the corpus has no words, only names of files, or more characters than fit `vocab_size`.
+
+        Examples:
+            >>> tokenizer = tp.Tokenizer.from_corpus(["The tea is hot."], model="bpe")
+            >>> tokenizer.decode(tokenizer("It's 茶!")["input_ids"], skip_special_tokens=True).numpy().decode()
+            "It's 茶!"
         """
         from tensorpiece.tokenizer.loading import sources, training
 
         keywords: dict[str, Any] = dict(options)
         refuse_unknown(keywords, (*OPTION_NAMES, *cls._layer_arguments(), *sources.VOCABULARY_ARGUMENTS))
-        vocabulary = training.trained_vocabulary(texts_or_dataset, vocab_size, lowercase, keywords)
-        return cls.from_vocab(vocabulary, lowercase, **keywords)
+        trainers = {"wordpiece": training.train_wordpiece, "bpe": training.train_bpe}
+        trained = trainers[one_of("model", model, trainers)](
+            training.texts_of(texts_or_dataset),
+            integer("vocab_size", vocab_size),
+            model == "wordpiece" if lowercase is None else one_of("lowercase", lowercase, (True, False)),
+            pop_arguments(keywords, sources.VOCABULARY_ARGUMENTS),
+        )
+        return cls._from_loaded(trained, keywords)
 
     @classmethod
     def _layer_arguments(cls) -> tuple[str, ...]:
@@ -220,7 +239,8 @@ class Tokenizer(SpecLayer):
             text_pair: The second text of each pair. An empty one still makes a pair.
             text_target: Targets, which are added as `labels` and padded with -100. Given alone, they come back as
                 `input_ids`, as in transformers.
-            **options: [`TokenizerOptions`][tensorpiece.TokenizerOptions] and `output`, for this call.
+            **options: [`TokenizerOptions`][tensorpiece.TokenizerOptions] and `output`, for this call. transformers'
+                `return_tensors="tf"` is taken too, since the outputs are such tensors.
 
         Returns:
             A dict of int32 tensors with the shapes above. It has `input_ids`, and those that the options add. With
@@ -240,6 +260,8 @@ class Tokenizer(SpecLayer):
         """
         given_options: dict[str, Any] = dict(options)
         pop_arguments(given_options, KERAS_CALL_ARGUMENTS)
+        if given_options.pop("return_tensors", None) not in (None, "tf"):
+            raise ValueError('`return_tensors` can only be "tf". For an array, call `.numpy()` on an output.')
         call_arguments = pop_arguments(given_options, ("output", "keeps_row_axis"))
         resolved = self._options.updated(given_options) if given_options else self._options
         if isinstance(text, TextBytes):

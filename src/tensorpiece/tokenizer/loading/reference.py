@@ -43,7 +43,9 @@ _TRUNCATIONS = {"LongestFirst": "longest_first", "OnlyFirst": "only_first", "Onl
 def read_reference(tokenizer: Reference, named: dict[str, Any] | None = None) -> Loaded:
     """`named` has arguments such as `pad_token`, which give roles to tokens that the tokenizer has."""
     backend = _backend_of(tokenizer)
+    is_bare = tokenizer is backend
     try:
+        backend = _with_special(backend, {str(token) for token in (named or {}).values() if token is not None})
         pipeline = json.loads(backend.to_str())
     except Exception as error:  # The reference raises nothing narrower for components written in Python.
         raise unsupported(f"{type(tokenizer).__name__}'s custom component ({error})") from error
@@ -63,8 +65,7 @@ def read_reference(tokenizer: Reference, named: dict[str, Any] | None = None) ->
     if len(decoders) > 1 and kinds & {"ByteLevel", "WordPiece"}:
         raise unsupported(f"the decoder Sequence of {[type(decoder).__name__ for decoder in decoders]}")
     added_tokens, warnings = _read_added_tokens(backend, pipeline["added_tokens"])
-    is_bare = tokenizer is backend
-    roles, defaults = _bare_settings(backend, pipeline) if is_bare else _settings(tokenizer)
+    roles, defaults = _bare_settings(tokenizer, pipeline) if is_bare else _settings(tokenizer)
     spec = Spec(
         tokens=model_kind.read_tokens(pipeline["model"]),
         normalizers=normalizers,
@@ -170,6 +171,16 @@ def _bare_settings(backend: Backend, pipeline: Settings) -> tuple[dict[str, int]
 def _usual_roles(added_tokens: tuple[AddedToken, ...], roles: tuple[str, ...]) -> dict[str, int]:
     special = [token for token in reversed(added_tokens) if token.special]
     return {role: token.id for role in roles for token in special if token.content in _USUAL_TOKENS[role]}
+
+
+def _with_special(backend: Backend, tokens: set[str]) -> Backend:
+    """`backend`, or a copy in which those of `tokens` that it has are special, as transformers makes a named token."""
+    added = {token.content: token for token in backend.get_added_tokens_decoder().values()}
+    tokens = tokens - {content for content, token in added.items() if token.special}
+    if plain := [added.get(token, token) for token in sorted(tokens) if backend.token_to_id(token) is not None]:
+        backend = copy.deepcopy(backend)
+        backend.add_special_tokens(plain)
+    return backend
 
 
 def _with_named(backend: Backend, roles: dict[str, int], named: dict[str, Any]) -> dict[str, int]:

@@ -4,6 +4,8 @@ import os
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import tokenizers
+
 from tensorpiece.common import files
 from tensorpiece.common.checkpoint import HUB_ARGUMENTS, Checkpoint
 from tensorpiece.tokenizer.loading.cache import cached
@@ -48,8 +50,6 @@ def _fetch_settings(checkpoint: Checkpoint) -> None:
 
 def read_backend(path: files.Location) -> Backend:
     """A tokenizer.json, just as it is."""
-    import tokenizers
-
     try:
         return tokenizers.Tokenizer.from_str(files.read_bytes(path).decode("utf-8-sig"))
     except Exception as error:  # The reference raises nothing narrower.
@@ -104,7 +104,11 @@ def load_reference(checkpoint: Checkpoint, arguments: dict[str, Any]) -> Referen
 
 
 def read_bare_vocabulary(
-    source: VocabularySource, lowercase: bool, arguments: dict[str, Any], needed: Collection[str]
+    source: VocabularySource,
+    lowercase: bool,
+    arguments: dict[str, Any],
+    needed: Collection[str],
+    normalizer: tokenizers.normalizers.Normalizer | None = None,
 ) -> Loaded:
     """A BERT tokenizer. A special token is left out if it is None, or is the default, absent and not `needed`."""
     transformers = import_transformers()
@@ -117,9 +121,9 @@ def read_bare_vocabulary(
                 raise missing_token(argument, token or default, vocabulary)
             arguments[argument] = None
     tokenizer = transformers.BertTokenizer(vocab=vocabulary, do_lower_case=lowercase, **arguments)
-    # transformers would make up ids for a template's missing tokens.
-    tokenizer.backend_tokenizer.post_processor = _bert_processor(tokenizer.cls_token_id, tokenizer.sep_token_id)
-    return read_reference(tokenizer)
+    if normalizer is not None:
+        tokenizer.backend_tokenizer.normalizer = normalizer
+    return read_with_bert_template(tokenizer)
 
 
 def extra_special_tokens(arguments: Mapping[str, Any]) -> list[str]:
@@ -134,11 +138,13 @@ def extra_special_tokens(arguments: Mapping[str, Any]) -> list[str]:
     return list(tokens)
 
 
-def _bert_processor(cls_id: int | None, sep_id: int | None) -> Any:
-    import tokenizers
-
-    ids = {name: token_id for name, token_id in (("[CLS]", cls_id), ("[SEP]", sep_id)) if token_id is not None}
+def read_with_bert_template(tokenizer: Reference) -> Loaded:
+    """The template leaves out the tokens that `tokenizer` lacks, for which transformers would make up ids."""
+    both = (("[CLS]", tokenizer.cls_token_id), ("[SEP]", tokenizer.sep_token_id))
+    ids = {name: token_id for name, token_id in both if token_id is not None}
     pieces = ["[CLS]:0", "$A:0", "[SEP]:0", "$B:1", "[SEP]:1"]
     pair = [piece for piece in pieces if piece.startswith(("$", *ids))]
     single = [piece for piece in pair if piece.endswith(":0")]
-    return tokenizers.processors.TemplateProcessing(single=single, pair=pair, special_tokens=list(ids.items()))
+    template = tokenizers.processors.TemplateProcessing(single=single, pair=pair, special_tokens=list(ids.items()))
+    tokenizer.backend_tokenizer.post_processor = template
+    return read_reference(tokenizer)
