@@ -97,6 +97,7 @@ def test_marks_are_kept_however_they_are_typed():
     assert stripped.convert_ids_to_tokens(plain(stripped("Año कुल")["input_ids"]))[1:-1] == ["ano", "कल"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 def test_a_trained_tokenizer_is_the_same_in_transformers_and_without_tf_text(model, tmp_path):
     trained = tp.Tokenizer.from_corpus(manual() + TEXTS[4:10], 900, model=model, extra_special_tokens=["<e>"])
