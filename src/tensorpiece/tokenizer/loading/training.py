@@ -28,7 +28,7 @@ _FOR_FILES = "To read the lines of files, pass `tf.data.TextLineDataset(paths)`.
 def train_wordpiece(texts: Iterable[str], size: int, lowercase: bool, arguments: dict[str, Any]) -> Loaded:
     """A BERT tokenizer, whose ids are for the special tokens, the characters, and then ever rarer pieces."""
     arguments = arguments | {"strip_accents": arguments.get("strip_accents") or False}
-    normalizer = BertNormalizer(
+    normalizer: Normalizer = BertNormalizer(
         handle_chinese_chars=arguments.get("tokenize_chinese_chars", True),
         strip_accents=arguments["strip_accents"],
         lowercase=lowercase,
