@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PLAIN := .venv-demo
+NO_TEXT := .venv-no-tf-text
 PEERS := .venv-peers
 TORCH := .venv-torch
 COMPAT := .venv-compat
@@ -9,12 +10,15 @@ BENCH := .venv-bench
 DOCS := .venv-docs
 TF4 := .venv-tf4
 PYTEST := pytest -n 2 --dist worksteal
+# Chooses the share of each test's slow cases that runs. With an empty value they all do.
+SAMPLE ?= $(shell git rev-parse HEAD 2>/dev/null || echo none)
+SAMPLED := $(PYTEST) --sample="$(SAMPLE)"
 # Many tests start a new process, which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-compat lint docs notebooks record record-tensorflow parity
-.PHONY: bench bench-models bench-generation bench-padding bench-huge_texts
-.PHONY: bench-own_model bench-exports bench-runtimes
+.PHONY: demo test test-slow test-compat test-no-tf-text test-wheel test-all
+.PHONY: lint docs notebooks record record-tensorflow parity
+.PHONY: bench bench-models bench-generation bench-training
 
 demo: $(PLAIN)/installed
 	@$(PLAIN)/bin/python examples/train_classifier.py $(DATA)
@@ -26,13 +30,31 @@ test: $(VENV)/installed
 TOKENIZING := tests/tokenizer tests/batching
 TRAINING := tests/tasks
 test-slow: $(VENV)/installed
-	$(BIN)/$(PYTEST) -m "slow and not keras_hub" $(TOKENIZING)
-	$(BIN)/$(PYTEST) -m "slow and not keras_hub" $(TRAINING)
-	$(BIN)/$(PYTEST) -m "slow and not keras_hub" $(addprefix --ignore=,$(TOKENIZING) $(TRAINING))
+	$(BIN)/$(SAMPLED) -m "slow and not keras_hub" $(TOKENIZING)
+	$(BIN)/$(SAMPLED) -m "slow and not keras_hub" $(TRAINING)
+	$(BIN)/$(SAMPLED) -m "slow and not keras_hub" $(addprefix --ignore=,$(TOKENIZING) $(TRAINING))
 
 # BertEncoder, saving and exporting on the oldest TensorFlow, and on Keras 3.15, which keras-hub needs.
 test-compat: $(COMPAT)/installed $(VENV)/installed
-	NEWEST_PYTHON=$(abspath $(BIN))/python $(COMPAT)/bin/$(PYTEST) -m "keras_hub or any_keras" --ignore=tests/test_portable.py
+	NEWEST_PYTHON=$(abspath $(BIN))/python $(COMPAT)/bin/$(SAMPLED) -m "keras_hub or any_keras" --ignore=tests/test_portable.py
+
+# Tokenizing in plain ops, as on Windows. The sample has the quick tests of tokenizers, and a few of the other parts.
+ifeq ($(SAMPLE),)
+NO_TEXT_TESTS := -m "not keras_hub" tests/tokenizer tests/batching tests/encoder tests/tasks/test_answers.py
+else
+NO_TEXT_TESTS := -m "not slow" $(addprefix tests/tokenizer/,text test_inputs.py test_options.py test_vocabulary.py)
+NO_TEXT_TESTS += tests/batching/test_collation.py::test_seq2seq_equals_the_references_collator
+NO_TEXT_TESTS += tests/tasks/test_answers.py::test_a_word_has_the_tag_of_its_first_piece
+endif
+test-no-tf-text: $(NO_TEXT)/installed
+	$(NO_TEXT)/bin/$(PYTEST) $(NO_TEXT_TESTS) tests/test_without_tf_text.py tests/cli/test_cli.py::test_encode
+
+# What a user gets: the wheel, in a new environment of each Python that pyproject.toml allows.
+test-wheel:
+	$(PYTHON) tests/try_wheel.py
+
+test-all:
+	$(MAKE) SAMPLE= test test-slow test-compat test-no-tf-text test-wheel
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -52,7 +74,7 @@ notebooks: $(VENV)/installed
 bench: $(BENCH)/installed $(PEERS)/installed
 	$(BENCH)/bin/python benchmarks/speed.py $(DATA) --peers-python $(PEERS)/bin/python
 
-bench-models bench-generation: bench-%: $(VENV)/installed $(TORCH)/installed
+bench-models bench-generation bench-training: bench-%: $(VENV)/installed $(TORCH)/installed
 	$(BIN)/python benchmarks/$*.py $(DATA) --peers-python $(TORCH)/bin/python
 
 # Stores PyTorch's numbers in tests/pytorch, so that the tests need no PyTorch.
@@ -64,7 +86,9 @@ record-tensorflow: $(TF4)/installed
 	$(TF4)/bin/python tests/transformers4/record.py
 	PYTHONPATH=$(TF4)/early $(TF4)/bin/python tests/transformers4/record.py
 
-bench-padding bench-huge_texts bench-own_model bench-exports bench-runtimes: bench-%: $(VENV)/installed
+BENCHMARKS := $(addprefix bench-,padding huge_texts own_model exports memory runtimes plain_ops vocabularies)
+.PHONY: $(BENCHMARKS)
+$(BENCHMARKS): bench-%: $(VENV)/installed
 	$(BIN)/python benchmarks/$*.py $(DATA)
 
 parity: $(VENV)/installed
@@ -76,15 +100,22 @@ unpack_mistral = $(1)/bin/pip install --no-deps --upgrade --target $(1)/mistral-
 # Serving's message classes check the warm-up records. Its package would replace TensorFlow with an older one.
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --editable ".[dev]"
+	$(BIN)/pip install --no-compile --editable ".[dev]"
 	$(BIN)/pip install --no-deps tensorflow-serving-api
 	$(call unpack_mistral,$(VENV))
 	touch $@
 
 $(COMPAT)/installed: pyproject.toml
 	$(PYTHON) -m venv $(COMPAT)
-	$(COMPAT)/bin/pip install --editable ".[encoder,test]" "tensorflow==2.20.*"
+	$(COMPAT)/bin/pip install --no-compile --editable ".[encoder,test]" "tensorflow==2.20.*"
 	$(call unpack_mistral,$(COMPAT))
+	touch $@
+
+$(NO_TEXT)/installed: pyproject.toml
+	$(PYTHON) -m venv $(NO_TEXT)
+	$(NO_TEXT)/bin/pip install --no-compile --editable ".[test]"
+	$(NO_TEXT)/bin/pip uninstall --yes tensorflow-text
+	$(call unpack_mistral,$(NO_TEXT))
 	touch $@
 
 $(BENCH)/installed: pyproject.toml

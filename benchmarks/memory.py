@@ -37,7 +37,10 @@ def serve(folder: str, queries: list[str], totals: tuple[int, ...]) -> list[dict
     for total in totals:
         while count < total:
             count += len(export(text=draws.sample(queries, draws.randint(1, 64)))["label"])
-        figures = {"Megabytes added": megabytes("VmRSS") - before, "Texts a second": count / (time.perf_counter() - start)}
+        figures = {
+            "Megabytes added": megabytes("VmRSS") - before,
+            "Texts a second": count / (time.perf_counter() - start),
+        }
         rows.append({"Queries": f"{total:,}"} | {name: f"{figure:,.0f}" for name, figure in figures.items()})
     return rows
 

@@ -98,17 +98,19 @@ def assert_trains_as_on_one_device(folder, other, **environment):
     close(Served(folder)(text=["a b", "c"])["output_0"], outputs, 1e-4)
 
 
-def test_mirrored_strategy(tmp_path):
-    assert_trains_as_on_one_device(tmp_path, "task")
+@pytest.mark.parametrize("other", ["task", "functional"])
+def test_mirrored_strategy(other, tmp_path):
+    assert_trains_as_on_one_device(tmp_path, other)
 
 
-def test_multi_worker_mirrored_strategy(tmp_path):
+@pytest.mark.parametrize("other", ["task", "functional"])
+def test_multi_worker_mirrored_strategy(other, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
         cluster = {"worker": [f"127.0.0.1:{server.getsockname()[1]}" for server in (first, second)]}
 
     def worker(index):
         config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
-        assert_trains_as_on_one_device(tmp_path / str(index), "functional", TF_CONFIG=config)
+        assert_trains_as_on_one_device(tmp_path / str(index), other, TF_CONFIG=config)
 
     checkpoint("bert", SEQUENCE)  # Written once, before the threads ask for it.
     with ThreadPoolExecutor(2) as pool:

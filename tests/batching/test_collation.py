@@ -74,6 +74,7 @@ def test_cutting_later_equals_truncating(tmp_path, name, outputs, pairs):
         assert plain(labels) == plain(tf.where(wanted["attention_mask"] > 0, wanted["input_ids"] + 1000, -100))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", [MPNET, T5])
 def test_rows_that_may_be_pairs_are_not_cut_blindly(name):
     layer = tokenizer(name)

@@ -59,6 +59,7 @@ def test_word_predictions():
         tp.word_predictions([-1, 0, -1, 0], [1, 2, 3, 4])
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("name", "side"), [(BERT, "right"), (BERT, "left"), (XLMR, "right")])
 def test_answer_positions(name, side):
     contexts = ["The café by the snowboarding school opens at nine every day.", "Nobody knows.", "It is in Paris."]

@@ -54,13 +54,7 @@ CASES = {
     "TextGenerator": lambda text: rounded(load(tp.TextGenerator, "t5")(text, text)),
     "ZeroShotClassifier": lambda text: rounded(load(tp.ZeroShotClassifier)(text)),
 }
-# An export takes ten seconds, so these are left out where another case runs the same code.
-NOT_EXPORTED = {"TextEmbedder", "TokenClassifier", "MaskedLM"}
 if importlib.util.find_spec("keras_hub"):
-    # This is the second run, on the older Keras. Two task models stand for the others, which save by the same code.
-    NOT_EXPORTED |= {"unigram", "windows", "tf_bert", "collator", "seq2seq", "encoder", "TextGenerator"}
-    for name in ("TextEmbedder", "TokenClassifier", "QuestionAnswerer", "MaskedLM", "ZeroShotClassifier"):
-        del CASES[name]
     CASES["bert_encoder"] = lambda text: {
         "mask": tp.BertEncoder.from_pretrained(TINY, max_length=6)(text)["attention_mask"]
     }
@@ -127,18 +121,18 @@ def test_copies_keep_every_option(case):
 
 @pytest.mark.slow
 @pytest.mark.any_keras
-def test_saved_files_work_in_a_new_process(tmp_path):
+@pytest.mark.parametrize("part", range(6))
+def test_saved_files_work_in_a_new_process(part, tmp_path):
     wanted = {}
     exports = tmp_path / "exports"
-    for case in CASES:
+    for case in list(CASES)[part::6]:
         model = model_of(case)
         wanted[case] = plain(model(tf.constant(TEXTS)))
         model.save(tmp_path / f"{case}.keras")
-        if case not in NOT_EXPORTED:
-            model.export(exports / case, verbose=False)
+        model.export(exports / case, verbose=False)
     offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "empty")}
     assert run_python(WITHOUT_TRANSFORMERS, tmp_path, json.dumps(TEXTS), **offline) == wanted
-    assert_served_alone(exports, {case: wanted[case] for case in CASES.keys() - NOT_EXPORTED})
+    assert_served_alone(exports, wanted)
 
 
 @pytest.mark.slow
@@ -205,7 +199,7 @@ print(json.dumps(stored))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_every_kind_of_layer_still_loads_offline(version):
     path = FIXTURES / f"format_{version}_layers.json"
     assert run_python(FROM_FIXTURE, path, HF_HUB_OFFLINE="1") == json.loads(path.read_text())

@@ -70,7 +70,6 @@ WRITERS = {
     "adapter": lambda version, folder: adapted(version).save_adapter(folder),
     "command": command,
 }
-MARKS = dict.fromkeys(("export", "onnx", "litert", "command", "checkpoint", "adapter"), pytest.mark.slow)
 
 
 def contents(folder):
@@ -181,9 +180,10 @@ def load_by_its_reader(name, folder):
         tp.Tokenizer.from_pretrained(folder)
 
 
+@pytest.mark.sweep
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("place", ["disk", "mount", "address"])
-@pytest.mark.parametrize("name", [pytest.param(name, marks=MARKS.get(name, pytest.mark.any_keras)) for name in WRITERS])
+@pytest.mark.parametrize("name", WRITERS)
 def test_every_writer_against_every_fault(name, place, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTEST_SOURCE", str(tmp_path / "source"))
     if name == "command":

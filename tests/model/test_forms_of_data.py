@@ -266,7 +266,7 @@ def logs_of(model, use, arguments, size):
     raise AssertionError(use)
 
 
-@pytest.mark.sweep
+@pytest.mark.sweep(share=1 / 20)
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("kind", "form", "side"), list(itertools.product(KINDS, FORMS, TOKENIZERS)))
 def test_every_form_gives_the_same_numbers(kind, form, side):

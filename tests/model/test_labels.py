@@ -35,6 +35,7 @@ def batched(labels=TAGS, size=2):
     return tp.batch(tf.data.Dataset.from_tensor_slices((TEXTS, tf.ragged.constant(labels))), size).prefetch(1)
 
 
+@pytest.mark.sweep
 @pytest.mark.any_keras
 @pytest.mark.parametrize(
     "options", [{}, {"masked": True, "padding_side": "left"}, {"masked": True, "pad_to_multiple_of": 8}], ids=str

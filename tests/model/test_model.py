@@ -54,8 +54,9 @@ print(json.dumps(model(texts).numpy().tolist()))
 
 
 @pytest.mark.slow
+@pytest.mark.any_keras
 @pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize("way", ["functional", pytest.param("subclass", marks=pytest.mark.any_keras), "sequential"])
+@pytest.mark.parametrize("way", MAKERS)
 def test_trains_saves_and_serves(way, tmp_path):
     model = MAKERS[way](checkpoint())
     model.compile(keras.optimizers.Adam(0.02), LOSS, metrics=["accuracy"])

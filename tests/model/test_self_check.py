@@ -48,6 +48,7 @@ def test_each_way_in_refuses(make, tmp_path):
     assert not (tmp_path / "export").exists()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
 def test_the_setting_is_stored(make):
     checked = make()
@@ -60,6 +61,7 @@ def test_the_setting_is_stored(make):
         assert copy.predict(TEXTS, verbose=0).shape == (2, 8)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("lacks", [("format_version",), ("format_version", "check_padding")], ids=["5", "4"])
 @pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
 def test_a_model_of_an_earlier_format_is_not_checked(make, lacks):

@@ -22,6 +22,7 @@ TEXTS = ["a", "b", "c d e f g h i j", "k l m n o", "p q"]
 OTHERS = ["r s t u v w", "x y z", "a", "b", "c"]
 IDS = tp.Tokenizer.from_pretrained(folders["MaskedLM"])(TEXTS)
 DATA = {
+    "TextClassifier": (TEXTS, [0, 1, 2, 1, 0]),
     "TextEmbedder": (TEXTS, OTHERS),
     "TextEmbedder with scores": ((TEXTS, OTHERS), [0.1, 0.9, 0.5, 0.2, 1.0]),
     "TokenClassifier": [(text.split() * 9, [1, 2, 0] * 3 * len(text.split())) for text in TEXTS],

@@ -72,6 +72,7 @@ def test_heads_give_pytorchs_logits_and_are_written_back(family, tmp_path):
         assert architecture in dir(transformers)
 
 
+@pytest.mark.sweep
 def test_a_rows_answer_does_not_depend_on_its_batch(model):
     together = model.infer(*inputs_of(model, TEXTS), batch_size=3)
     assert {len(values) for values in together.values()} == {len(TEXTS)}
@@ -218,6 +219,7 @@ def test_mixed_precision_serves_float32():
 @pytest.mark.parametrize(
     "names",
     [
+        ("TextClassifier",),
         ("TextEmbedder", "TextEmbedder with scores"),
         ("TokenClassifier", "QuestionAnswerer"),
         ("MaskedLM", "TextGenerator"),

@@ -96,6 +96,7 @@ CONTAINERS = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("container", CONTAINERS.values(), ids=CONTAINERS)
 def test_each_container_of_texts_with_each_method(container):
     model = load(tp.TextClassifier)

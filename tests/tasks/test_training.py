@@ -243,6 +243,7 @@ def spread_out(model):
     return model
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("count", [2, 3])
 def test_scores_for_texts(count):
     keras.utils.set_random_seed(0)

@@ -81,6 +81,7 @@ def test_static_shapes(shape, batch):
         assert tuple(outputs["labels"].shape) == (*batch, 4)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", [BERT, T5])
 def test_dataset_map_before_and_after_batching(name):
     texts = [f"text number {number} " * (number % 5) for number in range(64)]

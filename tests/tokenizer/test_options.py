@@ -60,6 +60,7 @@ def test_only_second_with_no_pair():
         tokenizer(BERT)(["a b c"], max_length=4, truncation="only_second")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "options",
     [
@@ -141,6 +142,7 @@ def test_targets(name):
     assert plain(ours(text_target=TEXTS[::-1], max_target_length=6, padding=False)["input_ids"]) == targets
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "processor",
     [

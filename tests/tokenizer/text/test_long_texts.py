@@ -48,6 +48,7 @@ def test_the_longer_of_two_cut_texts_gets_the_spare_token(side):
         assert_same(tokenizer(BERT), reference(BERT), first, second, max_length=max_length, truncation_side=side)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("side", ["right", "left"])
 def test_added_tokens_across_the_cut(side):
     oracle = fresh_reference(BERT)
@@ -67,6 +68,7 @@ def test_large_batches_keep_their_order(name, repeats):
     assert_same(tokenizer(name), reference(name), texts, padding=False, **EVERYTHING)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("cores", [1, 16])
 def test_a_graph_traced_for_other_cores(cores, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(cores), raising=False)

@@ -75,6 +75,7 @@ def test_any_text_unigram(name, texts):
     assert_portable_is_same(tokenizer(name), texts, **EVERYTHING)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", [T5, XLMR])
 def test_unigram_ties(name):
     texts = [f"{start}{char * count}" for start in ("", "h", "so") for char in "m.o!x-z0" for count in range(1, 30)]
@@ -97,6 +98,7 @@ def test_unknown_tokens_fuse_across_any_boundary():
     assert_same(tp.Tokenizer.from_tokenizer(oracle), oracle, texts, split_special_tokens=True, **EVERYTHING)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", [BERT, MPNET, T5])
 @given(
     st.lists(
@@ -220,6 +222,7 @@ def test_decode_shapes():
         decode([0.5])
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", [BERT, MPNET, T5])
 def test_byte_offsets_slice_the_text(name):
     texts = [text for text in TEXTS if "\x00" not in text]

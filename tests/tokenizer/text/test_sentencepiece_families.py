@@ -131,6 +131,7 @@ def test_everything_is_the_references(pair):
         )
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_long_texts_are_cut_exactly(pair, side):
     choose = random.Random(0)
