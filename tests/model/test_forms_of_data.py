@@ -244,11 +244,12 @@ def compiled(model, outputs, **options):
 
 
 def wanted_logs(output, texts, labels, weights, size):
-    """The loss, and then the metrics in the order of their names."""
+    """The loss, and then the metrics."""
     if output.by_token is None:
         tokens = TOKENIZERS["right"](texts, return_token_type_ids=False)
         plain = compiled(network({"y": output}), {"y": output}, run_eagerly=True)
-        return list(plain.evaluate(tokens, np.array(labels), size, 0, weights, return_dict=True).values())
+        logs = plain.evaluate(tokens, np.array(labels), size, 0, weights, return_dict=True)
+        return [logs.pop("loss"), *logs.values()]
     ids = [TOKENS.index(word) for text in texts for word in text.split()]
     flat = np.concatenate(labels)
     by_token = np.repeat(np.ones(ROWS) if weights is None else weights, list(map(len, labels)))[flat != -100]
@@ -260,10 +261,8 @@ def logs_of(model, use, arguments, size):
     x, y, weights = (*arguments, None, None)[:3]
     if use == "evaluate":
         return model.evaluate(x, y, size, 0, weights, return_dict=True)
-    if use == "fit":
-        history = model.fit(x, y, size, sample_weight=weights, shuffle=False, verbose=0).history
-        return {name: values[0] for name, values in history.items()}
-    raise AssertionError(use)
+    history = model.fit(x, y, size, sample_weight=weights, shuffle=False, verbose=0).history
+    return {name: values[0] for name, values in history.items()}
 
 
 @pytest.mark.sweep(share=1 / 20)
@@ -296,9 +295,9 @@ def test_every_form_gives_the_same_numbers(kind, form, side):
         try:
             if use == "validation_data":
                 validation = arguments if len(arguments) > 1 else arguments[0]
-                first_row = slices(data, 1)[0]
+                first_rows = slices(data, 2)[0]
                 options = {"validation_data": validation, "validation_batch_size": given_size, "verbose": 0}
-                history = model.fit(*first_row[:2], **options).history
+                history = model.fit(*first_rows[:2], **options).history
                 logs = {name: values[0] for name, values in history.items() if name.startswith("val_")}
             else:
                 logs = logs_of(model, use, arguments, given_size)

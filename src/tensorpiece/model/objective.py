@@ -123,6 +123,8 @@ def update_metrics(
             rows = [_by_position(each, batch.is_label.shape.rank) for each in (batch.filled_labels(), batch.outputs)]
             metric.update_state(*rows, sample_weight=_flat_weights(batch, batch.is_label))
         elif function is not None:
+            if batch.labels.dtype.is_floating or batch.labels.shape.rank == batch.outputs.shape.rank:  # No class ids.
+                batch = batch._replace(labels=tf.cast(batch.labels, batch.outputs.dtype))
             values = tf.convert_to_tensor(function(batch.filled_labels(), batch.outputs))
             if batch.has_one_for_each_label(values):
                 kept = tf.where(batch.counted(values), values, tf.zeros_like(values))
