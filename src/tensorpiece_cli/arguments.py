@@ -121,7 +121,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     verify = command("verify", "compare the in-graph ids with those of transformers; exit with 1 if any differ")
     verify.add_argument("file", metavar="FILE", type=Path, help="UTF-8, one text a line")
     about_export = "check this export: a SavedModel, or an ONNX or LiteRT file"
-    verify.add_argument("--saved-model", "--export", metavar="PATH", help=about_export)
+    verify.add_argument("--export", metavar="PATH", help=about_export)
 
     # argparse leaves over the texts that follow a flag, as in `encode MODEL --json TEXT`.
     arguments, rest = parser.parse_known_args(argv)

@@ -56,7 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
         first_batch = next(batches, None)
         if first_batch is None:
             raise ValueError(f"{arguments.file} has no text to compare.")
-        check = _exported(arguments) if arguments.saved_model else _live(arguments)
+        check = _exported(arguments) if arguments.export else _live(arguments)
         checked = 0
         different: set[int] = set()
         with tqdm(total=size or None, unit="B", unit_scale=True, leave=False, desc="Comparing") as progress:
@@ -75,7 +75,7 @@ def run(arguments: argparse.Namespace) -> int:
                 checked += len(batch)
                 progress.update(_size(batch))
             # A request takes another route through an export if it is very small or very large.
-            if arguments.saved_model:
+            if arguments.export:
                 compare(first_batch[:1])
                 if copies := min(check.large_bytes // _size(first_batch), _MOST_LINES // len(first_batch)):
                     compare(first_batch * copies)
@@ -134,7 +134,7 @@ def _exported(arguments: argparse.Namespace) -> Check:
 
     from tensorpiece_cli.runtimes import open_export
 
-    runtime = open_export(arguments.saved_model)
+    runtime = open_export(arguments.export)
     recorded = runtime.options
 
     def prepared(texts: list[str]) -> list[str] | list[list[str]]:
@@ -180,7 +180,7 @@ def _of_model(
     telling = next((name for name in _MODELS if name in runtime.output_names), None)
     if telling is None or not recorded or recorded["is_split_into_words"]:
         raise ValueError(
-            f"{arguments.saved_model} returns no input_ids, embedding or logits, and no entities or answers of whole "
+            f"{arguments.export} returns no input_ids, embedding or logits, and no entities or answers of whole "
             "texts. Export the tokenizer alone."
         )
     kind, names = _MODELS[telling]

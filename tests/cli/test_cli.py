@@ -81,7 +81,7 @@ def test_files_as_people_save_them(run, monkeypatch, tmp_path, content):
 def test_a_tokenizer_json_with_no_pad_token(run, tmp_path, corpus):
     file = transformers.utils.cached_file(GPT2, "tokenizer.json")
     assert run("export", file, tmp_path / "out", "--pad-token", "<|endoftext|>")[0] == 0
-    assert run("verify", file, corpus, "--saved-model", tmp_path / "out")[0] == run("verify", GPT2, corpus)[0] == 0
+    assert run("verify", file, corpus, "--export", tmp_path / "out")[0] == run("verify", GPT2, corpus)[0] == 0
 
 
 @pytest.mark.parametrize(
@@ -146,7 +146,7 @@ def test_export_takes_options(run, tmp_path, corpus):
     served = loaded.signatures["serving_default"](text=tf.constant(["a"]), text_pair=tf.constant(["b"]))
     options = {"max_length": 8, "padding": "max_length", "return_token_type_ids": False}
     assert plain(served) == plain(tokenizer(BERT)(["a"], ["b"], **options))
-    assert run("verify", BERT, corpus, "--saved-model", tmp_path / "out")[0] == 0
+    assert run("verify", BERT, corpus, "--export", tmp_path / "out")[0] == 0
 
 
 def test_export_keeps_what_was_there(run, tmp_path, monkeypatch):
@@ -175,13 +175,13 @@ def test_export_keeps_what_was_there(run, tmp_path, monkeypatch):
 
 def test_verify_finds_the_texts_signature_beside_that_on_examples(run, tmp_path, corpus):
     tokenizer(BERT).export(tmp_path / "out", default_signature="examples")
-    assert run("verify", BERT, corpus, "--saved-model", tmp_path / "out")[0] == 0
+    assert run("verify", BERT, corpus, "--export", tmp_path / "out")[0] == 0
 
 
 def test_verify_shows_differences(run, tmp_path, corpus):
     assert run("export", CASED, tmp_path / "out", "--max-length", 9, "--return-overflowing-tokens")[0] == 0
-    assert run("verify", CASED, corpus, "--saved-model", tmp_path / "out")[0] == 0
-    status, output, _ = run("verify", BERT, corpus, "--saved-model", tmp_path / "out")
+    assert run("verify", CASED, corpus, "--export", tmp_path / "out")[0] == 0
+    status, output, _ = run("verify", BERT, corpus, "--export", tmp_path / "out")
     assert status == 1
     assert "Line 1: 'Hello world'" in output
     assert any(line.split()[:5] == ["!", "1", "7592", "hello", "8667"] for line in output.splitlines())
@@ -199,7 +199,7 @@ def test_verify_shows_differences(run, tmp_path, corpus):
         (["verify", BERT, "FILE"], b"\n", "no text"),
         (["verify", BERT, "FILE"], "café".encode("utf-16"), "Save it as UTF-8"),
         (["verify", BERT, "FILE"], b"a\n\nb\xe9\n", "line 3: the byte 0xe9"),
-        (["verify", BERT, "FILE", "--saved-model", "NEW"], b"a", "not a SavedModel"),
+        (["verify", BERT, "FILE", "--export", "NEW"], b"a", "not a SavedModel"),
         (["verify", BERT, "FILE"], b"a" * (2**24 + 1), "error: A text is longer than max_text_bytes"),
     ],
     ids=lambda value: "" if isinstance(value, bytes) else None,
