@@ -99,10 +99,10 @@ def test_new_shapes_and_lengths_need_no_new_trace():
     layer = tp.Tokenizer.from_tokenizer(reference(BERT))
     for size in range(1, 8):
         assert layer(["a b c d e f"] * size, max_length=size + 1)["input_ids"].shape == (size, size + 1)
-    assert (len(layer._runner._plain_traces), len(layer._runner._traces)) == (1, 0)
+    assert (len(layer._runner._fast_traces), len(layer._runner._traces)) == (1, 0)
     for text in ("[MASK]", "a " * 9000, "a"):
         assert plain(layer([text])) == dict(reference(BERT)([text], truncation=True))
-    assert (len(layer._runner._plain_traces), len(layer._runner._traces)) == (1, 1)
+    assert (len(layer._runner._fast_traces), len(layer._runner._traces)) == (1, 1)
 
 
 @pytest.mark.parametrize(

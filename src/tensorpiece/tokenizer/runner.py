@@ -28,7 +28,7 @@ class Runner:
         self.spec = spec
         self.text = RoutingTokenizer(spec)
         self._traces: dict[object, Callable[..., Nest]] = {}
-        self._plain_traces: dict[object, Callable[..., Nest]] = {}
+        self._fast_traces: dict[object, Callable[..., Nest]] = {}
         self._tracing = threading.RLock()
 
     def encode(self, options: Options, inputs: dict[str, Column]) -> Outputs:
@@ -77,12 +77,12 @@ class Runner:
         types = tuple(map(shapes.signature, tensors))
         key = (method.__name__, settings, types)
         if key not in self._traces and method == self._encode:
-            outputs = self._try_plainly(settings, types, tensors)
+            outputs = self._try_fast_path(settings, types, tensors)
             if outputs is not None:
                 return outputs
         return self._trace(self._traces, key, functools.partial(method, *settings), types)(*tensors)
 
-    def _try_plainly(
+    def _try_fast_path(
         self, settings: tuple[Any, ...], types: tuple[tf.TypeSpec, ...], tensors: tuple[Column, ...]
     ) -> Outputs | None:
         """Traces the fast path first, and the code for large batches and rare texts when a batch needs it."""
@@ -100,7 +100,7 @@ class Runner:
             )
 
         try:
-            outputs, is_rare = self._trace(self._plain_traces, (settings, types), encode, types)(*tensors)
+            outputs, is_rare = self._trace(self._fast_traces, (settings, types), encode, types)(*tensors)
         except tf.errors.InvalidArgumentError:  # It may come from tokens that a rare branch would have mended.
             return None
         return None if is_rare.numpy() else outputs

@@ -64,8 +64,8 @@ class Stream(NamedTuple):
         return tf.cond(tf.reduce_any(flags), rewrite, lambda: self)
 
 
-class Tiles(NamedTuple):
-    """What a model makes of a stream. Each token reaches to the next, and each edge is a token with any id."""
+class TokenStarts(NamedTuple):
+    """What a model makes of a stream. A token ends where the next one starts. An edge is a token with any id."""
 
     starts: tf.Tensor
     ids: tf.Tensor
@@ -80,7 +80,7 @@ PortableSteps = list[PortableStep | dict[int, str]]
 
 
 class PortableModel(Protocol):
-    def __call__(self, codes: tf.Tensor, max_word_bytes: int) -> Tiles: ...
+    def __call__(self, codes: tf.Tensor, max_word_bytes: int) -> TokenStarts: ...
 
 
 def is_edge(codes: tf.Tensor) -> tf.Tensor:

@@ -40,7 +40,7 @@ class PortableTokenizer:
         normalizing = _steps_of(spec.normalizers)
         splitting = _steps_of(spec.pre_tokenizers)
         self._model = spec.model.portable(spec)
-        self._needs_origins = any(getattr(step, "needs_heads", False) for step in splitting)
+        self._needs_origins = any(getattr(step, "needs_first_character", False) for step in splitting)
         self._offsets = Offsets(spec)
         self._stages: list[tuple[AddedTokenMatcher | None, list[PortableStep]]] = []
         for is_normalized, steps in ((False, normalizing), (True, splitting)):

@@ -66,7 +66,7 @@ class AddedTokens(Step):
 
     def __call__(self, given: Texts, wanted: Wanted) -> tuple[Texts, Restore]:
         texts = given.strings
-        with_starts = wanted.offsets or given.heads is not None
+        with_starts = wanted.offsets or given.first_character_bytes is not None
 
         def unsplit() -> _Pieces:
             nothing = tf.zeros([0], tf.int32)
@@ -76,7 +76,7 @@ class AddedTokens(Step):
         suspected = patterns.found_in_any(texts, self.hint)
         pieces = branch(suspected, lambda: self._split(texts, wanted, with_starts), unsplit)
         gaps = Texts(pieces.gaps)
-        if given.heads is not None:
+        if given.first_character_bytes is not None:
             splits = pieces.matches.splits
             gaps = branch(
                 suspected, lambda: given.parts(*pieces[:2], splits + tf.range(tf.size(splits))), lambda: given

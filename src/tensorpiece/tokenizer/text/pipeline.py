@@ -37,7 +37,7 @@ class Pipeline:
                 normalizing.insert(0, {})  # Any table repairs invalid UTF-8, which no other step can take.
 
         # Whether a text's first character is still at its start when a step asks which text is the first.
-        self._keeps_heads = not spec.normalizers and len(spec.pre_tokenizers) == 1
+        self._keeps_first_character = not spec.normalizers and len(spec.pre_tokenizers) == 1
         self.raw_tokens = AddedTokens(spec, raw, repair_table()) if raw else None
         self.normalized_tokens = AddedTokens(spec, normalized, None) if normalized else None
         in_order = [self.raw_tokens, *normalizing, self.normalized_tokens, *self.model.steps]
@@ -47,16 +47,16 @@ class Pipeline:
         self, texts: tf.Tensor, wanted: Wanted, word_ids: bool = False, offset_unit: str | None = None
     ) -> Rows:
         """Tokens with `ids`, and on request `opens_word`, `word_ids` and the fields of `Offsets`."""
-        needs_heads = any(step.needs_heads for step in self.steps)
-        follows_heads = needs_heads and not self._keeps_heads
-        inner = wanted._replace(words=wanted.words or word_ids, offsets=bool(offset_unit) or follows_heads)
+        needs_first_character = any(step.needs_first_character for step in self.steps)
+        follows_first_character = needs_first_character and not self._keeps_first_character
+        inner = wanted._replace(words=wanted.words or word_ids, offsets=bool(offset_unit) or follows_first_character)
         repaired = Rewritten(*repair_table().apply_with_sources(texts)) if inner.offsets else Rewritten(texts)
-        heads = None
-        if needs_heads and inner.offsets:
-            heads = tf.strings.length(tf.strings.substr(repaired.texts, 0, 1, unit="UTF8_CHAR"))
-        elif needs_heads:
-            heads = tf.ones_like(texts, tf.int32)
-        tokens = self._tokenize(Texts(repaired.texts, heads), inner)
+        first_character_bytes = None
+        if needs_first_character and inner.offsets:
+            first_character_bytes = tf.strings.length(tf.strings.substr(repaired.texts, 0, 1, unit="UTF8_CHAR"))
+        elif needs_first_character:
+            first_character_bytes = tf.ones_like(texts, tf.int32)
+        tokens = self._tokenize(Texts(repaired.texts, first_character_bytes), inner)
         if word_ids:
             words = tf.cumsum(tokens.fields["opens_word"] % OPENS_SEGMENT)
             tokens.fields["word_ids"] = words - gather(words, gather(tokens.splits, row_ids(tokens.splits)))

@@ -14,15 +14,15 @@ class Prefixer(Rewriter):
     def __init__(self, prefix: str, once: bool, first_only: bool = False) -> None:
         self._prefix = prefix.encode()
         self._once = once
-        self.needs_heads = first_only
+        self.needs_first_character = first_only
 
     def rewrite(self, texts: Texts, with_sources: bool) -> Rewritten:
-        head = tf.strings.substr(texts.strings, 0, len(self._prefix))
-        gets_prefix = tf.not_equal(head, b"")
+        beginning = tf.strings.substr(texts.strings, 0, len(self._prefix))
+        gets_prefix = tf.not_equal(beginning, b"")
         if self._once:
-            gets_prefix &= tf.not_equal(head, self._prefix)
-        if self.needs_heads:
-            gets_prefix &= tf.greater(texts.heads, 0)
+            gets_prefix &= tf.not_equal(beginning, self._prefix)
+        if self.needs_first_character:
+            gets_prefix &= tf.greater(texts.first_character_bytes, 0)
         prefixed = tf.strings.join([tf.where(gets_prefix, self._prefix, b""), texts.strings])
         if not with_sources:
             return Rewritten(prefixed)
@@ -38,7 +38,7 @@ class Prefixer(Rewriter):
         gets_prefix = previous(at_edge) & ~at_edge
         if self._once:
             gets_prefix &= tf.not_equal(stream.codes, code)
-        if self.needs_heads:
+        if self.needs_first_character:
             assert stream.origins is not None
             gets_prefix &= tf.equal(stream.origins[:, 0], 0)
         return stream.with_code_before(code, gets_prefix)

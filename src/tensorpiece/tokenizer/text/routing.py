@@ -48,15 +48,15 @@ class Router:
         # Not within a route: tf.data runs a plain `map` in parallel only if no function that it calls has an Assert.
         allowed = partial(within_limits, self._limits, texts, row_of)
         sizes = _sizes(texts)
-        is_plain = tf.reduce_sum(sizes) <= min(SMALL_BATCH_BYTES if self._halve else self._large_bytes, *self._limits)
+        is_small = tf.reduce_sum(sizes) <= min(SMALL_BATCH_BYTES if self._halve else self._large_bytes, *self._limits)
         if truncation is None:
             (larger,) = self._larger_routes(None)
-            return tf.cond(is_plain, lambda: self._tokenize(texts), lambda: larger(allowed()))
+            return tf.cond(is_small, lambda: self._tokenize(texts), lambda: larger(allowed()))
         if not self._halve:
-            is_plain &= ~self._cutter.is_worthwhile(sizes, truncation)
+            is_small &= ~self._cutter.is_worthwhile(sizes, truncation)
         begin, finish = self._larger_routes(truncation._replace(budget=None))
         progress = tf.cond(
-            is_plain, lambda: self._finished(self._tokenize(texts)), lambda: begin(allowed(), truncation.budget)
+            is_small, lambda: self._finished(self._tokenize(texts)), lambda: begin(allowed(), truncation.budget)
         )
         return tf.cond(
             progress.is_unfinished(), lambda: finish(texts, truncation.budget, progress), lambda: progress.tokens

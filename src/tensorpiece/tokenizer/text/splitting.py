@@ -53,7 +53,8 @@ class Neighbourhood:
         self._table = constant([rule(*near) for near in itertools.product(range(class_count), repeat=self._width)])
 
     def __call__(self, classes: tf.Tensor) -> tf.Tensor:
-        # Each key is its neighbours as the digits of one number. Pairs make fours, so a width is 2 or 4.
+        # A key has the neighbours' classes as its digits. With ten classes, the first turn joins `1 2 3 4` into
+        # `12 23 34`, and the second joins those into `1234`. So a rule must look at two neighbours, or at four.
         keys = tf.pad(classes, self._padding)
         for size in (1, 2)[: self._width // 2]:
             keys = keys[:-size] * self._count**size + keys[size:]

@@ -20,19 +20,20 @@ Table = dict[int, str]
 
 class Texts(NamedTuple):
     strings: tf.Tensor
-    # How many bytes of each stem from the first character of the user's text. Followed only if a step needs it.
-    heads: tf.Tensor | None = None
+    # How many bytes of each string come from the first character of the user's text. None unless a step needs it.
+    first_character_bytes: tf.Tensor | None = None
 
     def parts(self, strings: tf.Tensor, starts: tf.Tensor, splits: tf.Tensor) -> "Texts":
         """`strings`, which are parts of these texts that begin at `starts`."""
-        return Texts(strings, None if self.heads is None else gather(self.heads, row_ids(splits)) - starts)
+        sizes = self.first_character_bytes
+        return Texts(strings, None if sizes is None else gather(sizes, row_ids(splits)) - starts)
 
 
 Restore = Callable[[Rows], Rows]
 
 
 class Step:
-    needs_heads = False
+    needs_first_character = False
 
     def __call__(self, texts: Texts, wanted: Wanted) -> tuple[Texts, Restore]:
         """The texts for the next step, and what turns their tokens into those of `texts`."""
@@ -50,10 +51,10 @@ class Rewriter(Step):
 
     def __call__(self, texts: Texts, wanted: Wanted) -> tuple[Texts, Restore]:
         rewritten = self.rewrite(texts, wanted.offsets)
-        heads = texts.heads
-        if heads is not None and wanted.offsets:
-            heads = row_sums(rewritten.sources < gather(heads, row_ids(rewritten.splits)), rewritten.splits)
-        return Texts(rewritten.texts, heads), lambda tokens: trace_back(tokens, rewritten)
+        sizes = texts.first_character_bytes
+        if sizes is not None and wanted.offsets:
+            sizes = row_sums(rewritten.sources < gather(sizes, row_ids(rewritten.splits)), rewritten.splits)
+        return Texts(rewritten.texts, sizes), lambda tokens: trace_back(tokens, rewritten)
 
 
 class ByTable(Rewriter):

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tensorpiece.common.graph import constant
 from tensorpiece.common.rows import gather, lengths_of, previous, true_indices
 from tensorpiece.tokenizer.portable import chains
-from tensorpiece.tokenizer.portable.stream import Tiles, is_edge, run_starts, shifted
+from tensorpiece.tokenizer.portable.stream import TokenStarts, is_edge, run_starts, shifted
 from tensorpiece.tokenizer.portable.trie import Trie
 from tensorpiece.tokenizer.spec import not_portable
 from tensorpiece.tokenizer.text.pre_tokenizers.byte_level import ALPHABET, bytes_of
@@ -41,7 +41,7 @@ class Merging:
         # Training never ranks a token before its parts. If one is, a merge can change which comes next in its word.
         self._merges_all_at_once = all(max(pair) < number for pair, number in pairs.items())
 
-    def __call__(self, codes: tf.Tensor, max_word_bytes: int) -> Tiles:
+    def __call__(self, codes: tf.Tensor, max_word_bytes: int) -> TokenStarts:
         """The codes are bytes."""
         count = tf.size(codes)
         at_edge = is_edge(codes)
@@ -57,7 +57,7 @@ class Merging:
         state = [places, numbers, gather(tf.cast(opens, tf.int32), places)]
         results = tf.where(at_edge, 1, chains.collected(self._turn, state, count))
         starts = true_indices(results > 0)
-        return Tiles(starts, gather(self._ids, gather(results, starts) - 1))
+        return TokenStarts(starts, gather(self._ids, gather(results, starts) - 1))
 
     def _turn(
         self, places: tf.Tensor, numbers: tf.Tensor, opens: tf.Tensor

@@ -186,8 +186,8 @@ class MarkedWords(_UnigramTokenizer):
         marker = self._marker.encode()
         spaces = tf.cast(tf.equal(tf.strings.substr(segments, 0, 1), b" "), tf.int32)
         bare = tf.strings.substr(segments, spaces, tf.strings.length(segments))
-        head = tf.strings.substr(bare, 0, len(marker))
-        needs_marker = (spaces > 0) & tf.not_equal(head, marker) & tf.not_equal(head, b"")
+        beginning = tf.strings.substr(bare, 0, len(marker))
+        needs_marker = (spaces > 0) & tf.not_equal(beginning, marker) & tf.not_equal(beginning, b"")
         fields, splits = self._tokens(tf.where(needs_marker, tf.strings.join([marker, bare]), bare), wanted)
         if not wanted.offsets:
             return Rows(fields, splits)

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tensorpiece.common.graph import constant
 from tensorpiece.common.rows import gather, lengths_of, previous, row_sums, true_indices
 from tensorpiece.tokenizer.portable import chains
-from tensorpiece.tokenizer.portable.stream import Tiles, is_edge
+from tensorpiece.tokenizer.portable.stream import TokenStarts, is_edge
 from tensorpiece.tokenizer.portable.trie import ROOT, Trie, codes_of
 from tensorpiece.tokenizer.spec import not_portable
 from tensorpiece.tokenizer.text.normalizers.code_points import byte_sizes
@@ -43,7 +43,7 @@ class Viterbi:
             raise not_portable("a Unigram model whose scores are too far apart to be added exactly in 64 bits")
         self._costs = constant((costs * 2.0**bits).astype(np.int64))
 
-    def __call__(self, codes: tf.Tensor, max_word_bytes: int) -> Tiles:
+    def __call__(self, codes: tf.Tensor, max_word_bytes: int) -> TokenStarts:
         count = tf.size(codes)
         positions = tf.range(count)
         at_edge = is_edge(codes)
@@ -69,7 +69,7 @@ class Viterbi:
 
         is_unknown = tf.equal(ids, self._unknown_id) & ~gather(at_edge, lasts)
         kept = true_indices(~(is_unknown & previous(is_unknown)))
-        return Tiles(gather(gather(firsts, lasts), kept), gather(ids, kept))
+        return TokenStarts(gather(gather(firsts, lasts), kept), gather(ids, kept))
 
     def _best_last_pieces(self, codes: tf.Tensor, bounds: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
         """For each position, the last piece of the best way to there, as `(length - 1) * (pieces + 1) + id`.

@@ -15,7 +15,7 @@ from tensorpiece.tokenizer.kernels.longest_match import WordMatcher
 from tensorpiece.tokenizer.kernels.wordpiece_alphabet import WordAlphabet
 from tensorpiece.tokenizer.portable.chains import reached
 from tensorpiece.tokenizer.portable.code_table import CodeTable
-from tensorpiece.tokenizer.portable.stream import Tiles, is_edge
+from tensorpiece.tokenizer.portable.stream import TokenStarts, is_edge
 from tensorpiece.tokenizer.portable.trie import ROOT, Trie
 from tensorpiece.tokenizer.spec import Model, Settings, Spec, from_ranges, require, unsupported
 from tensorpiece.tokenizer.text.models.bert_words import BertWords
@@ -106,7 +106,7 @@ class PortableWordPieces:
                 entries[(0, *(letters[char] for char in token.removeprefix(model.prefix)))] = token_id
         self._trie = Trie(entries, missing=-1)
 
-    def __call__(self, codes: tf.Tensor, max_word_bytes: int) -> Tiles:
+    def __call__(self, codes: tf.Tensor, max_word_bytes: int) -> TokenStarts:
         at_edge = is_edge(codes)
         opens = tf.cast(at_edge | previous(at_edge), tf.int32)
         ids, lengths = self._trie.longest_matches(self._letters(codes), roots=self._trie.step(ROOT, opens))
@@ -124,4 +124,4 @@ class PortableWordPieces:
         dead_ends = totals_before(tf.cast(is_piece & (ids < 0), tf.int32))
         is_known = gather(is_short & tf.equal(gather(dead_ends, starts), gather(dead_ends, ends)), words)
         tokens = true_indices((is_piece & is_known) | (opens > 0))
-        return Tiles(tokens, gather(tf.where(is_known, ids, self._model.unknown_id), tokens))
+        return TokenStarts(tokens, gather(tf.where(is_known, ids, self._model.unknown_id), tokens))

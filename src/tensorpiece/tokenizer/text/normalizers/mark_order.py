@@ -31,7 +31,8 @@ class MarkOrder:
     def probe(cls, decomposition: CharacterMap) -> Self:
         decompose = probing.normalizer({"type": "NFD"})
         # A combining class never changes once assigned, but the reference may be too old to know the mark.
-        # It knows those that it moves past U+0334 or U+0345, which have the lowest class and the highest.
+        # U+0334 has the lowest class, and U+0345 the highest. So the reference knows a mark if its NFD swaps the
+        # mark with a U+0334 after it, or with a U+0345 before it.
         classes = {
             mark: unicodedata.combining(mark)
             for mark in filter(unicodedata.combining, probing.all_characters()[:0x20000])

@@ -17,7 +17,7 @@ _BEHAVIORS = ("Removed", "Isolated", "Contiguous", "MergedWithPrevious", "Merged
 class LiteralSplit(PreTokenizer):
     literal: str
     behavior: str
-    invert: bool  # The delimiters are the stretches between the occurrences.
+    invert: bool  # The delimiters are the parts between the occurrences.
 
     def __post_init__(self) -> None:
         require(0 < len(self.literal) <= LONGEST_LITERAL and self.behavior in _BEHAVIORS, "Split is malformed")
