@@ -24,7 +24,7 @@ from tensorpiece.tokenizer.portable.text_bytes import TextBytes, decoded
 from tensorpiece.tokenizer.sequence.truncation import Span
 from tensorpiece.tokenizer.spec_layer import definition_of
 from tensorpiece.tokenizer.text.normalizers import code_points
-from tensorpiece.tokenizer.text.steps import repair_table
+from tensorpiece.tokenizer.text.repair import repaired
 
 _SCRIPTS_WITHOUT_SPACES = (
     (0x0E00, 0x109F),  # Thai, Lao, Tibetan and Myanmar.
@@ -81,7 +81,7 @@ class TokenizedTexts:
             self.origins = previous(true_indices(is_edge(codes)) + 1)
             codes = tf.where(is_edge(codes), ord("."), codes)
         else:
-            ended = tf.strings.join([repair_table().apply(texts), "."])
+            ended = tf.strings.join([repaired(texts), "."])
             self._joined = tf.strings.reduce_join(ended)
             codes, self._byte_offsets, _ = code_points.decode(self._joined[None])
             self.origins = tf.cumsum(tf.strings.length(ended, "UTF8_CHAR"), exclusive=True)

@@ -7,7 +7,7 @@ import tensorflow as tf
 from tensorpiece.common.rows import gather
 from tensorpiece.tasks.tokenized_texts import TokenizedTexts
 from tensorpiece.tasks.windows import LONGEST_ANSWER, Windows
-from tensorpiece.tokenizer.text.steps import repair_table
+from tensorpiece.tokenizer.text.repair import repaired
 
 IMPOSSIBLE = -1e9
 
@@ -63,7 +63,7 @@ def for_answer_metrics(
     """What a metric needs to find and judge the answers. Texts are code points, which a distribution strategy takes."""
 
     def code_points(texts: tf.Tensor) -> tf.Tensor:
-        return gather(tf.strings.unicode_decode(repair_table().apply(texts), "UTF-8").to_tensor(), windows.texts)
+        return gather(tf.strings.unicode_decode(repaired(texts), "UTF-8").to_tensor(), windows.texts)
 
     # `infer` has no window that was placed around the true answer. Such a window has no central token.
     is_regular = tf.reduce_any(windows.padded(windows.is_central, 0), 1)

@@ -18,7 +18,7 @@ from tensorpiece.tasks.tokenized_texts import TokenizedTexts
 from tensorpiece.tasks.windows import entity_windows
 from tensorpiece.tokenizer.layer import Tokenizer
 from tensorpiece.tokenizer.options import IGNORED_LABEL
-from tensorpiece.tokenizer.text.steps import repair_table
+from tensorpiece.tokenizer.text.repair import repaired
 
 _WORD_KEYS = ("words", "tokens")
 
@@ -45,7 +45,7 @@ def read_words(tokenizer: Tokenizer, words: tf.Tensor, splits: tf.Tensor) -> tup
 
 def sentences(words: tf.Tensor, splits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Each row's words with spaces between them, and the character at which each word starts."""
-    words = repair_table().apply(words)
+    words = repaired(words)
     row_starts = gather(splits, row_ids(splits))
     is_word = tf.cast(tf.not_equal(words, ""), tf.int32)
     words_before = tf.cumsum(is_word, exclusive=True)

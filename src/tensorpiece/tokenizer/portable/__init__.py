@@ -1,4 +1,4 @@
-"""Tokenizing with gathers and arithmetic alone, for runtimes that lack TF Text's kernels.
+"""Tokenizing with gathers and arithmetic alone, for runtimes and systems that lack TF Text's kernels.
 
 This folder has what all components share. Each component's own portable steps are in its file under `text/`.
 """

@@ -77,7 +77,7 @@ def collected(turn: Callable[..., tuple[State, tf.Tensor, tf.Tensor]], state: St
 
 
 def within_run_limit(value: tf.Tensor, lengths: tf.Tensor, unit: str) -> tf.Tensor:
-    problem = f"A text has an unbroken run of over {LONGEST_RUN} {unit}. Split it, or use the default export."
+    problem = f"A text has an unbroken run of over {LONGEST_RUN} {unit}. Split it, or use TF Text's kernels."
     return checked(value, tf.reduce_max(lengths) <= LONGEST_RUN, problem)
 
 

@@ -21,8 +21,14 @@ def unsupported(what: str) -> ValueError:
     return ValueError(f"tensorpiece can't reproduce {what}. Its page on supported tokenizers lists what it can.")
 
 
-def not_portable(what: str) -> ValueError:
-    return ValueError(f"An export without TF Text can't have {what}. Use the default export.")
+class NotPortableError(ValueError):
+    what: str  # The thing that was refused.
+
+
+def not_portable(what: str) -> NotPortableError:
+    error = NotPortableError(f"An export without TF Text can't have {what}. Use the default export.")
+    error.what = what
+    return error
 
 
 class Component:
@@ -42,7 +48,7 @@ class _TextComponent(Component):
         raise NotImplementedError
 
     def portable_steps(self) -> "PortableSteps":
-        """The same, for an export without TF Text."""
+        """The same in plain ops."""
         if not self.is_portable:
             raise not_portable(f"the tokenizer's component {type(self).__name__}")
         return cast("PortableSteps", self.steps())

@@ -4,10 +4,12 @@ import functools
 
 import tensorflow as tf
 
+from tensorpiece.common import internals
 from tensorpiece.common.graph import traced
 from tensorpiece.common.rows import Rows, gather, row_ids
 from tensorpiece.tokenizer.options import Options
-from tensorpiece.tokenizer.spec import Spec
+from tensorpiece.tokenizer.portable.pipeline import PortablePipeline
+from tensorpiece.tokenizer.spec import NotPortableError, Spec
 from tensorpiece.tokenizer.text.cutting import Cutter, Truncation
 from tensorpiece.tokenizer.text.pipeline import Pipeline
 from tensorpiece.tokenizer.text.reach import Reach
@@ -19,7 +21,7 @@ from tensorpiece.tokenizer.text.tokens import TEXTS, Wanted
 class BatchTokenizer:
     """Tokenizes a batch in one piece."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(self, pipeline: Pipeline | PortablePipeline) -> None:
         self.pipeline = pipeline
 
     def encode_texts(self, texts: tf.Tensor, options: Options, truncation: Truncation | None, row_of: RowOf) -> Rows:
@@ -41,16 +43,21 @@ class BatchTokenizer:
     def _tokenize(
         self, texts: tf.Tensor, options: Options, word_ids: bool, truncation: Truncation | None, row_of: RowOf
     ) -> Rows:
-        return self.pipeline(texts, *_asked(options, word_ids))
+        return self.pipeline(texts, *asked_of_pipeline(options, word_ids))
 
 
 class RoutingTokenizer(BatchTokenizer):
     """Also checks the limits, cuts long texts and shares a large batch out over the cores."""
 
     def __init__(self, spec: Spec) -> None:
-        super().__init__(Pipeline(spec))
+        super().__init__(_pipeline_for(spec))
+        self._opens_word = None
+        self._uses_all_cores = True  # Plain ops have their own threads.
+        if isinstance(self.pipeline, Pipeline):
+            self._opens_word = self.pipeline.model.opens_word
+            self._uses_all_cores = self.pipeline.model.uses_all_cores
         self._reach = Reach(spec, self.pipeline)
-        self._cutter = Cutter(self._reach, self.pipeline.model.opens_word)
+        self._cutter = Cutter(self._reach, self._opens_word)
         # Most options don't reach the text stages, so their traces are shared.
         self._traced_pipeline = functools.cache(
             lambda *asked: traced(lambda texts: self.pipeline(texts, *asked), TEXTS)
@@ -63,15 +70,28 @@ class RoutingTokenizer(BatchTokenizer):
         counts_from_start = word_ids or options.return_offsets_mapping
         if truncation and truncation.side not in self._reach.sides - ({"left"} if counts_from_start else set()):
             truncation = None
-        wanted, *asked = _asked(options, word_ids)
+        wanted, *asked = asked_of_pipeline(options, word_ids)
         tokenize = tokenize_cut = self._traced_pipeline(wanted, *asked)
-        if truncation is not None and self.pipeline.model.opens_word is None:
+        if truncation is not None and self._opens_word is None:
             tokenize_cut = self._traced_pipeline(wanted._replace(words=True), *asked)
         limits = Limits(options.max_text_bytes, options.max_batch_bytes)
-        cores = 1 if self.pipeline.model.uses_all_cores else free_cores()
+        cores = 1 if self._uses_all_cores else free_cores()
         return self._router(tokenize, tokenize_cut, self._cutter, limits, cores)(texts, truncation, row_of)
 
 
-def _asked(options: Options, word_ids: bool) -> tuple[Wanted, bool, str | None]:
+def _pipeline_for(spec: Spec) -> Pipeline | PortablePipeline:
+    """TF Text's kernels where they are installed, and otherwise plain ops."""
+    if internals.HAS_TF_TEXT:
+        return Pipeline(spec)
+    try:
+        return PortablePipeline(spec)
+    except NotPortableError as error:
+        raise ValueError(
+            f"This tokenizer needs TF Text, which isn't installed, because plain ops can't reproduce {error.what}. "
+            "Install tensorflow-text. It has no build for Windows, so use WSL there."
+        ) from None
+
+
+def asked_of_pipeline(options: Options, word_ids: bool) -> tuple[Wanted, bool, str | None]:
     wanted = Wanted(options.split_special_tokens, max_word_bytes=options.max_word_bytes)
     return wanted, word_ids, options.offset_unit if options.return_offsets_mapping else None

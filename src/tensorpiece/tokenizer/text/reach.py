@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from tensorpiece.tokenizer.kernels import patterns
+from tensorpiece.tokenizer.portable.pipeline import PortablePipeline
 from tensorpiece.tokenizer.spec import Spec, from_ranges
 from tensorpiece.tokenizer.text.pipeline import Pipeline
 from tensorpiece.tokenizer.text.pre_tokenizers.byte_level import ByteLevel
@@ -16,7 +17,7 @@ _LONG_SPACE = 16
 class Reach:
     """A cut on one of `sides` changes at most `words` words, unless `is_in_doubt`."""
 
-    def __init__(self, spec: Spec, pipeline: Pipeline) -> None:
+    def __init__(self, spec: Spec, pipeline: Pipeline | PortablePipeline) -> None:
         self._pipeline = pipeline
         raw = [token.pattern for token in spec.added_tokens if not token.normalized]
         normalized = [token.pattern for token in spec.added_tokens if token.normalized]
@@ -32,8 +33,12 @@ class Reach:
         rare_steps = [step for step in pipeline.steps if isinstance(step, RareRewriter)]
         marks_change_matches = any(not step.marks.isdisjoint("".join(normalized)) for step in rare_steps)
         splits_bytes = any(isinstance(part, ByteLevel) for part in spec.pre_tokenizers[:-1])
-        if marks_change_matches or splits_bytes or not (spec.pre_tokenizers or pipeline.model.marks_segments):
+        marks_segments = isinstance(pipeline, Pipeline) and pipeline.model.marks_segments
+        if marks_change_matches or splits_bytes or not (spec.pre_tokenizers or marks_segments):
             self.sides = set()
+        # `is_in_doubt` needs the kernels to look for such matches.
+        if self._matches_can_chain and isinstance(pipeline, PortablePipeline):
+            self.sides.discard("left")
         self._long_space: str | None = None
         if any(t.lstrip or t.rstrip for t in spec.added_tokens) or any(n.strips_whitespace for n in spec.normalizers):
             self._allow_for_stripping(spec, normalized)
@@ -62,6 +67,7 @@ class Reach:
         return tf.reduce_any(doubts, axis=0) if doubts[1:] else doubts[0]
 
     def _may_have_added_tokens(self, texts: tf.Tensor) -> list[tf.Tensor]:
+        assert isinstance(self._pipeline, Pipeline)
         raw = self._pipeline.raw_tokens
         normalized = self._pipeline.normalized_tokens
         hints = [patterns.found_in(texts, raw.hint)] if raw else []

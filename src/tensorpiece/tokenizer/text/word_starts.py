@@ -5,26 +5,26 @@ import tensorflow as tf
 
 from tensorpiece.common.graph import constant
 from tensorpiece.common.rows import gather, join_rows, previous, row_ids, totals_before, true_indices
+from tensorpiece.tokenizer.portable.pipeline import PortablePipeline
 from tensorpiece.tokenizer.spec import Spec
 from tensorpiece.tokenizer.text.models.wordpiece import WordPiece
 from tensorpiece.tokenizer.text.offsets import UNTRIMMED_BYTES
 from tensorpiece.tokenizer.text.pipeline import Pipeline
 from tensorpiece.tokenizer.text.pre_tokenizers.byte_level import ByteLevel, bytes_of
 from tensorpiece.tokenizer.text.pre_tokenizers.metaspace import Metaspace
+from tensorpiece.tokenizer.text.pre_tokenizers.whitespace_split import WhitespaceSplit
 from tensorpiece.tokenizer.text.tokens import Wanted
 
 
 class WordStarts:
-    def __init__(self, spec: Spec, pipeline: Pipeline) -> None:
+    def __init__(self, spec: Spec, pipeline: Pipeline | PortablePipeline) -> None:
         self._pipeline = pipeline
         self._bytes = None
-        opens_word = pipeline.model.opens_word
+        opens_word = None
         match spec.pre_tokenizers, spec.model:
-            case _ if opens_word is not None:
-                pass
             case _, WordPiece(prefix=prefix):
                 opens_word = spec.ids_where(lambda token: token == prefix or not token.startswith(prefix))
-            case [Metaspace(marker, split=True)], _:
+            case [Metaspace(marker, split=True)] | [WhitespaceSplit(), Metaspace(marker, "always", True)], _:
                 opens_word = spec.ids_where(lambda token: token.startswith(marker))
             case [*_, ByteLevel()], _:
                 opens_word = spec.ids_where(lambda token: False)

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tensorpiece.tokenizer.spec import Decoder
 from tensorpiece.tokenizer.text.pre_tokenizers.byte_level import bytes_of
-from tensorpiece.tokenizer.text.steps import repair_table
+from tensorpiece.tokenizer.text.repair import repaired
 
 
 @dataclass(frozen=True)
@@ -17,4 +17,4 @@ class ByteLevel(Decoder):
         return bytes_of(token.decode()) or token  # An added token may be outside the alphabet.
 
     def finish(self, texts: tf.Tensor) -> tf.Tensor:
-        return repair_table().apply(texts)
+        return repaired(texts)

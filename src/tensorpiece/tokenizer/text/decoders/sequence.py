@@ -19,7 +19,7 @@ from tensorpiece.common.rows import (
 )
 from tensorpiece.tokenizer.kernels import patterns
 from tensorpiece.tokenizer.spec import Decoder, Settings, require, unsupported
-from tensorpiece.tokenizer.text.steps import repair_table
+from tensorpiece.tokenizer.text.repair import repaired
 
 BYTE_TOKEN = "<0x[0-9A-Fa-f]{2}>"
 _DIGIT_VALUES = np.array(
@@ -67,7 +67,7 @@ class ByteFallback(Decoder):
         run_starts = true_indices(~(is_byte & previous(is_byte)) | opens_row(splits))
         run_splits = tf.concat([run_starts, splits[-1:]], 0)
         runs = join_rows(spelled, run_splits)
-        is_valid = tf.equal(repair_table().apply(runs), runs)
+        is_valid = tf.equal(repaired(runs), runs)
         bounds = totals_before(tf.where(is_valid, 1, lengths_of(run_splits)))
         decoded = gather(tf.where(is_valid, runs, "\ufffd"), row_ids(bounds))
         return decoded, gather(bounds, tf.searchsorted(run_starts, splits))
