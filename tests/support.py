@@ -10,13 +10,18 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 import tensorflow as tf
 import tokenizers
 import transformers
 
 import tensorpiece as tp
 from tensorpiece.common.converting import converting
+from tensorpiece.common.internals import HAS_TF_TEXT
 from tensorpiece.tokenizer.portable.text_bytes import TextBytes
+
+needs_tf_text = pytest.mark.skipif(not HAS_TF_TEXT, reason="It needs TF Text's kernels")
+without_tf_text = pytest.mark.skipif(HAS_TF_TEXT, reason="It runs in the environment that has no TF Text")
 
 ROOT = Path(__file__).parent.parent
 BERT = "google-bert/bert-base-uncased"

@@ -31,6 +31,7 @@ from support import (
     as_bytes,
     assert_same,
     bert_reference,
+    edited_reference,
     expected,
     mistral_reference,
     plain,
@@ -437,8 +438,10 @@ def with_stage(stage, component):
 
 
 REFUSED = {
-    "Digits": lambda: with_stage("pre_tokenizer", tokenizers.pre_tokenizers.Digits()),
-    "lacks some bytes": lambda: tokenizer(SMOL),
+    "LiteralSplit": lambda: with_stage("pre_tokenizer", tokenizers.pre_tokenizers.Split("a", "isolated")),
+    "lacks some bytes": lambda: tp.Tokenizer.from_tokenizer(
+        edited_reference(reference(SMOL), lambda pipeline: pipeline["model"].update(ignore_merges=True))
+    ),
     "byte_fallback": lambda: tp.Tokenizer.from_tokenizer(mistral_reference(), pad_token="</s>"),
     "Replace with the regex": lambda: with_stage(
         "normalizer", tokenizers.normalizers.Replace(tokenizers.Regex(r"\s+"), " ")

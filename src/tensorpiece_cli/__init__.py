@@ -1,6 +1,7 @@
 """The `tensorpiece` command. It is a package of its own, so that `--help` needn't import TensorFlow."""
 
 import importlib
+import io
 import os
 import sys
 import warnings
@@ -11,6 +12,10 @@ from tensorpiece_cli.quiet import quiet_libraries
 
 def main(argv: list[str] | None = None) -> int:
     """Returns 0 on success, 1 if `verify` finds differences, and 2 for a mistake."""
+    # On Windows a pipe or a file gets the locale's code page, which lacks most tokens' characters.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
     arguments = parse(argv)
     quiet_libraries()
     warnings.formatwarning = lambda message, *_, **__: f"tensorpiece: warning: {message}\n"

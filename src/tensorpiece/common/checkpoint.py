@@ -112,7 +112,7 @@ class Checkpoint:
 
     def _pin(self) -> Path:
         """Resolves the revision once, so that all files are of one commit."""
-        if self.name.count("/") > 1 or self.name.startswith((".", "/", "~")):
+        if self.name.count("/") > 1 or self.name.startswith((".", "/", "~")) or {"\\", ":"} & set(self.name):
             raise FileNotFoundError(f"{self.name} is not a folder, and not a name on the Hub.")
         failure: Exception | None = None
         for name in _LANDMARKS:

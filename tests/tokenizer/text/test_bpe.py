@@ -38,8 +38,7 @@ def test_checkpoint(name):
     texts = [*TEXTS, "``quoted'' '''", "def f():\n    return  1\n\n\n", "I'll we've DON'T 's'sx"]
     assert_same(ours, oracle, texts, padding=False)
     assert_same(ours, oracle, texts, texts[::-1], padding=False, max_length=41, **EVERYTHING)
-    if name != SMOL:  # It lacks some bytes.
-        assert_same(portable(ours), oracle, texts, texts[::-1], padding=False, max_length=41, **EVERYTHING)
+    assert_same(portable(ours), oracle, texts, texts[::-1], padding=False, max_length=41, **EVERYTHING)
     assert ours.vocab_size == len(oracle)
     for role in ("pad", "unk", "cls", "sep", "mask", "bos", "eos"):
         assert getattr(ours, f"{role}_token_id") == getattr(oracle, f"{role}_token_id")
@@ -51,8 +50,7 @@ def test_checkpoint(name):
 def test_any_text(name, texts):
     assert_same(tokenizer(name), reference(name), texts)
     assert_same(tokenizer(name), reference(name), texts, **EVERYTHING)
-    if name != SMOL:  # It lacks some bytes.
-        assert_same(portable(tokenizer(name)), reference(name), texts, **EVERYTHING)
+    assert_same(portable(tokenizer(name)), reference(name), texts, **EVERYTHING)
 
 
 @pytest.mark.slow

@@ -9,10 +9,11 @@ import pytest
 import tensorflow as tf
 import tokenizers
 import transformers
-from support import EVERYTHING, TEXTS, assert_same, plain, portable
+from support import EVERYTHING, TEXTS, assert_same, needs_tf_text, plain, portable
 from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 import tensorpiece as tp
+from tensorpiece.common.internals import HAS_TF_TEXT
 from tensorpiece.tokenizer.loading.reference import read_reference
 from tensorpiece.tokenizer.text.pipeline import Pipeline
 from tensorpiece.tokenizer.text.tokens import Wanted
@@ -104,6 +105,7 @@ def oracle_of(backend):
     return oracle
 
 
+@needs_tf_text
 @pytest.mark.parametrize("name", [*NORMALIZERS, *PRE_TOKENIZERS])
 def test_each_component(name):
     choose = random.Random(0)
@@ -175,6 +177,7 @@ def with_byte_fallback(backend, choose):
     return backend
 
 
+@needs_tf_text
 @pytest.mark.sweep
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_mixes(seed):
@@ -198,7 +201,9 @@ def test_random_mixes(seed):
 
 PORTABLE_NORMALIZERS = [name for name in NORMALIZERS if not name.startswith(("Regex", "Prepend"))]
 PORTABLE_NORMALIZERS += [f"Regex {regex}" for regex in REGEXES[:2]]
-PORTABLE_SPLITS = [name for name in PRE_TOKENIZERS if name.startswith(("Bert", "WhitespaceS", "Punct", "Metaspace"))]
+PORTABLE_SPLITS = [
+    name for name in PRE_TOKENIZERS if name.startswith(("Bert", "White", "Punct", "Meta", "Digits", "Llama", "Qwen"))
+]
 
 
 def random_portable_tokenizer(choose, kind):
@@ -206,8 +211,10 @@ def random_portable_tokenizer(choose, kind):
     splitting = choose.sample(PORTABLE_SPLITS, choose.choice([0, 1, 2]))
     if kind == "BPE":
         splitting.append(choose.choice(list(PRE_TOKENIZERS)[-4:]))
-        model = models.BPE()
-        trainer = functools.partial(trainers.BpeTrainer, initial_alphabet=pre_tokenizers.ByteLevel.alphabet())
+        has_all_bytes = choose.random() < 0.6
+        model = models.BPE(ignore_merges=has_all_bytes and choose.random() < 0.5)
+        alphabet = pre_tokenizers.ByteLevel.alphabet() if has_all_bytes else []
+        trainer = functools.partial(trainers.BpeTrainer, initial_alphabet=alphabet)
     elif kind == "Unigram":  # Its scores use all 64 bits, so rounding decides its ties.
         model, trainer = models.Unigram(), functools.partial(trainers.UnigramTrainer, unk_token="[UNK]")
     else:
@@ -238,11 +245,38 @@ def test_random_mixes_without_tf_text(seed):
     texts = random_texts(choose, 400, [*PARTS, "<x>", "c c", "0", "000"])
     texts += [choose.choice(["", "a.", "sSt"]) + part * count for part in "0a." for count in range(2, 40)]
     oracle = oracle_of(backend)  # Reading JSON can change a score's last bit, so both must start from this one.
-    assert_same(
-        portable(tp.Tokenizer.from_tokenizer(oracle)), oracle, texts, padding=False, truncation=False, **EVERYTHING
+    ours = tp.Tokenizer.from_tokenizer(oracle, padding=False)
+    assert_same(portable(ours) if HAS_TF_TEXT else ours, oracle, texts, padding=False, truncation=False, **EVERYTHING)
+    if not HAS_TF_TEXT:  # Plain ops then cut long texts too.
+        runs = [part * choose.choice([1, 1, 1, 1, 2, 3, 40]) for part in [*PARTS, "<x>", "c c"] * 3]
+        long_texts = ["".join(choose.choices(runs, k=300)) for _ in range(40)]
+        side = choose.choice(["left", "right"])
+        assert_same(ours, oracle, long_texts, padding=False, max_length=12, truncation_side=side)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("splitting", "model"),
+    [("Llama", "ignores merges"), ("Qwen", "has all bytes"), ("Digits True", "lacks bytes")],
+)
+def test_the_bpe_of_generators_in_plain_ops(splitting, model):
+    choose = random.Random(0)
+    texts = random_texts(choose, 1500) + random_texts(choose, 1500, [*"a1'sl.  \n\n\t\u0301\u0323"])
+    alphabet = [] if model == "lacks bytes" else pre_tokenizers.ByteLevel.alphabet()
+    backend = trained(
+        models.BPE(ignore_merges=model == "ignores merges"),
+        functools.partial(trainers.BpeTrainer, initial_alphabet=alphabet),
+        random_texts(choose, 300, choose.sample(PARTS, 30)) if model == "lacks bytes" else texts,
+        pre_tokenizer=pre_tokenizers.Sequence([PRE_TOKENIZERS[splitting], PRE_TOKENIZERS["Bytes False False"]]),
     )
+    pipeline = json.loads(backend.to_str())
+    del pipeline["model"]["merges"][::3]  # No merge then makes these tokens.
+    oracle = oracle_of(tokenizers.Tokenizer.from_str(json.dumps(pipeline)))
+    ours = portable(tp.Tokenizer.from_tokenizer(oracle))
+    assert_same(ours, oracle, texts, padding=False, truncation=False, **EVERYTHING)
 
 
+@needs_tf_text
 def test_the_quick_tour_from_a_file(tmp_path):
     backend = trained(
         models.BPE(unk_token="[UNK]"),

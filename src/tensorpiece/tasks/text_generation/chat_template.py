@@ -15,7 +15,7 @@ from tensorpiece.tokenizer.spec_layer import Definition, definition_of
 from tensorpiece.tokenizer.text.pre_tokenizers.metaspace import Metaspace
 
 
-class Stretch(NamedTuple):
+class Passage(NamedTuple):
     """What lies between two added tokens. Its plain words may merge with the texts, so all are tokenized together."""
 
     parts: list[str | int]  # The template's words, and the numbers of the texts.
@@ -31,7 +31,7 @@ class Stretch(NamedTuple):
 
 
 class ChatTemplate:
-    """A prompt's template, or with `with_answer` that of a training row. Its `pieces` are fixed ids and stretches:
+    """A prompt's template, or with `with_answer` that of a training row. Its `pieces` are fixed ids and passages:
 
     ...<|im_start|>    user\\n{question}    <|im_end|>\\n<|im_start|>    assistant\\n{answer}    <|im_end|>\\n
     """
@@ -47,15 +47,15 @@ class ChatTemplate:
             literals[1:] = [chat.answer.before, closing]
             self._stripped.append((chat.answer.strips_left, chat.answer.strips_right))
 
-        def stretch(parts: list[str | int], left: AddedToken | None, right: AddedToken | None) -> Stretch:
-            return Stretch(
+        def passage(parts: list[str | int], left: AddedToken | None, right: AddedToken | None) -> Passage:
+            return Passage(
                 parts,
                 _for_turns(tokenizer, reserved, follows_a_token=left is not None),
                 spec.whitespace if left and left.rstrip else (),
                 spec.whitespace if right and right.lstrip else (),
             )
 
-        self.pieces: list[list[int] | Stretch] = []
+        self.pieces: list[list[int] | Passage] = []
         parts: list[str | int] = []
         left = None
         for number, literal in enumerate(literals):
@@ -66,12 +66,12 @@ class ChatTemplate:
             if places:
                 first = added[ids[places[0]]]
                 if number > 0:
-                    self.pieces.append(stretch([*parts, literal.partition(first.content)[0]], left, first))
+                    self.pieces.append(passage([*parts, literal.partition(first.content)[0]], left, first))
                 self.pieces.append(ids[places[0] if number > 0 else 0 : len(ids) if is_last else places[-1] + 1])
                 left = added[ids[places[-1]]]
                 parts = [literal.rpartition(left.content)[2], number]
             elif is_last:
-                self.pieces.append(stretch([*parts, literal], left, None))
+                self.pieces.append(passage([*parts, literal], left, None))
             else:
                 parts += [literal, number]
 
@@ -80,7 +80,7 @@ class ChatTemplate:
             _stripped(text, to_ranges(map(ord, left)), to_ranges(map(ord, right)))
             for text, (left, right) in zip(texts, self._stripped, strict=True)
         ]
-        return [piece.ids(stripped) if isinstance(piece, Stretch) else piece for piece in self.pieces]
+        return [piece.ids(stripped) if isinstance(piece, Passage) else piece for piece in self.pieces]
 
     def __call__(self, *texts: tf.Tensor) -> tf.RaggedTensor:
         return side_by_side(*self.piece_ids(*texts))
@@ -95,7 +95,7 @@ def _stripped(texts: tf.Tensor, left: Ranges, right: Ranges) -> tf.Tensor:
 
 
 def _for_turns(tokenizer: Tokenizer, template_ids: set[int], follows_a_token: bool) -> Tokenizer:
-    """The tokenizer for the stretch between two of the template's tokens, in which none of those can be typed."""
+    """The tokenizer for the passage between two of the template's tokens, in which none of those can be typed."""
     spec, options = definition_of(tokenizer)
     added = tuple(
         dataclasses.replace(token, special=token.special or token.id in template_ids) for token in spec.added_tokens

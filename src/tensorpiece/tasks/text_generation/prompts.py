@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tensorpiece.tasks.text_generation.chat_template import ChatTemplate, Stretch
+from tensorpiece.tasks.text_generation.chat_template import ChatTemplate, Passage
 from tensorpiece.tasks.text_generation.lengths import Lengths, fitting
 from tensorpiece.tasks.text_generation.ragged_ids import cut, ids_of, lengths_in, ragged_ids, side_by_side
 from tensorpiece.tokenizer.layer import Tokenizer
@@ -31,8 +31,8 @@ class Prompts:
         pieces = self._template.pieces
         self._before = pieces[0] if isinstance(pieces[0], list) else []
         self._after = pieces[-1] if isinstance(pieces[-1], list) else []
-        (stretch,) = (piece for piece in pieces if isinstance(piece, Stretch))
-        self._kept = (_most_tokens_of(stretch, 0), _most_tokens_of(stretch, -1))
+        (passage,) = (piece for piece in pieces if isinstance(piece, Passage))
+        self._kept = (_most_tokens_of(passage, 0), _most_tokens_of(passage, -1))
 
     @property
     def least_length(self) -> int:
@@ -67,7 +67,7 @@ class Prompts:
         return side_by_side(tf.RaggedTensor.from_row_lengths(first_tokens, is_empty, validate=False), text_ids)
 
 
-def _most_tokens_of(stretch: Stretch, place: int) -> int:
+def _most_tokens_of(passage: Passage, place: int) -> int:
     """One more than the template's words have alone, since they may split otherwise beside the text."""
-    words = str(stretch.parts[place])
-    return len(ids_of(stretch.tokenizer, words)) + 1 if words else 0
+    words = str(passage.parts[place])
+    return len(ids_of(passage.tokenizer, words)) + 1 if words else 0

@@ -40,8 +40,6 @@ class SentencePiece:
 
 def unigram_kernel(tokens: Sequence[str | None], scores: Sequence[float]) -> SentencePiece:
     pieces = [token or "" for token in tokens]
-    if any("\0" in piece for piece in pieces):
-        raise ValueError("tensorpiece can't reproduce a Unigram vocabulary that has U+0000 in a token.")
     centered = _centered_scores(pieces, np.array(scores)).tolist()
     # Of equal pieces the last counts. The cost of unknown text derives from the lowest score, which one more keeps.
     last_ids = {piece: piece_id for piece_id, piece in enumerate(pieces)}

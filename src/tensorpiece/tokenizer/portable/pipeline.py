@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tensorpiece.common.rows import Rows, gather, previous, row_ids, true_indices
+from tensorpiece.common.rows import Rows, gather, previous, row_ids, select, true_indices
 from tensorpiece.tokenizer.portable.added_tokens import AddedTokenMatcher
 from tensorpiece.tokenizer.portable.stream import (
     END_OF_TEXT,
@@ -18,10 +18,11 @@ from tensorpiece.tokenizer.portable.stream import (
 from tensorpiece.tokenizer.portable.text_bytes import END_BYTE, Decoded, TextBytes, decoded
 from tensorpiece.tokenizer.spec import Normalizer, PreTokenizer, Spec, not_portable
 from tensorpiece.tokenizer.text.models.bpe import BPE
+from tensorpiece.tokenizer.text.models.merging import ByteDropper, Merging
 from tensorpiece.tokenizer.text.offsets import UNTRIMMED_BYTES, Offsets
 from tensorpiece.tokenizer.text.pre_tokenizers.byte_level import ByteLevel
 from tensorpiece.tokenizer.text.steps import Table, fused
-from tensorpiece.tokenizer.text.tokens import Wanted
+from tensorpiece.tokenizer.text.tokens import NO_TOKEN, Wanted
 
 
 class PortablePipeline:
@@ -33,8 +34,11 @@ class PortablePipeline:
             raise not_portable("the pre-tokenizer ByteLevel anywhere but right before a BPE model")
         normalizing = _steps_of(spec.normalizers)
         splitting = _steps_of(spec.pre_tokenizers)
-        self.steps = [*normalizing, *splitting]
         self._model = spec.model.portable(spec)
+        self._unknown_bytes = self._model.unknown_bytes if isinstance(self._model, Merging) else []
+        if self._unknown_bytes:
+            splitting.append(ByteDropper(self._unknown_bytes))
+        self.steps = [*normalizing, *splitting]
         self._needs_origins = any(getattr(step, "needs_first_character", False) for step in splitting)
         self._offsets = Offsets(spec)
         self._stages: list[tuple[AddedTokenMatcher | None, list[PortableStep]]] = []
@@ -87,7 +91,8 @@ class PortablePipeline:
             if offset_unit != "character":
                 spans = {name: _in_bytes(each, row_ids(splits), characters) for name, each in spans.items()}
             fields |= spans
-        return Rows(fields, splits)
+        rows = Rows(fields, splits)
+        return select(rows, tf.not_equal(fields["ids"], NO_TOKEN)) if self._unknown_bytes else rows
 
 
 def _steps_of(components: Sequence[Normalizer | PreTokenizer]) -> list[PortableStep]:

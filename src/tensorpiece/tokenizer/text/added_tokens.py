@@ -10,7 +10,7 @@ from tensorpiece.common.graph import branch, constant
 from tensorpiece.common.rows import Rows, gather, previous, row_ids, select, slices, totals_before, true_indices
 from tensorpiece.tokenizer.kernels import patterns
 from tensorpiece.tokenizer.kernels.character_table import CharacterTable
-from tensorpiece.tokenizer.kernels.longest_match import LONGEST_TOKEN_BYTES, SubstringMatcher
+from tensorpiece.tokenizer.kernels.longest_match import SubstringMatcher
 from tensorpiece.tokenizer.spec import CODE_POINTS, AddedToken, Spec, to_ranges
 from tensorpiece.tokenizer.text.steps import Restore, Step, Texts
 from tensorpiece.tokenizer.text.tokens import Wanted, shift
@@ -37,12 +37,6 @@ class AddedTokens(Step):
 
     def __init__(self, spec: Spec, tokens: Sequence[AddedToken], repair: CharacterTable | None) -> None:
         by_pattern = {token.pattern: token for token in reversed(tokens)}
-        for pattern, token in by_pattern.items():
-            if "\0" in pattern or len(pattern.encode()) > LONGEST_TOKEN_BYTES:
-                raise ValueError(
-                    f"tensorpiece can't reproduce the added token {token.content!r}: "
-                    f"it has U+0000 or more than {LONGEST_TOKEN_BYTES} bytes."
-                )
         self._repair = repair
         self._count = len(by_pattern)
         self._kernel = SubstringMatcher(list(by_pattern))

@@ -7,9 +7,10 @@ import tensorflow as tf
 from tensorpiece.common import internals
 from tensorpiece.common.graph import traced
 from tensorpiece.common.rows import Rows, gather, row_ids
+from tensorpiece.tokenizer.kernels.longest_match import LONGEST_TOKEN_BYTES
 from tensorpiece.tokenizer.options import Options
 from tensorpiece.tokenizer.portable.pipeline import PortablePipeline
-from tensorpiece.tokenizer.spec import NotPortableError, Spec
+from tensorpiece.tokenizer.spec import NotPortableError, Spec, unsupported
 from tensorpiece.tokenizer.text.cutting import Cutter, Truncation
 from tensorpiece.tokenizer.text.pipeline import Pipeline
 from tensorpiece.tokenizer.text.reach import Reach
@@ -81,6 +82,10 @@ class RoutingTokenizer(BatchTokenizer):
 
 def _pipeline_for(spec: Spec) -> Pipeline | PortablePipeline:
     """TF Text's kernels where they are installed, and otherwise plain ops."""
+    # Only the kernels have this limit. It holds for both, so that a file saved without them loads with them.
+    for token in spec.added_tokens:
+        if "\0" in token.pattern or len(token.pattern.encode()) > LONGEST_TOKEN_BYTES:
+            raise unsupported(f"the added token {token.content!r}: it has U+0000 or over {LONGEST_TOKEN_BYTES} bytes")
     if internals.HAS_TF_TEXT:
         return Pipeline(spec)
     try:

@@ -71,9 +71,10 @@ class BPE(Model):
     def portable(self, spec: Spec) -> Merging:
         if not spec.pre_tokenizers or not isinstance(spec.pre_tokenizers[-1], ByteLevel):
             raise not_portable("a BPE model that doesn't follow the pre-tokenizer ByteLevel")
-        if self.ignores_merges:
-            raise not_portable("a BPE model with ignore_merges")
-        return Merging(spec.tokens, self.ranks)
+        merging = Merging(spec.tokens, self.ranks, self.ignores_merges)
+        if merging.unknown_bytes and (self.ignores_merges or self.unknown_id is not None):
+            raise not_portable("a BPE model whose vocabulary lacks some bytes, if it has an unk_token or ignore_merges")
+        return merging
 
 
 @dataclass(frozen=True)

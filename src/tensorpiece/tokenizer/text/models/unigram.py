@@ -56,6 +56,8 @@ class Unigram(Model):
     def check(self, tokens: Sequence[str | None]) -> None:
         require(len(self.scores) == len(tokens) and all(map(math.isfinite, self.scores)), "scores are missing")
         require(0 <= self.unknown_id < len(tokens), "the unknown token is outside the vocabulary")
+        if any("\0" in token for token in tokens if token):  # The kernel can't hold it.
+            raise unsupported("a Unigram vocabulary that has U+0000 in a token")
 
     def tokenizer(self, spec: Spec) -> WordTokenizer:
         match spec.pre_tokenizers:

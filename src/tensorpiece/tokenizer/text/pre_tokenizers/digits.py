@@ -14,6 +14,7 @@ _DIGIT = 2
 @dataclass(frozen=True)
 class Digits(PreTokenizer):
     reads = ("Digits",)
+    is_portable = True
 
     digits: Ranges
     individual: bool

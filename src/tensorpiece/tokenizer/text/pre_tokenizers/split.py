@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tensorpiece.common.converting import is_converting
 from tensorpiece.common.rows import gather, previous, true_indices
 from tensorpiece.tokenizer.spec import PreTokenizer, Settings, require, unsupported
 from tensorpiece.tokenizer.text.pre_tokenizers import cased_split, gpt_classes
@@ -34,6 +35,7 @@ _MOST_DIGITS = {_BEFORE_DIGITS + "{1,3}" + _AFTER_DIGITS: 3, _BEFORE_DIGITS + _A
 @dataclass(frozen=True)
 class Split(PreTokenizer):
     reads = ("Split",)
+    is_portable = True
 
     classes: GptClasses
     most_digits: int
@@ -78,7 +80,11 @@ class Split(PreTokenizer):
         is_taken = gather(previous(_is_in(SYMBOLS, classes)), _run_starts(is_newline))
         runs = tf.cumsum(tf.cast(~is_white, tf.int32))
         breaks = tf.cumsum(tf.cast(is_newline, tf.int32))
-        is_past_breaks = tf.equal(breaks, gather(tf.math.segment_max(breaks, runs), runs))
+        if is_converting():  # LiteRT has only the unsorted op.
+            last_breaks = tf.math.unsorted_segment_max(breaks, runs, tf.size(runs) + 1)
+        else:
+            last_breaks = tf.math.segment_max(breaks, runs)
+        is_past_breaks = tf.equal(breaks, gather(last_breaks, runs))
         opens |= is_white & ~is_newline & previous(is_newline) & (previous(is_taken) | is_past_breaks)
         return gpt_classes.with_contractions(tf.where(opens, opening_rule(classes), 0))
 

@@ -15,6 +15,7 @@ _WORD = 3
 @dataclass(frozen=True)
 class Whitespace(PreTokenizer):
     reads = ("Whitespace",)
+    is_portable = True
     drops_whitespace = True
 
     whitespace: Ranges
