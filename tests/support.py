@@ -142,6 +142,8 @@ def as_bytes(texts):
 
 def assert_portable_is_same(ours, *texts, **options):
     """The route without TF Text against the kernels, in the ops that ONNX and LiteRT get."""
+    if not HAS_TF_TEXT:  # `ours` then runs these ops itself, and the caller compares it with the reference.
+        return
     texts = [[tf.compat.as_bytes(text).rstrip(b"\0") for text in each] for each in texts]
     wanted = plain(ours(*texts, **options))
     with converting():
@@ -189,6 +191,8 @@ def mistral_file(name):
 
 @functools.cache
 def mistral_reference():
+    if not HAS_TF_TEXT:
+        pytest.skip("Byte fallback needs TF Text's kernels")
     folder = Path(_FOLDERS.name, "mistral")
     folder.mkdir()
     shutil.copy(mistral_file("tokenizer.model.v1"), folder / "tokenizer.model")

@@ -70,6 +70,19 @@ def test_encode(run):
     ]
 
 
+def test_output_is_utf8_whatever_the_locale(monkeypatch):
+    pipe = io.BytesIO()
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(pipe, "cp1252"))
+    assert main(["encode", BERT, "中"]) == 0
+    assert pipe.getvalue().decode().splitlines()[0] == "tokens: [CLS] 中 [SEP]"
+
+
+@pytest.mark.parametrize("folder", [r"models\bert", "C:/bert"])
+def test_a_missing_folder_of_windows_is_no_name_on_the_hub(run, folder):
+    status, _, errors = run("encode", folder, "a")
+    assert status == 2 and "is not a folder" in errors
+
+
 @pytest.mark.parametrize("content", SAVED_FORMS)
 def test_files_as_people_save_them(run, monkeypatch, tmp_path, content):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))

@@ -19,6 +19,7 @@ from support import (
     bert_reference,
     edited_reference,
     expected,
+    needs_tf_text,
     plain,
     reference,
     tokenizer,
@@ -32,6 +33,7 @@ SEEDS = range(int(os.environ.get("FUZZ_SEEDS", "6")))
 ALPHABET = [*"aabbcAé_1  #.*+?()[]\\|^${}▁\n", *"\u0301\u1b44\u200b\u3000\x01\x11中文한\u2e43\u166d\ue000\ufffd😀"]
 
 
+@needs_tf_text
 @given(
     st.dictionaries(st.characters(codec="utf-8"), st.text(max_size=5), max_size=40),
     st.none() | st.text(max_size=2),

@@ -5,7 +5,19 @@ import random
 
 import pytest
 import tensorflow as tf
-from support import BERT, EVERYTHING, MPNET, T5, TEXTS, assert_same, fresh_reference, plain, reference, tokenizer
+from support import (
+    BERT,
+    EVERYTHING,
+    MPNET,
+    T5,
+    TEXTS,
+    assert_same,
+    fresh_reference,
+    needs_tf_text,
+    plain,
+    reference,
+    tokenizer,
+)
 from tensorflow.python.data.experimental.ops.testing import assert_next
 from tokenizers import AddedToken
 
@@ -106,6 +118,7 @@ def test_limits_are_adjustable():
         limited("a", max_batch_bytes=2**30)
 
 
+@needs_tf_text  # Plain ops take seconds and gigabytes for one word of 16 MiB.
 def test_limit_holds_in_an_export(tmp_path):
     tokenizer(BERT).export(tmp_path)
     loaded = tf.saved_model.load(tmp_path)

@@ -20,6 +20,7 @@ from support import (
     assert_same,
     mistral_file,
     mistral_reference,
+    needs_tf_text,
     plain,
     portable,
     reference,
@@ -113,7 +114,10 @@ MAKERS = {
 }
 
 
-@pytest.fixture(scope="module", params=[*list(MAKERS)[:-1], pytest.param("tekken", marks=pytest.mark.slow)])
+MARKS = {"gemma": [needs_tf_text], "tekken": [needs_tf_text, pytest.mark.slow]}
+
+
+@pytest.fixture(scope="module", params=[pytest.param(name, marks=MARKS.get(name, [])) for name in MAKERS])
 def pair(request, tmp_path_factory):
     oracle = MAKERS[request.param](tmp_path_factory.mktemp("tokenizer"))
     return tp.Tokenizer.from_config(tp.Tokenizer.from_tokenizer(oracle, padding=False).get_config()), oracle
@@ -177,11 +181,13 @@ def runs(size):
     return [japanese, TEXTS[8] * (size // len(TEXTS[8].encode())), "".join(choose.choices("ACGT", k=size))]
 
 
+@needs_tf_text
 @pytest.mark.parametrize("name", [T5, GPT2, pytest.param(XLMR, marks=pytest.mark.slow)])
 def test_long_runs_of_real_text(name):
     assert_same(tokenizer(name), reference(name), ["short", *runs(200_000)], padding=False, truncation=False)
 
 
+@needs_tf_text
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "size"), [(T5, 2**21), (GPT2, 2**20)])
 def test_the_longest_runs(name, size):
@@ -192,6 +198,7 @@ def test_the_longest_runs(name, size):
             tokenizer(name)(text, truncation=False)
 
 
+@needs_tf_text
 def test_a_stored_limit_stays():
     config = tokenizer(GPT2).get_config() | {"format_version": 2, "max_word_bytes": 2**17}
     with pytest.raises(tf.errors.InvalidArgumentError, match="max_word_bytes=131072"):
