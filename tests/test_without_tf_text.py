@@ -71,10 +71,11 @@ def test_a_broken_tf_text_is_an_error(tmp_path):
 @pytest.mark.sweep
 @pytest.mark.parametrize("name", [ROBERTA, BERT, T5])
 def test_a_saved_model_runs_in_a_session(name, tmp_path):
-    tp.Tokenizer.from_tokenizer(reference(name), max_length=32, max_text_bytes=10**6).export(tmp_path)
-    assert ops_of(tmp_path).isdisjoint(SERVED_TEXT_OPS)
-    assert_stock_serving_runs(tmp_path)
-    served = Served(tmp_path)
+    folder = tmp_path / "Zoë"  # On Windows, TensorFlow itself can't save there.
+    tp.Tokenizer.from_tokenizer(reference(name), max_length=32, max_text_bytes=10**6).export(folder / "1")
+    assert ops_of(folder / "1").isdisjoint(SERVED_TEXT_OPS)
+    assert_stock_serving_runs(folder / "1")
+    served = Served(folder / "1")
     # In one piece, cut once, cut again, and in chunks.
     for texts in (TEXTS, ["a word " * 9000], ["a" + " " * 9000 + "b " * 9000], TEXTS * 200):
         wanted = expected(reference(name), texts, max_length=32)

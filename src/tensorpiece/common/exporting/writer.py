@@ -1,7 +1,9 @@
 """Where an export goes and in which format, and the writing of it."""
 
 import os
+import uuid
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -131,13 +133,30 @@ def _write_saved_model(
     if has_our_warmup(files.joined(files.resolved(where.path), _EXTRA_ASSETS)):
         stale.append(f"{_EXTRA_ASSETS}/{FILE_NAME}")
     with staged(where.path, "saved_model.pb", stale) as new:
-        tf.saved_model.save(module, os.fspath(new), signatures=functions)
+        _save(module, new, functions)
         extra = new / _EXTRA_ASSETS
         extra.mkdir()
         if where.warmup:
             write_warmup(extra, signatures)
         for name, content in (metadata or {}).items():
             (extra / f"{name}.json").write_text(content, encoding="utf-8")
+
+
+def _save(module: tf.Module, folder: Path, signatures: Mapping[str, Any]) -> None:
+    if os.name != "nt" or str(folder).isascii():
+        tf.saved_model.save(module, os.fspath(folder), signatures=signatures)
+        return
+    # On Windows, TensorFlow can't make a folder inside one such as `Zoë`. A user's temporary folder may be there too.
+    in_memory = f"ram://{uuid.uuid4().hex}"
+    try:
+        tf.saved_model.save(module, in_memory, signatures=signatures)
+        for parent, _, names in tf.io.gfile.walk(in_memory):
+            inner = folder / parent.removeprefix(in_memory).lstrip("/")
+            inner.mkdir(exist_ok=True)
+            for name in names:
+                (inner / name).write_bytes(files.read_bytes(files.joined(parent, name)))
+    finally:
+        files.remove(in_memory)
 
 
 def _traced(signature: Signature) -> Signature:
