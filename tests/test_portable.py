@@ -120,6 +120,24 @@ def test_tokenizers(tmp_path):
 
 
 @pytest.mark.slow
+def test_the_bpe_of_generators(tmp_path):
+    """It has Qwen 2's pattern, `Digits`, and a vocabulary that lacks some bytes."""
+    pattern = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
+    pattern += r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+    digits = {"type": "Digits", "individual_digits": True}
+
+    def edit(stages):
+        stages["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": [split, digits, stages["pre_tokenizer"]]}
+
+    oracle = edited_reference(reference(SMOL), edit)
+    layer = tp.Tokenizer.from_tokenizer(oracle, **EVERYTHING)
+    files = Files(tmp_path)
+    files.add("tokenizer", layer, lambda texts: plain(layer(texts)))
+    files.check()
+
+
+@pytest.mark.slow
 def test_unigram_and_bpe(tmp_path):
     """ALBERT's scores need float64's rounding and T5's don't. ModernBERT composes marks, and RoBERTa trims offsets."""
     files = Files(tmp_path)
