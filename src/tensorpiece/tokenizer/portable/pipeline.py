@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tensorpiece.common.rows import Rows, gather, previous, row_ids, select, true_indices
+from tensorpiece.common.rows import Rows, gather, previous, row_ids, true_indices
 from tensorpiece.tokenizer.portable.added_tokens import AddedTokenMatcher
 from tensorpiece.tokenizer.portable.stream import (
     END_OF_TEXT,
@@ -68,13 +68,15 @@ class PortablePipeline:
 
         codes = gather(stream.codes, starts)
         is_added = codes >= FIRST_ADDED_TOKEN
-        is_token = is_added | ~is_edge(codes)
+        is_token = is_in_word = is_added | ~is_edge(codes)
+        if self._unknown_bytes:  # A word of such bytes has no token, and still counts in the word ids.
+            is_token = is_in_word & (is_added | tf.not_equal(ids, NO_TOKEN))
         tokens = true_indices(is_token)
         text_ends = true_indices(tf.equal(codes, END_OF_TEXT))
         splits = gather(tf.cumsum(tf.cast(is_token, tf.int32)), text_ends)
 
         def opens_word() -> tf.Tensor:
-            return tf.cast(is_token & (is_added | previous(is_edge(codes))), tf.int32)
+            return tf.cast(is_in_word & (is_added | previous(is_edge(codes))), tf.int32)
 
         fields = {"ids": gather(tf.where(is_added, codes - FIRST_ADDED_TOKEN, ids), tokens)}
         if wanted.words:
@@ -91,8 +93,7 @@ class PortablePipeline:
             if offset_unit != "character":
                 spans = {name: _in_bytes(each, row_ids(splits), characters) for name, each in spans.items()}
             fields |= spans
-        rows = Rows(fields, splits)
-        return select(rows, tf.not_equal(fields["ids"], NO_TOKEN)) if self._unknown_bytes else rows
+        return Rows(fields, splits)
 
 
 def _steps_of(components: Sequence[Normalizer | PreTokenizer]) -> list[PortableStep]:
