@@ -147,12 +147,34 @@ def ctranslate2(name, length, compute_type):
     return generate
 
 
+def pytorch_training(name, length):
+    """A step as tensorpiece's defaults make it. It answers with its own seconds."""
+    import torch
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(name, num_labels=2).train()
+    optimizer = torch.optim.AdamW(model.parameters(), 5e-5, fused=True)  # As transformers' Trainer has it.
+
+    def step(texts):
+        start = time.perf_counter()
+        batch = tokenizer(texts, padding=True, truncation=True, max_length=length, return_tensors="pt")
+        model(**batch, labels=torch.tensor([len(text) % 2 for text in texts])).loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        return [np.array(time.perf_counter() - start)]
+
+    return step
+
+
 TOKENIZERS = {"tokenizers 1.0": tokenizers_1, "tokie": tokie, "tiktoken": tiktoken}
 MODELS = {
     "sentence-transformers": sentence_transformers,
     "ONNX Runtime": onnx_runtime,
     "ONNX Runtime int8": functools.partial(onnx_runtime, int8=True),
     "PyTorch": pytorch,
+    "PyTorch training": pytorch_training,
     "CTranslate2": functools.partial(ctranslate2, compute_type="float32"),
     "CTranslate2 int8": functools.partial(ctranslate2, compute_type="int8"),
 }

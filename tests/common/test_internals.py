@@ -12,6 +12,7 @@ import tensorflow as tf
 from serving import Served
 from support import ROOT
 
+import tensorpiece as tp
 from tensorpiece.common import internals
 from tensorpiece.tokenizer.kernels.sentencepiece import unigram_kernel
 
@@ -284,6 +285,18 @@ def test_steps_and_accumulated_gradients():
         step = internals.step_function(model, lambda data: {"xla": tf.constant(internals.is_in_xla_function())})
         assert step(iter([tf.ones([1])]))["xla"] == compiles
         internals.set_jit_compile(model)
+
+
+def test_our_adamw_steps_as_keras_does():
+    ours, _ = tp.create_optimizer(0.1, 10, 0, weight_decay_rate=0.1)
+    theirs = keras.optimizers.AdamW(tp.create_optimizer(0.1, 10, 0)[1], 0.1, epsilon=1e-8)
+    results = []
+    for optimizer in (ours, theirs):
+        weight = keras.Variable([1.0, -2.0], name="kernel")
+        for gradient in ([0.5, 0.1], [-0.3, 0.2], [0.0, 4.0]):
+            optimizer.apply([tf.constant(gradient)], [weight])
+        results.append([weight.numpy(), *internals.adam_slots(optimizer, weight)])
+    np.testing.assert_allclose(*results, rtol=1e-4)
 
 
 class Fixed(internals.SavesPlainVariables, internals.TrainerFixes, keras.Model):

@@ -277,6 +277,12 @@ def accumulated_gradients(optimizer: keras.Optimizer, variables: list[keras.Vari
     return optimizer._iterations % optimizer.gradient_accumulation_steps, sums
 
 
+def adam_slots(optimizer: keras.optimizers.Adam, variable: tf.Variable) -> tuple[tf.Variable, tf.Variable]:
+    """The variable's momentum and velocity."""
+    index = optimizer._get_variable_index(variable)
+    return optimizer._momentums[index].value, optimizer._velocities[index].value
+
+
 Functional = functional.Functional
 has_inputs_and_outputs = keras_model.functional_init_arguments
 

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import keras
+import tensorflow as tf
 from keras import ops
 
 from tensorpiece.common.arguments import integer
+from tensorpiece.common.internals import adam_slots
 from tensorpiece.networks.tensors import Tensor
 
 DEFAULT = "auto"
@@ -42,6 +44,27 @@ class AdamW(keras.optimizers.AdamW):
             ]
             super().exclude_from_weight_decay(excluded, names)
         super().build(variables)
+
+    def update_step(self, gradient: Tensor, variable: tf.Variable, learning_rate: Tensor) -> None:
+        """Keras's step in one op of TensorFlow's, which reads each weight once and is quicker to trace."""
+        is_plain = isinstance(gradient, tf.Tensor) and isinstance(variable, tf.Variable) and not self.amsgrad
+        if not is_plain or variable.dtype != tf.float32 or tf.distribute.has_strategy():
+            super().update_step(gradient, variable, learning_rate)
+            return
+        momentum, velocity = adam_slots(self, variable)
+        step = tf.cast(self.iterations + 1, tf.float32)
+        tf.raw_ops.ResourceApplyAdam(
+            var=variable.handle,
+            m=momentum.handle,
+            v=velocity.handle,
+            beta1_power=self.beta_1**step,
+            beta2_power=self.beta_2**step,
+            lr=tf.cast(learning_rate, tf.float32),
+            beta1=self.beta_1,
+            beta2=self.beta_2,
+            epsilon=self.epsilon,
+            grad=tf.cast(gradient, tf.float32),
+        )
 
     def _decays(self, variable: keras.Variable) -> bool:
         path = getattr(variable, "path", variable.name)
