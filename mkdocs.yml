@@ -57,10 +57,12 @@ nav:
   - Start:
       - Overview: README.md
       - quick_start.md
+      - text_vectorization.md
       - transformers4.md
       - tf_bert_tokenizer.md
   - Guides:
       - your_own_model.md
+      - recipes.md
       - padding.md
       - training.md
       - classification.md
@@ -70,6 +72,8 @@ nav:
       - masked_lm.md
       - generation.md
       - distributed.md
+      - long_jobs.md
+      - windows.md
       - troubleshooting.md
   - Serving:
       - serving.md

@@ -35,7 +35,7 @@ from tensorpiece.tokenizer.keywords import TokenizerOptions
 from tensorpiece.tokenizer.layer import Tokenizer
 from tensorpiece.tokenizer.sequence.padding import pad
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 
 pickling.alias_stored_modules()
 if not TYPE_CHECKING:  # A type checker would take every misspelled name for a class.
