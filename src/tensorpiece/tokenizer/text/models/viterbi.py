@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
+from tensorpiece.common.converting import is_converting
 from tensorpiece.common.graph import constant
 from tensorpiece.common.rows import gather, lengths_of, previous, row_sums, true_indices
 from tensorpiece.tokenizer.portable import chains
@@ -90,7 +91,7 @@ class Viterbi:
             nodes = self._trie.step(nodes, tf.expand_dims(gather(codes, places), 1))
             pieces = self._trie.values(nodes)
             sums = tf.where(pieces < piece_limits, earlier + gather(self._costs, pieces), np.int64(_IMPOSSIBLE))
-            best = highest_tie = tf.reduce_min(sums, 1, keepdims=True)
+            best = highest_tie = _least(sums)
             if self._rounding is not None:
                 best, highest_tie = self._rounding.rounded(best, *bases)
             # Of pieces that tie, the longest wins.
@@ -111,6 +112,13 @@ class Viterbi:
         state = [gather(starts, segments), gather(bounds, segments + 1), nodes, tf.zeros_like(nodes, tf.int64)]
         choices = chains.collected(turn, state if self._rounding is None else [*state, column], tf.size(codes))
         return tf.where(is_edge(codes), 0, choices)
+
+
+def _least(sums: tf.Tensor) -> tf.Tensor:
+    """Each row's least, as `[rows, 1]`. In Windows' TensorFlow, `reduce_min` of int64 gives long words other pieces."""
+    if is_converting():
+        return tf.reduce_min(sums, 1, keepdims=True)
+    return tf.gather(sums, tf.expand_dims(tf.argmin(sums, 1), 1), batch_dims=1)
 
 
 class _Float64Rounding:
