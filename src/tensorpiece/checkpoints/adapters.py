@@ -20,7 +20,7 @@ HEAD_CONFIG = "head_config.json"
 KEY_PREFIX = "base_model.model."
 TASK_TYPES = {SEQUENCE: "SEQ_CLS", TOKEN: "TOKEN_CLS", ANSWER: "QUESTION_ANS"}
 
-# Settings that are followed, or that the adapter's weights show, or that matter only before and during training.
+# PEFT settings that we support or can ignore: the adapter's weights show some, and others matter only in training.
 _UNDERSTOOD = {
     *("peft_type", "task_type", "base_model_name_or_path", "revision", "r", "lora_alpha", "use_rslora"),
     *("alpha_pattern", "rank_pattern", "target_modules", "exclude_modules", "modules_to_save", "bias"),
