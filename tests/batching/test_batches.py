@@ -129,6 +129,7 @@ def test_length_stats():
             tp.length_stats(dataset)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("length", [1, 7, 5000])
 def test_pack_loses_no_token(length):
     rows = [list(range(1, size)) for size in LENGTHS]

@@ -85,6 +85,7 @@ def test_rows_that_may_be_pairs_are_not_cut_blindly(name):
         collator(layer(["a b c d e"], ["f g h i j"], padding=False))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("with_mask", [True, False])
 def test_padded_rows_are_padded_anew(with_mask):
     layer = tp.Tokenizer.from_tokenizer(reference(BERT), return_attention_mask=with_mask, padding="max_length")

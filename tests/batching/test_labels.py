@@ -105,6 +105,7 @@ def test_masker_follows_berts_shares():
     assert (ids == original)[chosen].mean() == pytest.approx(0.1, abs=0.02)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", [BERT, XLMR])
 @pytest.mark.parametrize("by_word_ids", [False, True])
 def test_whole_word_masking(name, by_word_ids):

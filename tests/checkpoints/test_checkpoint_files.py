@@ -65,7 +65,7 @@ def test_save_pretrained_over_an_older_checkpoint(tmp_path):
 
 
 def test_save_pretrained_keeps_every_setting(tmp_path):
-    options = {"truncation": "only_second", "add_special_tokens": False, "max_target_length": 7}
+    options = {"truncation": "only_second", "add_special_tokens": False, "padding_side": "left"}
     models = {
         "classifier": load(tp.TextClassifier, **options),
         "zero-shot": load(tp.ZeroShotClassifier, labels=["x", "y z"], hypothesis_template="it {}.", multi_label=True),
@@ -79,6 +79,7 @@ def test_save_pretrained_keeps_every_setting(tmp_path):
         assert transformers.AutoConfig.from_pretrained(tmp_path / name).model_type == model.encoder.config.model_type
 
 
+@pytest.mark.slow
 def test_an_address_is_written_and_read(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model = load(tp.TextClassifier)

@@ -43,6 +43,7 @@ def assert_same_logits(name, folder, recorded, **options):
     close((outputs["last_hidden_state"] if kind is tp.Encoder else outputs)[:, :3], recorded["logits"], 1e-4)
 
 
+@pytest.mark.sweep(share=1)
 @pytest.mark.filterwarnings("error:.*head is new")
 @pytest.mark.parametrize("name", NAMES)
 def test_logits_before_and_after_converting(folders, tokenizer, name, tmp_path):

@@ -91,12 +91,14 @@ def test_files_as_people_save_them(run, monkeypatch, tmp_path, content):
     assert run("verify", BERT, tmp_path / "texts.txt")[:2] == (0, "All 2 texts have the same ids.\n")
 
 
+@pytest.mark.slow
 def test_a_tokenizer_json_with_no_pad_token(run, tmp_path, corpus):
     file = transformers.utils.cached_file(GPT2, "tokenizer.json")
     assert run("export", file, tmp_path / "out", "--pad-token", "<|endoftext|>")[0] == 0
     assert run("verify", file, corpus, "--export", tmp_path / "out")[0] == run("verify", GPT2, corpus)[0] == 0
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("task", "flags", "outputs"),
     [
@@ -191,6 +193,7 @@ def test_verify_finds_the_texts_signature_beside_that_on_examples(run, tmp_path,
     assert run("verify", BERT, corpus, "--export", tmp_path / "out")[0] == 0
 
 
+@pytest.mark.slow
 def test_verify_shows_differences(run, tmp_path, corpus):
     assert run("export", CASED, tmp_path / "out", "--max-length", 9, "--return-overflowing-tokens")[0] == 0
     assert run("verify", CASED, corpus, "--export", tmp_path / "out")[0] == 0

@@ -173,6 +173,7 @@ def test_sentencepiece_survives_clear_session():
     assert plain(tokenizer(T5)(TEXTS)) == before
 
 
+@pytest.mark.slow
 @pytest.mark.any_keras
 def test_format_1_still_loads():
     wanted = json.loads((FIXTURES / "format_1_outputs.json").read_text())

@@ -247,6 +247,7 @@ def kill_half_way(name, folder):
             return
 
 
+@pytest.mark.sweep
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_no_write_undoes_a_killed_one(folder):
     vocabulary(1).save_pretrained(folder)
@@ -296,6 +297,7 @@ def test_a_running_write_is_left_alone(folder):
         dense(1).load_weights(f"{folder}/m.weights.json")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_writers_of_one_target_take_turns(tmp_path):
     """A checkpoint's writer and a tokenizer's have different main files, and share the others."""

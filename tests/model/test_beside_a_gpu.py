@@ -37,6 +37,7 @@ def traces_cudnn(model):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.sweep
 @pytest.mark.parametrize("way", ["export", "save", "onnx"])
 def test_an_export_holds_no_cudnn(way, tmp_path):

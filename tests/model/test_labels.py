@@ -81,6 +81,7 @@ def test_outputs_with_no_tokens():
     logits = model(TEXTS).numpy()
     wanted = {"loss": float(LOSS(np.array([1, 0]), logits[::2])), "accuracy": 0.5}
     assert evaluated(model, TEXTS, [1, -100, 0], run_eagerly=True) == wanted
+    model = tagger(masked=True, head=tp.Pooling())  # Keras would keep the earlier metrics.
     targets = [[-100.0, 1.0], [0.0, 0.0], [2.0, 2.0]]
     wanted = {"loss": np.mean((logits - targets) ** 2)}
     assert evaluated(model, TEXTS, targets, loss="mse", metrics=None, run_eagerly=True) == wanted

@@ -185,9 +185,9 @@ def test_weights(classifier):
     ("x", "y", "message"),
     [
         ({"text": TEXTS, "label": NAMES, "sample_weight": [1, np.nan, 1, 1]}, None, "sample weight is missing"),
-        ({"text": TEXTS, "label": NAMES, "Weight": [1] * 4}, None, "doesn't read the key 'Weight'"),
+        ({"text": TEXTS, "label": NAMES, "Weight": [1] * 4}, None, "'Weight' isn't read"),
         ({"text": TEXTS, "label": NAMES, "Text Pair": OTHERS}, None, "doesn't read the key 'Text Pair'"),
-        ({"text": TEXTS, "label": NAMES}, NAMES[::-1], "labels of its own"),
+        ({"text": TEXTS, "label": NAMES}, NAMES[::-1], "differ from `y`"),
         ({"sentence": TEXTS, "label": NAMES}, None, r"wants the keys \['text'\], and received \['sentence', 'label'\]"),
         ({"text": TEXTS, "category": NAMES}, None, r"'label'.*\['text', 'category'\]"),
         ([["a", "b"], ["c", "d"], ["e", "f"]], NAMES[:3], "list of tuples"),

@@ -49,6 +49,7 @@ def test_all_options_are_tried():
     assert set(OPTIONS) == set(OPTION_NAMES) - {"max_word_bytes"}  # That one is for Unigram and BPE.
 
 
+@pytest.mark.slow
 @pytest.mark.sweep
 @pytest.mark.parametrize("kind", TASKS, ids=lambda kind: kind.__name__)
 def test_each_option_has_its_effect_or_is_refused(kind):

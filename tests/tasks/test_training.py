@@ -141,6 +141,7 @@ class StepCounter(keras.callbacks.Callback):
         self.test_steps += 1
 
 
+@pytest.mark.slow
 def test_steps_per_epoch_and_validation_steps():
     model = load(tp.TextClassifier)
     model.compile(keras.optimizers.SGD(0.0))

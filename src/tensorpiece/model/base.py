@@ -40,6 +40,7 @@ from tensorpiece.padding.cudnn import layers_on_cudnn, without_cudnn
 _METHODS_THAT_SEE_INPUTS = ("call", "train_step", "test_step", "predict_step", "compute_loss", "compute_metrics")
 # Each worker takes its share of the same batches, so all must shuffle alike.
 _SEED_OF_WORKERS = 0
+_FIT_SIGNATURE = inspect.signature(keras.Model.fit)
 
 _Mode = Literal["fit", "evaluate", "predict"]
 # The loss alone, or with the metrics.
@@ -366,7 +367,7 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
         """
         if isinstance(x, tf.distribute.DistributedDataset):
             return super().fit(x, y, batch_size, *args, **kwargs)
-        given = inspect.signature(keras.Model.fit).bind(self, x, y, batch_size, *args, **kwargs).arguments
+        given = _FIT_SIGNATURE.bind(self, x, y, batch_size, *args, **kwargs).arguments
         del given["self"], given["x"], given["y"]
         preprocessor = self._preprocessor()
         data: tuple[Data, Data, Data] | Examples = (x, y, given.get("sample_weight"))

@@ -100,9 +100,7 @@ class NestPreprocessor(Preprocessor):
                 return tf.zeros([0], tf.string)
             return tf.zeros([0, *(size or 0 for size in like.shape[1:])], like.dtype)
         column = super().convert(name, values, None)
-        if not self._is_functional and column.dtype.is_floating and not tf.is_tensor(values):
-            return tf.cast(column, keras.config.floatx())  # As Keras does with arrays.
-        return column
+        return column if self._is_functional or tf.is_tensor(values) else _as_floatx(column)
 
     def name_columns(self, element: Tensors, options: ReadOptions) -> Examples:
         if not isinstance(element, tuple) or self._is_all_inputs(element, options):
@@ -226,7 +224,8 @@ class NestPreprocessor(Preprocessor):
                 agreeing(*both, "y")
         if self._needs_labels and any(column.dtype == tf.string for column in tensors_in(examples.labels)):
             raise ValueError("The labels are strings. Map them to numbers, as `keras.layers.StringLookup` does.")
-        return examples._replace(weights=validated_weights(examples), repeated={})
+        labels = tf.nest.map_structure(_as_floatx, examples.labels) if options.in_memory else examples.labels
+        return examples._replace(labels=labels, weights=validated_weights(examples), repeated={})
 
     def make_inputs(self, examples: Examples, training: bool = False) -> Tensors:
         inputs = examples.inputs
@@ -307,6 +306,11 @@ class NestPreprocessor(Preprocessor):
                 with tf.control_dependencies([fits]):
                     padded = tf.nest.map_structure(lambda each: None if each is None else tf.identity(each), padded)
         return padded
+
+
+def _as_floatx(column: Column | None) -> Column | None:
+    """As Keras casts arrays."""
+    return tf.cast(column, keras.config.floatx()) if column is not None and column.dtype.is_floating else column
 
 
 def _without(table: Mapping[str, Tensors], names: list[str]) -> Mapping[str, Tensors]:

@@ -116,6 +116,7 @@ def test_a_decoder_as_an_embedder():
     close(embedder(tokens).numpy() @ embedder.weights[0].numpy().T, generator("gpt2")(tokens)[:, -1], 1e-4)
 
 
+@pytest.mark.slow
 def test_sampling(tmp_path):
     model = generator("t5")
     settings, wanted = FACTS["sampling"].values()

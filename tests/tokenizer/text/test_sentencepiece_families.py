@@ -123,6 +123,7 @@ def pair(request, tmp_path_factory):
     return tp.Tokenizer.from_config(tp.Tokenizer.from_tokenizer(oracle, padding=False).get_config()), oracle
 
 
+@pytest.mark.sweep
 def test_everything_is_the_references(pair):
     ours, oracle = pair
     texts = SAMPLE + DOCS
@@ -181,6 +182,7 @@ def runs(size):
     return [japanese, TEXTS[8] * (size // len(TEXTS[8].encode())), "".join(choose.choices("ACGT", k=size))]
 
 
+@pytest.mark.sweep
 @needs_tf_text
 @pytest.mark.parametrize("name", [T5, GPT2, pytest.param(XLMR, marks=pytest.mark.slow)])
 def test_long_runs_of_real_text(name):
