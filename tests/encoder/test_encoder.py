@@ -173,6 +173,8 @@ def test_no_wrong_row_of_a_table(family, positions):
     for tokens, message in ((too_long, f"{positions} positions"), ({"input_ids": [[99]]}, "outside the embedding")):
         with pytest.raises(tf.errors.InvalidArgumentError, match=message):
             tf.function(encoder)(tokens)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="outside the embedding"):
+        encoder.embed([[99]])
     with pytest.raises(ValueError, match=f"{positions} positions"):
         tf.function(encoder, jit_compile=True)(too_long)
     assert np.isnan(states_of(tf.function(encoder, jit_compile=True), {"input_ids": tf.constant([[99]])})).all()

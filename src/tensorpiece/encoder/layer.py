@@ -187,7 +187,7 @@ class Encoder(TrainableMixin, TextNetwork):
         Returns:
             `[..., length, width]` vectors.
         """
-        return self._backbone.network.embedding(ops.convert_to_tensor(input_ids, "int32"))
+        return self._backbone.embed(ops.convert_to_tensor(input_ids, "int32"))
 
     def freeze(self, n: int) -> None:
         """Freezes the embeddings and the first layers, and unfreezes the others. Compile the model afterwards.

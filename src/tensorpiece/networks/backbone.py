@@ -56,6 +56,10 @@ def too_long(positions: int) -> str:
     return f"A row is longer than the model's {positions} positions. Truncate it."
 
 
+def _outside(rows: int) -> str:
+    return f"An id is outside the embedding's {rows} rows. Use this encoder's tokenizer."
+
+
 def _trains(block: Block) -> bool:
     return any(variable.trainable for variable in block.variables.values())
 
@@ -139,6 +143,14 @@ class Backbone:
             states += inputs.nan_if_outside
         return layout.unflatten(cast(states, self._compute_dtype))
 
+    def embed(self, ids: Tensor) -> Tensor:
+        """A GPU would give zeros for an id outside the table. Compiled code can't raise, and gives NaN."""
+        table = self.network.embedding
+        has_row = (ids >= 0) & (ids < table.rows)
+        if is_compiling():
+            return ops.where(ops.expand_dims(has_row, -1), table(ids), float("nan"))
+        return table(checked(ids, tf.reduce_all(has_row), _outside(table.rows)))
+
     def pooler_output(self, states: Tensor, mask: Tensor) -> Tensor:
         assert self.network.pooler is not None
         return ops.tanh(self.network.pooler(pool("cls", states, mask)))
@@ -174,7 +186,7 @@ class Backbone:
         rows = network.embedding.rows
         type_count = max(network.token_types, 1)
         checks = {
-            f"An id is outside the embedding's {rows} rows. Use this encoder's tokenizer.": (ids >= 0) & (ids < rows),
+            _outside(rows): (ids >= 0) & (ids < rows),
             f"A token type is beyond the model's {type_count}. Leave them out.": (types >= 0) & (types < type_count),
             too_long(network.max_positions): positions < network.first_position + network.max_positions,
         }
