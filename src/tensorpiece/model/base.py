@@ -483,9 +483,8 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
     def __one_batch(self, data: tuple[Data, Data, Data], class_weight: ClassWeight, mode: _Mode) -> tuple[Tensors, ...]:
         preprocessor = self._preprocessor()
         examples = datasets.read(preprocessor, *data, with_labels=mode != "predict")
-        if not self.built or (self._checks_padding and self._padding_check.is_needed(mode == "fit")):
-            batches = datasets.read_batches(preprocessor, examples, len(examples.rows) or None)
-            self.__build_and_check(preprocessor, batches, mode == "fit")
+        as_batches = Batches(tf.data.Dataset.from_tensors(examples), examples)
+        self.__build_and_check(preprocessor, as_batches, will_train=mode == "fit")
         if mode == "predict":
             return keras.utils.pack_x_y_sample_weight(preprocessor.make_inputs(examples))
         return preprocessor.make_batch(examples, class_weight, training=mode == "fit")

@@ -102,10 +102,8 @@ class Trial:
     def gives_one_length(self, rows: TrialRows, path: Path) -> bool:
         """Whether the model pads these texts to one length, or makes no sequence of them."""
         with self._leaving_no_trace():
-            calls = [self._call(rows, 0, texts={path: "a " * count}) for count in (1, 1000)]
-        return (
-            path[-1] == "bytes" and calls[0] is not None and calls[1] is not None and calls[0].shapes == calls[1].shapes
-        )
+            short, long = (self._call(rows, 0, texts={path: "a " * count}) for count in (1, 1000))
+        return path[-1] == "bytes" and short is not None and long is not None and short.shapes == long.shapes
 
     @contextlib.contextmanager
     def _leaving_no_trace(self) -> Iterator[None]:
