@@ -130,6 +130,58 @@ def test_weights_for_each_example_and_each_token():
         assert model.test_on_batch(TEXTS, TAGS, weights) == pytest.approx(each @ [1, 1, 1, 1, 0, 2, 2] / 7)
 
 
+@pytest.mark.parametrize("side", ["pre", "post"])
+def test_labels_and_weights_of_which_one_is_padded(side):
+    model = tagger(masked=True, padding_side="left")
+    model.compile(loss=LOSS)
+    padded = keras.utils.pad_sequences(TAGS, padding=side)
+    for labels, weights in ((TAGS, padded), (padded, TAGS)):
+        with pytest.raises(ValueError, match="Pass both unpadded"):
+            model.test_on_batch(TEXTS, labels, weights)
+
+
+class Wrapping(tp.Model):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def call(self, text):
+        return self.inner(text)
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, Wrapping], ids=["Functional", "subclass"])
+def test_class_weight(wrap):
+    def loss_of(model, labels, loss):
+        model.compile(keras.optimizers.SGD(0.0), loss, run_eagerly=True)
+        return pytest.approx(model.train_on_batch(TEXTS, labels, class_weight={1: 3}), rel=1e-5)
+
+    tags = keras.utils.pad_sequences(TAGS, padding="post")
+    for labels in (TAGS, tags):
+        with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match="one class for each example"):
+            loss_of(wrap(tagger(masked=True)), labels, LOSS)
+    each = keras.losses.sparse_categorical_crossentropy(np.concatenate(TAGS), REAL_LOGITS, from_logits=True).numpy()
+    assert loss_of(wrap(tagger(masked=True)), tags[..., None], LOSS) == np.mean(each * [3, 3, 1, 1, 1, 3, 1])
+
+    classifier = tagger(masked=True, head=tp.Pooling())
+    one_hot = np.eye(2, dtype="f")[[1, 0, 0]]
+    assert loss_of(wrap(classifier), one_hot, "mse") == np.mean((classifier(TEXTS) - one_hot) ** 2 * [[3], [1], [1]])
+    scorer = tagger(masked=True, head=lambda logits: tp.Pooling()(logits)[:, :1])
+    wanted = np.mean((scorer(TEXTS)[:, 0] - [1, 0, 0]) ** 2 * [3, 1, 1])
+    assert loss_of(wrap(scorer), np.array([True, False, False]), "mse") == wanted
+
+
+def test_a_step_of_ones_own_takes_three_texts():
+    class Siamese(Wrapping):
+        def train_step(self, data):
+            anchors, positives, negatives = map(self, data)
+            return {"margin": tf.reduce_sum(anchors * (positives - negatives))}
+
+    model = Siamese(tagger(masked=True, head=tp.Pooling()))
+    model.compile()
+    triplets = tf.data.Dataset.from_tensors((["a"], ["a a"], ["b"]))
+    assert model.fit(triplets, shuffle=False, verbose=0).history == {"margin": [4]}
+
+
 def test_losses_and_metrics_of_ones_own():
     def for_each_token(labels, logits):
         assert (len(labels.shape), len(logits.shape)) == (2, 3)
@@ -313,18 +365,30 @@ def test_rows_with_another_number_of_labels(side):
 
 @pytest.mark.slow
 def test_predictions_that_are_padded_on_the_left():
-    class Subclass(tp.Model):
-        def __init__(self, inner):
-            super().__init__()
-            self.inner = inner
-
-        def call(self, text):
-            return self.inner(text)
-
     model = tagger(table=LOGITS * (np.arange(7) > 0)[:, None], masked=True, padding_side="left")
     close(model.predict(TEXTS, batch_size=1, verbose=0), model(TEXTS))
     with pytest.raises(ValueError, match="pads on the left"):
-        Subclass(model).predict(TEXTS, batch_size=1, verbose=0)
+        Wrapping(model).predict(TEXTS, batch_size=1, verbose=0)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("masked", [True, False])
+def test_predictions_for_ids_keep_their_side(masked, side):
+    tokenizer = tp.Tokenizer.from_vocab([*SPECIALS, *"ab"], add_special_tokens=False, padding_side=side)
+    inputs = {name: keras.Input((None,), dtype="int32", name=name) for name in ("input_ids", "attention_mask")}
+    table = LOGITS * (np.arange(7) > 0)[:, None]
+    outputs = keras.layers.Embedding(*table.shape, weights=[table], mask_zero=masked)(inputs["input_ids"])
+    used = inputs["input_ids"] if masked else inputs
+    model = tp.Model(used, outputs if masked else outputs * ops.cast(inputs["attention_mask"][..., None], "float32"))
+
+    def tokens(texts):
+        encoded = tokenizer(texts, return_token_type_ids=False)
+        return encoded["input_ids"] if masked else encoded
+
+    texts = ["a b", "b", "a a b a", "b a b", "a"]
+    close(
+        model.predict(tf.data.Dataset.from_tensor_slices(texts).batch(2).map(tokens), verbose=0), model(tokens(texts))
+    )
 
 
 def test_generators_and_py_datasets():

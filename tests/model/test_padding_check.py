@@ -232,6 +232,25 @@ def test_padding_of_other_sequences_and_the_advice_for_each():
     passes(keras.Model(sentences, tp.Pooling()(vectors, mask=ops.not_equal(sentences, ""))), documents)
 
 
+def test_the_advice_for_time_series_and_for_text_vectorization():
+    series = keras.Input((None, 2))
+    data = [np.ones((length, 2)) for length in (1, 3, 6)]
+    assert "Masking()" in refused(keras.Model(series, layers.GRU(4, name="culprit")(series)), data)
+    passes(keras.Model(series, layers.GRU(4)(layers.Masking()(series))), data)
+
+    def vectorized(text, **options):
+        ids = layers.TextVectorization(vocabulary=["tea", "text"], **options)(text)
+        return layers.GlobalAveragePooling1D(name="culprit")(layers.Embedding(4, 4)(ids))
+
+    assert "output_sequence_length" in refused(on_text(vectorized))
+    passes(on_text(functools.partial(vectorized, output_sequence_length=8)))
+
+
+def test_a_maximum_that_only_a_very_short_text_shows():
+    texts = [" ".join(tiny.TOKENS[5:][:count]) for count in (14, 18, 30)]
+    refused(on_vectors(max_pooling, add_special_tokens=False), texts)
+
+
 def test_one_keep_mask_around_a_block():
     class Block(layers.Layer):
         def __init__(self):

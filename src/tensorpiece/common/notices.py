@@ -17,9 +17,10 @@ _NOTICE = re.compile(f"(?:\x12.{{1,11}}?)?({_START}.*\\.)".encode(), re.DOTALL)
 
 def write(path: str, main: str, earlier_folder: str, added: list[str]) -> None:
     """Writes to `path` what is to replace `main`. `added` are the files that the earlier version doesn't have."""
+    deleting = f"delete the files {added} beside it, and " if added else ""
     text = (
-        f"{_START}{main} is running, or was killed. Write it again. Or, for the earlier version, delete the files "
-        f"{added} beside it, and copy back all that is in {earlier_folder}."
+        f"{_START}{main} is running, or was killed. Write it again. Or, for the earlier version, {deleting}copy back "
+        f"all that is in {earlier_folder}."
     )
     if before := read(main):
         text += f" That leads to the notice of the write before: {before}"

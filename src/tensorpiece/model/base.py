@@ -538,7 +538,8 @@ class Model(TrainableMixin, internals.TrainerFixes, keras.Model):
             NumPy arrays, as `predict` gives them.
         """
         batch = self.__one_batch((x, None, None), None, "predict")
-        return predicting.joined(self.__predict_function(None, on_replicas=False)(batch))
+        (predicted,) = self.__predict_function(None, on_replicas=False)(batch)
+        return predicting.joined([predicted.outputs])
 
     def _for_building(self, batch: Tensors) -> Tensors:
         """What Keras builds the model on under a strategy: the labels as a step gets them, with an open length."""

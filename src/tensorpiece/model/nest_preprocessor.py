@@ -225,7 +225,9 @@ class NestPreprocessor(Preprocessor):
         if self._needs_labels and any(column.dtype == tf.string for column in tensors_in(examples.labels)):
             raise ValueError("The labels are strings. Map them to numbers, as `keras.layers.StringLookup` does.")
         labels = tf.nest.map_structure(_as_floatx, examples.labels) if options.in_memory else examples.labels
-        return examples._replace(labels=labels, weights=validated_weights(examples), repeated={})
+        if self._needs_labels or WEIGHT_KEY in examples.repeated:  # A step of the user's own may take any third part.
+            examples = examples._replace(weights=validated_weights(examples))
+        return examples._replace(labels=labels, repeated={})
 
     def make_inputs(self, examples: Examples, training: bool = False) -> Tensors:
         inputs = examples.inputs
@@ -270,14 +272,26 @@ class NestPreprocessor(Preprocessor):
         y = examples.labels.get("y")
         weights = examples.weights.get(WEIGHT_KEY)
         if class_weight:
-            if not isinstance(y, tf.Tensor) or (y.shape.rank > 1 and y.shape[1] is None):
-                raise ValueError(
-                    "`class_weight` needs one output, and one class for each example. Pass `sample_weight`."
-                )
-            by_class = weights_by_class(y, self._class_weights(class_weight))
+            by_class = weights_by_class(self._as_classes(y), self._class_weights(class_weight))
             weights = by_class if weights is None else weights * by_class
         weights = self._padded_weights(weights, y)
         return self.make_inputs(examples, training), tf.nest.map_structure(padded_labels, y), weights
+
+    def _as_classes(self, y: Tensors) -> tf.Tensor:
+        """A padded row of tags must not be read as one example's one-hot label."""
+        problem = "`class_weight` needs one output, and one class for each example. For tokens, pass `sample_weight`."
+        if not isinstance(y, tf.Tensor) or y.shape[1:2].as_list() == [None]:
+            raise ValueError(problem)
+        if y.shape.rank != 2 or y.shape[1] == 1:
+            return y
+        if not self._is_functional:  # Its outputs aren't known yet.
+            shares = tf.cast(y, tf.float32)
+            is_one_hot = tf.reduce_all(shares >= 0) & tf.reduce_all(abs(tf.reduce_sum(shares, 1) - 1) < 0.01)
+            return checked(y, is_one_hot, problem)
+        output = self._model.outputs[0]
+        if tuple(output.shape[1:]) != (y.shape[1],) or internals.get_keras_mask(output) is not None:
+            raise ValueError(problem)
+        return y
 
     def _class_weights(self, class_weight: Mapping[int | str, float]) -> list[float]:
         """A weight for each class up to the last that is named."""
@@ -299,7 +313,13 @@ class NestPreprocessor(Preprocessor):
         own_weights = self._by_output(weights)
         for name, labels in (self._by_output(y) or {"y": y}).items():
             own = own_weights.get(name, weights)
-            if isinstance(labels, tf.RaggedTensor) and isinstance(own, tf.RaggedTensor):
+            have_rows = all(isinstance(each, Column) and each.shape.rank > 1 for each in (labels, own))
+            if have_rows and isinstance(labels, tf.RaggedTensor) != isinstance(own, tf.RaggedTensor):
+                raise ValueError(
+                    "Of the tokens' labels and sample weights, one is padded and one isn't, so their places aren't "
+                    "known. Pass both unpadded, as lists or ragged rows."
+                )
+            if have_rows and isinstance(labels, tf.RaggedTensor):
                 lengths = [tf.cast(each.row_lengths(), tf.int64) for each in (labels, own)]
                 problem = "Each label needs one sample weight. The rows' numbers of labels and of weights:"
                 fits = checked(True, tf.reduce_all(tf.equal(*lengths)), problem, *lengths)

@@ -1,6 +1,5 @@
 """The loop of `predict`. Keras's can't join outputs of unequal width, and with several workers gives each a part."""
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -9,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tensorpiece.batching.elements import leaves
 from tensorpiece.batching.labels import WordPredictions
 from tensorpiece.common import internals
 from tensorpiece.common.graph import no_autograph
@@ -16,8 +16,15 @@ from tensorpiece.common.types import Nest
 from tensorpiece.model.datasets import Steps
 from tensorpiece.tokenizer.options import IGNORED_LABEL
 
-# A batch -> the outputs of each local replica.
-PredictFunction = Callable[[Nest], list[Nest]]
+
+class Predicted(NamedTuple):
+    """What a replica gives for a batch. A Keras mask wouldn't leave the traced function."""
+
+    outputs: Nest
+    padded_ends: list[tf.Tensor]  # For each output: whether a row has padding at its start, and one at its end.
+
+
+PredictFunction = Callable[[Nest], list[Predicted]]
 
 
 class _Padding(NamedTuple):
@@ -27,23 +34,38 @@ class _Padding(NamedTuple):
     side: str | None = "right"
 
 
-_ZEROS_ON_THE_RIGHT = _Padding()
-
-
 def predict_function(model: keras.Model, spec: Nest, on_replicas: bool) -> PredictFunction:
     """With a `spec`, it is traced once for all batches."""
     strategy = model.distribute_strategy
 
-    def step(batch: Nest) -> list[Nest]:
+    def on_one_replica(batch: Nest) -> Predicted:
+        outputs = model.predict_step(batch)
+        given = [column for path, column in leaves(batch) if path[-1:] == ("attention_mask",)]
+        return Predicted(outputs, [_padded_ends(each, given) for each in keras.tree.flatten(outputs)])
+
+    def step(batch: Nest) -> list[Predicted]:
         if on_replicas:
-            return list(strategy.experimental_local_results(strategy.run(model.predict_step, args=(batch,))))
-        return [model.predict_step(batch)]
+            return list(strategy.experimental_local_results(strategy.run(on_one_replica, args=(batch,))))
+        return [on_one_replica(batch)]
 
     if model.run_eagerly:
         return step
     signature = None if spec is None else [spec]
     jit_compile = model.compiled and model.jit_compile
     return tf.function(no_autograph(step), signature, reduce_retracing=True, jit_compile=jit_compile)
+
+
+def _padded_ends(output: Nest, attention_masks: list[tf.Tensor]) -> tf.Tensor:
+    """By the output's Keras mask, or else by the batch's one attention mask."""
+    mask = internals.get_keras_mask(output)
+    if mask is None and len(attention_masks) == 1:
+        mask = attention_masks[0]
+    if not isinstance(mask, tf.Tensor) or mask.shape.rank != 2 or not isinstance(output, tf.Tensor):
+        return tf.constant([False, False])
+    is_token = tf.cast(mask, tf.bool)
+    is_padding = ~is_token & tf.reduce_any(is_token, 1, keepdims=True)
+    is_as_wide = tf.reduce_any(tf.equal(tf.shape(output)[1:2], tf.shape(mask)[1]))
+    return is_as_wide & tf.stack([tf.reduce_any(is_padding[:, :1]), tf.reduce_any(is_padding[:, -1:])])
 
 
 def runs_on_local_replicas(model: keras.Model) -> bool:
@@ -68,33 +90,43 @@ def predictions(
         )
     if runs_on_local_replicas(model):
         batches = model.distribute_strategy.experimental_distribute_dataset(batches)
-    # A word that is only there to fill a row has no tag, and 0 would be one.
-    for_tokens = _Padding(0, padding_side)
-    producers = map(internals.producer_of, getattr(model, "outputs", ()))
-    paddings = [_Padding(IGNORED_LABEL) if isinstance(each, WordPredictions) else for_tokens for each in producers]
-    join = functools.partial(joined, paddings=paddings, default=for_tokens)
-    parts: list[Nest] = []
+    parts: list[Predicted] = []
     size = model.steps_per_execution
     model.stop_predicting = False
     callbacks.on_predict_begin()
     data.on_epoch_begin()
     remaining = itertools.islice(batches, steps)
+    first = 0
     while not model.stop_predicting and (group := list(itertools.islice(remaining, size))):
-        first = len(parts) * size
         callbacks.on_predict_batch_begin(first)
-        parts.append(join([outputs for batch in group for outputs in step(batch)]))
-        callbacks.on_predict_batch_end(first + size - 1, {"outputs": parts[-1]})
+        of_group = [part for batch in group for part in step(batch)]
+        callbacks.on_predict_batch_end(first + size - 1, {"outputs": _joined_outputs(model, of_group, padding_side)})
+        parts += of_group
+        first += size
     data.on_epoch_end()
     callbacks.on_predict_end()
     if not parts:
         raise ValueError("There are no examples to predict.")
-    return join(parts)
+    return _joined_outputs(model, parts, padding_side)
 
 
-def joined(parts: Sequence[Nest], paddings: Sequence[_Padding] = (), default: _Padding = _ZEROS_ON_THE_RIGHT) -> Nest:
-    """Nests of batches as one nest of arrays. `paddings` has an entry for each output of a Functional model."""
+def _joined_outputs(model: keras.Model, parts: list[Predicted], padding_side: str | None) -> Nest:
+    """`padding_side` is that of the model's tokenizer. Ids come as the user has padded them."""
+    paddings = []
+    producers = map(internals.producer_of, getattr(model, "outputs", ()))
+    for at_start, at_end in np.any([part.padded_ends for part in parts], axis=0):
+        # A word that is only there to fill a row has no tag, and 0 would be one.
+        if isinstance(next(producers, None), WordPredictions):
+            paddings.append(_Padding(IGNORED_LABEL))
+        else:
+            paddings.append(_Padding(0, "left" if at_start and not at_end else padding_side))
+    return joined([part.outputs for part in parts], paddings)
+
+
+def joined(parts: Sequence[Nest], paddings: Sequence[_Padding] = ()) -> Nest:
+    """Nests of batches as one nest of arrays. `paddings` has an entry for each array."""
     remaining = iter(paddings)
-    return keras.tree.map_structure(lambda *batches: _joined_array(batches, next(remaining, default)), *parts)
+    return keras.tree.map_structure(lambda *batches: _joined_array(batches, next(remaining, _Padding())), *parts)
 
 
 def _joined_array(batches: Sequence[Nest], padding: _Padding) -> np.ndarray | tf.RaggedTensor | tf.SparseTensor | None:

@@ -169,9 +169,11 @@ def _checked_weights(weights: Column) -> Column:
 
 def weights_by_class(targets: tf.Tensor, weights: list[float]) -> tf.Tensor:
     """`targets` are class numbers, or have a probability for each class."""
-    targets = without_column_axis(targets)
+    targets = tf.cast(targets, tf.float32)
     if targets.shape.rank == 1:
         classes = tf.cast(tf.round(targets), tf.int32)
+    elif targets.shape[-1] == 1:
+        classes = tf.cast(tf.round(targets[..., 0]), tf.int32)
     else:
         classes = tf.argmax(targets, -1, tf.int32)
     return tf.gather([*weights, 1.0], tf.where(classes < 0, len(weights), tf.minimum(classes, len(weights))))

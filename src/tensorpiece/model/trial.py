@@ -39,7 +39,9 @@ them from 1 and use `Embedding(..., mask_zero=True)`.
 `x + y` as `tp.KeepMask(keras.layers.Add())([x, y])`. For a block of your own, one `tp.KeepMask` around it may do. The \
 mask may have been lost before the layer that changes. A convolution needs `padding="same"` and no stride.
 - Pool the sentences of a document with `tp.Pooling()(vectors, mask=keras.ops.not_equal(sentences, ""))`.
-- Or give all rows one length: make the tokenizer or the encoder with `padding="max_length"` and a `max_length`.
+- Sequences of vectors are padded with zeros, so begin with `keras.layers.Masking()`.
+- Or give all rows one length: make the tokenizer or the encoder with `padding="max_length"` and a `max_length`, or a \
+`TextVectorization` with `output_sequence_length`.
 Each of these changes the answers, so train the model again afterwards. To run it as it is, make it with \
 `check_padding=False`."""
 

@@ -42,6 +42,16 @@ class TrialRows:
             columns.append(column)
         return tf.nest.pack_sequence_as(picked, columns)
 
+    def with_one_character(self, lengths: np.ndarray) -> "TrialRows":
+        """The shortest row with its texts cut to a character, and the longest row."""
+
+        def cut(column: Tensors) -> Tensors:
+            if not isinstance(column, tf.Tensor) or column.dtype != tf.string:
+                return column
+            return tf.concat([tf.strings.substr(column[:1], 0, 1, unit="UTF8_CHAR"), column[1:]], 0)
+
+        return TrialRows(tf.nest.map_structure(cut, self.take((int(lengths.argmin()), int(lengths.argmax())))), {})
+
 
 def widths_of(inputs: Tensors) -> dict[Path, int]:
     return {path: each.shape[1] for path, each in leaves(inputs) if isinstance(each, tf.Tensor) and each.shape.rank > 1}
