@@ -91,6 +91,11 @@ def for_numbers():
     return ["mae", squared, squared_cosine]
 
 
+def for_numbers_with_an_axis():
+    """As in Keras, a metric of one's own gets the labels with the rank that they have."""
+    return ["mae", metrics.MeanMetricWrapper(lambda y, p: squared(y, p[..., 0]), name="squared"), "mse"]
+
+
 def sparse():
     return losses.SparseCategoricalCrossentropy(from_logits=True)
 
@@ -125,7 +130,7 @@ OUTPUTS = {
         lambda: ["binary_accuracy", metrics.AUC(name="auc", multi_label=True, num_labels=CLASSES)],
     ),
     "not by row": Output(lambda x: ops.transpose(pooled(x)[:, :2]), lambda *_: 0, lambda: triplet, list),
-    "a number for each token": Output(one_score, numbers, lambda: "mse", for_numbers, errors),
+    "a number for each token": Output(one_score, numbers, lambda: "mse", for_numbers_with_an_axis, errors),
     "the same by a function": Output(lambda x: with_mask(one_score(x)), numbers, lambda: squared, for_numbers, errors),
     "the same by another name": Output(
         lambda x: with_mask(one_score(x)), numbers, lambda: squared_cosine, for_numbers, errors
@@ -148,6 +153,12 @@ def padded(column, side="post"):
     if not isinstance(column[0], list):
         return np.array(column, object if isinstance(column[0], str) else None)
     return keras.utils.pad_sequences(column, value=-100, padding=side, dtype=np.asarray(column[0]).dtype)
+
+
+def padded_tensor(column):
+    """Keras casts float64 only in arrays."""
+    array = padded(column)
+    return tf.constant(array, tf.float32 if array.dtype.kind == "f" else None)
 
 
 def each_column(function, data):
@@ -192,7 +203,7 @@ FORMS = {
     "arrays padded at the start": lambda data, size: (each_column(lambda each: padded(each, "pre"), data), False),
     "a table": lambda data, size: ((table(data),), False),
     "static shapes": lambda data, size: (
-        (tf.data.Dataset.from_tensor_slices(each_column(padded, data)).batch(size),),
+        (tf.data.Dataset.from_tensor_slices(each_column(padded_tensor, data)).batch(size),),
         True,
     ),
     "open shapes": lambda data, size: ((single_examples(data),), False),
@@ -202,6 +213,10 @@ FORMS = {
     "a PyDataset": lambda data, size: ((Indexed(slices(data, size)),), True),
 }
 DENSE_FORMS = ("arrays padded at the end", "arrays padded at the start", "static shapes", "padded batches")
+
+CASES = list(itertools.product(KINDS, FORMS, TOKENIZERS))
+# Only a mask shows that labels as wide as the outputs were padded at the start.
+CASES.remove(("classes with no mask", "arrays padded at the start", "right"))
 
 
 def refusal(output, form, side):
@@ -267,7 +282,7 @@ def logs_of(model, use, arguments, size):
 
 @pytest.mark.sweep(share=1 / 20)
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(("kind", "form", "side"), list(itertools.product(KINDS, FORMS, TOKENIZERS)))
+@pytest.mark.parametrize(("kind", "form", "side"), CASES)
 def test_every_form_gives_the_same_numbers(kind, form, side):
     random = np.random.default_rng(zlib.crc32(f"{kind} {form} {side}".encode()))
     outputs = {name: OUTPUTS[each] for name, each in KINDS[kind].items()}
@@ -309,7 +324,7 @@ def test_every_form_gives_the_same_numbers(kind, form, side):
 
     if kind != "not by row":
         arguments, _ = FORMS[form](data, 3)
-        if side == "left" and isinstance(model, Subclass) and outputs["y"].by_token:
+        if side == "left" and isinstance(model, Subclass) and not outputs["y"].has_mask:
             with pytest.raises(ValueError, match="pads on the left"):
                 model.predict(arguments[0], batch_size=3, verbose=0)
         else:

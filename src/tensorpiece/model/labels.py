@@ -110,16 +110,17 @@ class Output:
     pads_left: bool  # Whether the model's own tokenizer does.
     ignore_class: int | None = None  # That of its loss.
 
-    def aligned(self, y: Nest, y_pred: Nest, weights: tf.Tensor | None, is_own: bool) -> Aligned | None:
-        """None where Keras's way is right. `is_own` is for a loss or a metric that isn't one of Keras's."""
+    def aligned(self, y: Nest, y_pred: Nest, weights: tf.Tensor | None, is_own: bool) -> Aligned | Nest:
+        """Only the labels where Keras's way is right. `is_own` is for a loss or a metric that isn't one of Keras's."""
+        given = y
         if isinstance(y, tf.RaggedTensor) and y.dtype != tf.string:
             y = with_mask(cast(PaddedLabels, padded_labels(y)))
         if isinstance(y_pred, tf.RaggedTensor) and get_keras_mask(y) is not None:
             y_pred = with_mask(PaddedLabels(y_pred.to_tensor(), tf.sequence_mask(y_pred.row_lengths())))
         if not isinstance(y, tf.Tensor) or not isinstance(y_pred, tf.Tensor):
-            return None
+            return given
         if not y.shape.rank or not y_pred.shape.rank or y.dtype == tf.string:
-            return None
+            return given
         mask_rank = _mask_rank(y_pred)
         if y.shape.rank > 1 and (mask_rank > 1 or y_pred.shape.rank > 2):
             return self._by_token(y, y_pred, weights, min(max(y_pred.shape.rank - 1, mask_rank), y.shape.rank), is_own)
@@ -127,14 +128,14 @@ class Output:
             if _mask_rank(y) == 2:
                 return self._by_token(y, y_pred, weights, 2, is_own)
             fix = "Give the output a Keras mask or a last axis of 1, or pass the labels unpadded."
-            _refuse(~_are_labels(y), f"An output of the shape [batch, None] may not be for tokens. {fix}")
-            return None
-        return None if is_own else _by_example(y, y_pred, weights)
+            return _refusing(y, ~_are_labels(y), f"An output of the shape [batch, None] may not be for tokens. {fix}")
+        return given if is_own else _by_example(y, y_pred, weights)
 
     def _by_token(self, y: tf.Tensor, y_pred: tf.Tensor, weights: tf.Tensor | None, axes: int, is_own: bool) -> Aligned:
         is_label = tf.reduce_any(_are_labels(y, self.ignore_class), list(range(axes, y.shape.rank)))
         if y.dtype.is_integer and y.shape.rank > axes and not is_own:
-            _refuse(~_are_labels(y) & broadcast_leading(is_label, y), "It stands beside other labels of its token.")
+            is_mixed = ~_are_labels(y) & broadcast_leading(is_label, y)
+            is_label = _refusing(is_label, is_mixed, "It stands beside other labels of its token.")
         has_label = tf.reduce_any(is_label, list(range(2, axes)))
         if _mask_rank(y_pred) == 2:
             move = alignment.to_masked_outputs(y, has_label, get_keras_mask(y_pred), self.pads_left, is_own)
@@ -147,19 +148,19 @@ class Output:
         return Aligned(move(y, IGNORED_LABEL), y_pred, weights, move(is_label, 0))
 
 
-def _by_example(y: tf.Tensor, y_pred: tf.Tensor, weights: tf.Tensor | None) -> Aligned | None:
+def _by_example(y: tf.Tensor, y_pred: tf.Tensor, weights: tf.Tensor | None) -> Aligned | tf.Tensor:
     """An example whose one integer label is -100 is left out. No other -100 can be."""
     if _mask_rank(y) == 2:
         problem = "The labels' rows differ in length, and the output has no axis of tokens. Give each as many labels."
-        checked(y, tf.reduce_all(get_keras_mask(y)), problem)
+        y = checked(y, tf.reduce_all(get_keras_mask(y)), problem)
     if not y.dtype.is_integer:
-        return None
+        return y
     has_one_label = y.shape.rank == 1 or y.shape[1:].as_list() == [1]
     if has_one_label and y_pred.shape.rank == 2 and y_pred.shape[0] == y.shape[0]:
         return Aligned(y, y_pred, weights, tf.reshape(_are_labels(y), tf.shape(y)[:1]))
     fix = "For tokens, give the output a Keras mask or a last axis of 1. If -100 is a target, make the labels floats."
-    _refuse(~_are_labels(y), f"That needs an output for each token, or one label for each row of a matrix. {fix}")
-    return None
+    reason = f"That needs an output for each token, or one label for each row of a matrix. {fix}"
+    return _refusing(y, ~_are_labels(y), reason)
 
 
 def _mask_rank(values: tf.Tensor) -> int:
@@ -173,5 +174,5 @@ def _are_labels(y: tf.Tensor, ignore_class: int | None = None) -> tf.Tensor:
     return is_label if ignore_class is None else is_label & tf.not_equal(numbers, ignore_class)
 
 
-def _refuse(is_ignored: tf.Tensor, reason: str) -> None:
-    checked(is_ignored, ~tf.reduce_any(is_ignored), f"A label of -100 can't be left out here. {reason}")
+def _refusing(values: tf.Tensor, is_ignored: tf.Tensor, reason: str) -> tf.Tensor:
+    return checked(values, ~tf.reduce_any(is_ignored), f"A label of -100 can't be left out here. {reason}")

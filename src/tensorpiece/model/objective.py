@@ -28,13 +28,13 @@ def is_from_keras(value: object) -> bool:
 
 def _aligned_for(
     owner: keras.Loss | keras.Metric, output: Output, y: Tensors, y_pred: Tensors, weights: tf.Tensor | None
-) -> Aligned | None:
+) -> Aligned | Tensors:
     function = internals.wrapped_function(owner)
     axis = function.keywords.get("axis") if function else getattr(owner, "axis", None)
     if axis not in (None, -1, len(getattr(y_pred, "shape", ())) - 1) and internals.get_keras_mask(y) is None:
-        return None  # It reduces another axis than the last, so its values aren't for tokens.
+        return y  # It reduces another axis than the last, so its values aren't for tokens.
     batch = output.aligned(y, y_pred, weights, is_own=not is_from_keras(owner))
-    return batch.with_last_axes() if batch is not None and is_from_keras(owner) else batch
+    return batch.with_last_axes() if isinstance(batch, Aligned) and is_from_keras(owner) else batch
 
 
 class _Reduction(keras.Loss):
@@ -78,8 +78,8 @@ class OutputLoss:
         if isinstance(loss, keras.losses.CTC):  # It takes 0 for padding, and aligns the labels itself.
             return loss(tf.maximum(y, 0), tf.identity(y_pred), weights), count
         batch = _aligned_for(loss, self._output, y, y_pred, weights)
-        if batch is None:
-            return loss(y, y_pred, weights), count
+        if not isinstance(batch, Aligned):
+            return loss(batch, y_pred, weights), count
         if type(loss).__call__ is not keras.Loss.__call__:
             return loss(batch.labels, batch.outputs, batch.weights), count
 
@@ -116,8 +116,10 @@ def update_metrics(
     for metric in metrics:
         batch = _aligned_for(metric, output, y, y_pred, sample_weight)
         function = internals.wrapped_function(metric)
-        if batch is None:
-            metric.update_state(y, y_pred, sample_weight=sample_weight)
+        if not isinstance(batch, Aligned):
+            if isinstance(metric, keras.metrics.FBetaScore | keras.metrics.R2Score) and batch.shape.rank == 2:
+                batch = tf.ensure_shape(batch, [None, y_pred.shape[-1]])  # They make their variables for this width.
+            metric.update_state(batch, y_pred, sample_weight=sample_weight)
         elif is_from_keras(metric):
             # With a row for each position, a token counts as much in a wide batch as in a narrow one.
             rows = [_by_position(each, batch.is_label.shape.rank) for each in (batch.filled_labels(), batch.outputs)]

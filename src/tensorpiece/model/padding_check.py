@@ -102,7 +102,7 @@ class PaddingCheck:
                     if doubts[path] == NO_DOUBT and path[-1] == "bytes":
                         # A maximum reads a zero only where all tokens are below it, which few tokens make likely.
                         pair = rows.with_one_character(lengths)
-                        trial.doubt(pair, pair.lengths[path])
+                        trial.doubt(pair, pair.lengths[path], may_fail=True)
                     self._longest[key] = math.inf if doubts[path] in (NO_DOUBT, UNSTABLE) else lengths.max()
         if doubts and all(self._longest.get((path, trial.will_train)) == math.inf for path in doubts):
             self._settled.add(trial.will_train)

@@ -66,16 +66,22 @@ class Trial:
         self._layer_outputs: list[tuple[keras.layers.Layer, list[np.ndarray]]] = []
         self._failure = ""
 
-    def doubt(self, rows: TrialRows, lengths: np.ndarray) -> str:
-        """Why these rows prove nothing. It raises if they show that the model reads padding."""
+    def doubt(self, rows: TrialRows, lengths: np.ndarray, may_fail: bool = False) -> str:
+        """Why these rows prove nothing. It raises if they show that the model reads padding.
+
+        So does a row that fails alone and has an answer beside a long one, unless it `may_fail` for its content.
+        """
         _, by_length = np.unique(lengths, return_index=True)
         chosen = by_length[np.unique(np.linspace(0, len(by_length) - 1, _LENGTHS).astype(int))].tolist()
         self._failure = SAME_LENGTH
         passes = 0
         is_unstable = False
+        failing = []
         with self._leaving_no_trace():
             for place, short in enumerate(chosen[:-1]):
                 narrow = self._call(rows, short, short, short)
+                if narrow is None and not may_fail:
+                    failing.append(short)
                 for long in reversed(chosen[place + 1 :]):
                     if wide := narrow and self._call(rows, short, short, long):
                         break
@@ -96,8 +102,11 @@ class Trial:
                 if moved:
                     raise ValueError(self._refusal(narrow, wide))
                 if passes == _PASSES_NEEDED:
-                    return NO_DOUBT
-        if is_unstable:
+                    break
+            longest = chosen[-1]
+            if failing and self._call(rows, failing[0], failing[0], longest) and self._call(rows, *[longest] * 3):
+                raise ValueError(self._reads_padding(" A short row has an answer only beside a long one."))
+        if is_unstable and passes < _PASSES_NEEDED:
             return UNSTABLE
         return NO_DOUBT if passes else self._failure
 
@@ -175,6 +184,9 @@ class Trial:
             if self._moved(first, second):
                 where = f" The first layer whose output changes is {layer.name!r} ({type(layer).__name__})."
                 break
+        return self._reads_padding(where)
+
+    def _reads_padding(self, where: str) -> str:
         return (
             f"The model {self._model.name!r} reads padding, so a text's answer would depend on the other texts in its "
             f"batch.{where}{_FIXES}"
