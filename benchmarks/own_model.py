@@ -10,7 +10,7 @@ import corpora  # First, as it quiets the libraries' start-up notices.
 # isort: split
 import keras
 import tensorflow as tf
-from timing import medians, print_table, print_times, timer
+from timing import in_new_process, medians, print_table, print_times, timer
 
 import tensorpiece as tp
 
@@ -97,6 +97,31 @@ def transformer(tokenizer: tp.Tokenizer, classes: int) -> tp.Model:
     return tp.Model(text, keras.layers.Dense(classes)(keras.layers.Dropout(0.3)(tp.Pooling()(x))))
 
 
+def seconds_of_first_call(name: str, check_padding: bool, texts: list[str]) -> float:
+    """Run in a new process."""
+    if name == "CNN":
+        layers = cnn(tp.Tokenizer.from_pretrained(corpora.MINILM), 2).layers
+        model = tp.Sequential(layers, check_padding=check_padding)
+    else:
+        text = keras.Input((), dtype="string")
+        states = tp.Encoder.from_pretrained(corpora.MINILM)(text)["last_hidden_state"]
+        model = tp.Model(text, keras.layers.Dense(2)(tp.Pooling()(states)), check_padding=check_padding)
+    start = time.perf_counter()
+    model.predict(texts, verbose=0)
+    return time.perf_counter() - start
+
+
+def padding_check(data: corpora.Corpora) -> None:
+    seconds = {
+        name: {
+            "Unchecked": in_new_process(seconds_of_first_call, name, False, data.queries[:32]),
+            "Checked": in_new_process(seconds_of_first_call, name, True, data.queries[:32]),
+        }
+        for name in ("CNN", "MiniLM")
+    }
+    print_times("The first `predict` of 32 queries", seconds, "Unchecked")
+
+
 def accuracy(data: corpora.Corpora) -> None:
     tokenizer = tp.Tokenizer.from_corpus(data.queries, vocab_size=2000, max_length=128)
     rows = []
@@ -113,4 +138,4 @@ def accuracy(data: corpora.Corpora) -> None:
 
 
 if __name__ == "__main__":
-    corpora.run_parts(__doc__, step, short_calls, accuracy)
+    corpora.run_parts(__doc__, step, short_calls, padding_check, accuracy)
