@@ -55,7 +55,9 @@ def check_padding(model: keras.Model, data: Data) -> None:
     if len(first) == 1 and datasets.may_be_padded(batches):
         (rows,) = taken_apart(first, set(widths_of(first[0])))
         try:
-            check.run(trial, [rows] if any(mask.all(1).any() for mask in rows.is_real.values()) else [])
+            for path, mask in rows.is_real.items():
+                if mask.all(1).any():
+                    trial.doubt(rows, rows.lengths[path], may_fail=True)
         except ValueError as error:
             fix = "Pass several batches, which show whether the width varies"
             raise ValueError(f"{cannot_tell} they depend on the width, and this data has only one. {fix}.") from error

@@ -69,7 +69,7 @@ class Trial:
     def doubt(self, rows: TrialRows, lengths: np.ndarray, may_fail: bool = False) -> str:
         """Why these rows prove nothing. It raises if they show that the model reads padding.
 
-        So does a row that fails alone and has an answer beside a long one, unless it `may_fail` for its content.
+        So does a row that fails alone and has an answer beside a long one, unless it `may_fail` since we have cut it.
         """
         _, by_length = np.unique(lengths, return_index=True)
         chosen = by_length[np.unique(np.linspace(0, len(by_length) - 1, _LENGTHS).astype(int))].tolist()
