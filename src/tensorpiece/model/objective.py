@@ -117,9 +117,7 @@ def update_metrics(
         batch = _aligned_for(metric, output, y, y_pred, sample_weight)
         function = internals.wrapped_function(metric)
         if not isinstance(batch, Aligned):
-            if isinstance(metric, keras.metrics.FBetaScore | keras.metrics.R2Score) and batch.shape.rank == 2:
-                batch = tf.ensure_shape(batch, [None, y_pred.shape[-1]])  # They make their variables for this width.
-            metric.update_state(batch, y_pred, sample_weight=sample_weight)
+            metric.update_state(_with_known_width(metric, batch, y_pred), y_pred, sample_weight=sample_weight)
         elif is_from_keras(metric):
             # With a row for each position, a token counts as much in a wide batch as in a narrow one.
             rows = [_by_position(each, batch.is_label.shape.rank) for each in (batch.filled_labels(), batch.outputs)]
@@ -136,6 +134,13 @@ def update_metrics(
         else:
             weights = tf.reshape(_flat_weights(batch, batch.is_label), tf.shape(batch.is_label))
             metric.update_state(batch.labels, batch.outputs, sample_weight=weights)
+
+
+def _with_known_width(metric: keras.Metric, y: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:
+    """These metrics make a variable for each column of the labels."""
+    if isinstance(metric, keras.metrics.FBetaScore | keras.metrics.R2Score) and y.shape[1:].as_list() == [None]:
+        return tf.ensure_shape(y, [None, y_pred.shape[-1]])
+    return y
 
 
 def _weights_of(values: tf.Tensor, weights: tf.Tensor | None) -> tf.Tensor | None:
