@@ -163,7 +163,8 @@ def recorded(name, version, folder):
 
 
 def follow_the_notice(folder, main_file):
-    added, earlier = re.search(r"files (\[.*?\]) .*? is in (\S+)\.", notices.read(f"{folder}/{main_file}")).groups()
+    notice = notices.read(f"{folder}/{main_file}")
+    added, earlier = re.search(r"for the earlier version, (.*?)copy back .*? is in (\S+)\.", notice).groups()
     for name in re.findall("'(.*?)'", added):
         files.remove(f"{folder}/{name}")
     put(folder, contents(earlier))

@@ -2,9 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping
-from typing import Any
-
-import tokenizers
+from typing import TYPE_CHECKING, Any
 
 from tensorpiece.common import files
 from tensorpiece.common.checkpoint import HUB_ARGUMENTS, Checkpoint
@@ -13,6 +11,9 @@ from tensorpiece.tokenizer.loading.loaded import Loaded
 from tensorpiece.tokenizer.loading.reference import ROLE_ARGUMENTS, read_reference
 from tensorpiece.tokenizer.loading.transformers_library import Backend, Reference, import_transformers
 from tensorpiece.tokenizer.loading.vocabulary import VocabularySource, missing_token, read_vocabulary
+
+if TYPE_CHECKING:  # Stored tokenizers load without this package.
+    from tokenizers.normalizers import Normalizer
 
 BERT_TOKENS = {f"{role}_token": f"[{role.upper()}]" for role in ("pad", "unk", "cls", "sep", "mask")}
 VOCABULARY_ARGUMENTS = (*BERT_TOKENS, "strip_accents", "tokenize_chinese_chars", "extra_special_tokens")
@@ -50,6 +51,8 @@ def _fetch_settings(checkpoint: Checkpoint) -> None:
 
 def read_backend(path: files.Location) -> Backend:
     """A tokenizer.json, just as it is."""
+    import tokenizers
+
     try:
         return tokenizers.Tokenizer.from_str(files.read_bytes(path).decode("utf-8-sig"))
     except Exception as error:  # The reference raises nothing narrower.
@@ -108,7 +111,7 @@ def read_bare_vocabulary(
     lowercase: bool,
     arguments: dict[str, Any],
     needed: Collection[str],
-    normalizer: tokenizers.normalizers.Normalizer | None = None,
+    normalizer: "Normalizer | None" = None,
 ) -> Loaded:
     """A BERT tokenizer. A special token is left out if it is None, or is the default, absent and not `needed`."""
     transformers = import_transformers()
@@ -140,6 +143,8 @@ def extra_special_tokens(arguments: Mapping[str, Any]) -> list[str]:
 
 def read_with_bert_template(tokenizer: Reference) -> Loaded:
     """The template leaves out the tokens that `tokenizer` lacks, for which transformers would make up ids."""
+    import tokenizers
+
     both = (("[CLS]", tokenizer.cls_token_id), ("[SEP]", tokenizer.sep_token_id))
     ids = {name: token_id for name, token_id in both if token_id is not None}
     pieces = ["[CLS]:0", "$A:0", "[SEP]:0", "$B:1", "[SEP]:1"]
