@@ -20,10 +20,10 @@ def _sizes(in_an_octave: int, start: int, stop: int) -> list[int]:
 
 
 # oneDNN keeps about 0.65 MB for each shape of a product, in each thread. So `Packed` rounds its shapes up to these.
-# Attention costs more on wide groups, which therefore get finer steps.
-_TOKEN_COUNTS = _sizes(8, 0, 31)
+# What is added to many tokens or to a wide group costs more, so those get finer steps.
+_TOKEN_COUNTS = _sizes(8, 0, 10) + _sizes(16, 10, 31)
 _GROUP_ROWS = _sizes(2, 0, 31)
-_GROUP_WIDTHS = _sizes(2, 1, 6) + _sizes(4, 6, 31)
+_GROUP_WIDTHS = _sizes(2, 1, 6) + _sizes(8, 6, 31)
 
 
 class Group(NamedTuple):
