@@ -123,7 +123,7 @@ def padding_check(data: corpora.Corpora) -> None:
 
 
 def accuracy(data: corpora.Corpora) -> None:
-    tokenizer = tp.Tokenizer.from_corpus(data.queries, vocab_size=2000, max_length=128)
+    tokenizer = tp.Tokenizer.from_corpus(data.queries, vocab_size=2000, max_length=128, strip_accents=True)
     rows = []
     for make in (cnn, transformer):
         keras.utils.set_random_seed(0)
