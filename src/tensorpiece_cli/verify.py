@@ -145,7 +145,7 @@ def _exported(arguments: argparse.Namespace) -> Check:
         if recorded.get("is_split_into_words"):
             width = max(map(len, rows))
             rows = [[*words, *[""] * (width - len(words))] for words in rows]
-        strings = np.frompyfunc(str.encode, 1, 1)(np.array(rows, object))
+        strings = np.asarray(np.frompyfunc(str.encode, 1, 1)(np.array(rows, object)))
         return runtime.run(dict.fromkeys(runtime.input_names, strings))
 
     if "input_ids" not in runtime.output_names:

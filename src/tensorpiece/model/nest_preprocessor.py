@@ -224,10 +224,14 @@ class NestPreprocessor(Preprocessor):
                 agreeing(*both, "y")
         if self._needs_labels and any(column.dtype == tf.string for column in tensors_in(examples.labels)):
             raise ValueError("The labels are strings. Map them to numbers, as `keras.layers.StringLookup` does.")
-        labels = tf.nest.map_structure(_as_floatx, examples.labels) if options.in_memory else examples.labels
-        if self._needs_labels or WEIGHT_KEY in examples.repeated:  # A step of the user's own may take any third part.
-            examples = examples._replace(weights=validated_weights(examples))
-        return examples._replace(labels=labels, repeated={})
+        labels, weights = examples.labels, examples.weights
+        if options.in_memory:
+            labels, weights = tf.nest.map_structure(_as_floatx, (labels, weights))
+        # For a step of the user's own, the third part may be anything, such as the negatives of triplets.
+        has_one_number = all(each.dtype != tf.string and each.shape.rank == 1 for each in tensors_in(weights))
+        if self._needs_labels or has_one_number or WEIGHT_KEY in examples.repeated:
+            weights = validated_weights(examples)
+        return examples._replace(labels=labels, weights=weights, repeated={})
 
     def make_inputs(self, examples: Examples, training: bool = False) -> Tensors:
         inputs = examples.inputs
