@@ -288,10 +288,10 @@ class NestPreprocessor(Preprocessor):
             raise ValueError(problem)
         if y.shape.rank != 2 or y.shape[1] == 1:
             return y
-        if not self._is_functional:  # Its outputs aren't known yet.
-            shares = tf.cast(y, tf.float32)
-            is_one_hot = tf.reduce_all(shares >= 0) & tf.reduce_all(abs(tf.reduce_sum(shares, 1) - 1) < 0.01)
-            return checked(y, is_one_hot, problem)
+        if not self._is_functional:  # Its outputs aren't known yet. Tags are integers, and floats go as in Keras.
+            if not y.dtype.is_integer:
+                return y
+            return checked(y, tf.reduce_all(y >= 0) & tf.reduce_all(tf.equal(tf.reduce_sum(y, 1), 1)), problem)
         output = self._model.outputs[0]
         if tuple(output.shape[1:]) != (y.shape[1],) or internals.get_keras_mask(output) is not None:
             raise ValueError(problem)
