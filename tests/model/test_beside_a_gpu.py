@@ -1,16 +1,19 @@
 """What Keras does when it sees a GPU. These tests only tell it of one, so cuDNN is traced and never runs."""
 
+import importlib
+
 import numpy as np
 import pytest
 import tensorflow as tf
 from keras import layers
-from keras.src.backend.tensorflow import rnn
 from recorded import close
 from serving import Served, ops_of
 from support import SPECIALS
 
 import tensorpiece as tp
 
+# In Keras 3.15, a function of this name hides the module.
+rnn = importlib.import_module("keras.src.backend.tensorflow.rnn")
 pytestmark = pytest.mark.any_keras
 TEXTS = ["a b a", "b"]
 TOKENS = [*SPECIALS, *"ab"]
