@@ -108,6 +108,7 @@ def test_masker_follows_berts_shares():
 @pytest.mark.sweep
 @pytest.mark.parametrize("name", [BERT, XLMR])
 @pytest.mark.parametrize("by_word_ids", [False, True])
+@pytest.mark.sweep(share=1)
 def test_whole_word_masking(name, by_word_ids):
     encoding = tokenizer(name)(["snowboarding unaffable tokenization cat"] * 50, padding=False, return_word_ids=True)
     word_ids = np.array(plain(encoding["word_ids"]))

@@ -38,6 +38,7 @@ def test_real_checkpoints(name):
 
 
 @pytest.mark.parametrize("family", [*FAMILIES, "bart"])
+@pytest.mark.sweep(share=1)
 def test_states_and_gradients(family):
     encoder = tp.Encoder.from_pretrained(checkpoint(family), output_hidden_states=True)
     with tf.GradientTape() as tape:

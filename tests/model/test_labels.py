@@ -150,6 +150,7 @@ class Wrapping(tp.Model):
 
 
 @pytest.mark.parametrize("wrap", [lambda model: model, Wrapping], ids=["Functional", "subclass"])
+@pytest.mark.sweep(share=1)
 def test_class_weight(wrap):
     def loss_of(model, labels, loss):
         model.compile(keras.optimizers.SGD(0.0), loss, run_eagerly=True)
@@ -373,6 +374,7 @@ def test_predictions_that_are_padded_on_the_left():
 
 @pytest.mark.parametrize("side", ["left", "right"])
 @pytest.mark.parametrize("masked", [True, False])
+@pytest.mark.sweep(share=1)
 def test_predictions_for_ids_keep_their_side(masked, side):
     tokenizer = tp.Tokenizer.from_vocab([*SPECIALS, *"ab"], add_special_tokens=False, padding_side=side)
     inputs = {name: keras.Input((None,), dtype="int32", name=name) for name in ("input_ids", "attention_mask")}

@@ -26,6 +26,7 @@ def peft_folder(folder, name, **changes):
 
 
 @pytest.mark.parametrize("name", FACTS["adapters"])
+@pytest.mark.sweep(share=1)
 def test_pefts_folders(name, tmp_path):
     peft_folder(tmp_path, name)
     facts = FACTS["adapters"][name]

@@ -124,6 +124,7 @@ def pair(request, tmp_path_factory):
 
 
 @pytest.mark.sweep
+@pytest.mark.sweep(share=1)
 def test_everything_is_the_references(pair):
     ours, oracle = pair
     texts = SAMPLE + DOCS
@@ -185,6 +186,7 @@ def runs(size):
 @pytest.mark.sweep
 @needs_tf_text
 @pytest.mark.parametrize("name", [T5, GPT2, pytest.param(XLMR, marks=pytest.mark.slow)])
+@pytest.mark.sweep(share=1)
 def test_long_runs_of_real_text(name):
     assert_same(tokenizer(name), reference(name), ["short", *runs(200_000)], padding=False, truncation=False)
 
