@@ -99,7 +99,7 @@ def predictions(
     first = 0
     while not model.stop_predicting and (group := list(itertools.islice(remaining, size))):
         callbacks.on_predict_batch_begin(first)
-        of_group = [part for batch in group for part in step(batch)]
+        of_group = [_as_arrays(part) for batch in group for part in step(batch)]
         callbacks.on_predict_batch_end(first + size - 1, {"outputs": _joined_outputs(model, of_group, padding_side)})
         parts += of_group
         first += size
@@ -108,6 +108,11 @@ def predictions(
     if not parts:
         raise ValueError("There are no examples to predict.")
     return _joined_outputs(model, parts, padding_side)
+
+
+def _as_arrays(part: Predicted) -> Predicted:
+    """Tensors would stay on their device until the last batch, and be fetched from it twice."""
+    return Predicted(joined([part.outputs]), [np.asarray(ends) for ends in part.padded_ends])
 
 
 def _joined_outputs(model: keras.Model, parts: list[Predicted], padding_side: str | None) -> Nest:
